@@ -1,0 +1,63 @@
+"""Functional reinforcement learning on JAX.
+
+Names load on first use, so `import jaxrl.losses` and `jaxrl --help` pay only for what they need.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl import agents, analysis, distributions, envs, losses, networks, replay, schedules
+    from jaxrl.checks import check
+    from jaxrl.envs import make_env
+    from jaxrl.errors import UsageError
+    from jaxrl.learner import fit
+    from jaxrl.runs import load_policy, sweep, train
+    from jaxrl.types import Agent, Env, EnvSpec, Rollout, Step, TimeStep
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Agent",
+    "Env",
+    "EnvSpec",
+    "Rollout",
+    "Step",
+    "TimeStep",
+    "UsageError",
+    "agents",
+    "analysis",
+    "check",
+    "distributions",
+    "envs",
+    "fit",
+    "load_policy",
+    "losses",
+    "make_env",
+    "networks",
+    "replay",
+    "schedules",
+    "sweep",
+    "train",
+]
+
+_HOMES = {
+    **dict.fromkeys(["Agent", "Env", "EnvSpec", "Rollout", "Step", "TimeStep"], "types"),
+    **dict.fromkeys(["load_policy", "sweep", "train"], "runs"),
+    "UsageError": "errors",
+    "check": "checks",
+    "fit": "learner",
+    "make_env": "envs",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"jaxrl.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"jaxrl.{name}")
+    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

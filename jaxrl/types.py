@@ -1,0 +1,268 @@
+"""The contracts between environments, agents and the learner."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+if TYPE_CHECKING:
+    from gymnasium import Space
+
+__all__ = ["Agent", "Env", "EnvSpec", "HostBatch", "HostEnv", "Rollout", "Step", "TimeStep"]
+
+PyTree: TypeAlias = Any
+Metrics: TypeAlias = dict[str, Array]
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class TimeStep:
+    """What is seen on arriving in a state.
+
+    Attributes:
+        obs: The observation, shaped as its space: arrays, or tuples and dicts of them.
+        reward: Earned on arrival; 0 when `first`. float32.
+        discount: 0 if the state is terminal, else 1. Gamma belongs to the agent. float32.
+        first: An episode starts here, so memory resets here. bool.
+        last: Terminal or truncated; the action taken here is ignored. bool.
+        action_mask: True for each legal action, or None on a task without masks.
+    """
+
+    obs: PyTree
+    reward: Array
+    discount: Array
+    first: Array
+    last: Array
+    action_mask: Array | None = None
+
+    @staticmethod
+    def start(obs: PyTree, *, action_mask: Array | None = None) -> TimeStep:
+        """The first row of an episode."""
+        return TimeStep(
+            obs=obs,
+            reward=jnp.zeros((), jnp.float32),
+            discount=jnp.ones((), jnp.float32),
+            first=jnp.array(True),
+            last=jnp.array(False),
+            action_mask=action_mask,
+        )
+
+    @staticmethod
+    def arrive(
+        obs: PyTree,
+        reward: Array | float,
+        *,
+        terminated: Array | bool = False,
+        truncated: Array | bool = False,
+        action_mask: Array | None = None,
+    ) -> TimeStep:
+        """Any later row. Only termination zeroes the discount: a time limit still bootstraps."""
+        return TimeStep(
+            obs=obs,
+            reward=jnp.asarray(reward, jnp.float32),
+            discount=jnp.logical_not(terminated).astype(jnp.float32),
+            first=jnp.array(False),
+            last=jnp.logical_or(terminated, truncated),
+            action_mask=action_mask,
+        )
+
+
+def valid_transitions(timestep: TimeStep) -> Array:
+    """Which of the T transitions between T+1 rows happened: `[T+1, ...] -> [T, ...]`.
+
+    Going from an episode's last row to the next one's first is a reset, not a transition.
+    """
+    return ~timestep.last[:-1] & ~timestep.first[1:]
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Rollout:
+    """T steps of B environments. Its last row is the next rollout's first.
+
+    Attributes:
+        timestep: `[T+1, B, ...]`.
+        action: Taken on rows 0 to T-1, as the agent gave it (not clipped), `[T, B, ...]`.
+        extras: Whatever else `act` returned on those rows, `[T, B, ...]`.
+        memory: The agent's memory before it saw row 0, `[B, ...]`.
+    """
+
+    timestep: TimeStep
+    action: Array
+    extras: PyTree = None
+    memory: PyTree = None
+
+    @property
+    def valid(self) -> Array:
+        """The transitions that count, `[T, B]`. Every mean over a rollout must use this mask."""
+        return valid_transitions(self.timestep)
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """How far training has come. It counts iterations, so int32 is enough for any budget.
+
+    Attributes:
+        iteration: Iterations finished before this one. All seeds of a batch share it, so a
+            `lax.cond` on it runs one branch only.
+        iterations: The budget.
+        size: Environment steps in an iteration: rollout length times environments.
+    """
+
+    iteration: Array
+    iterations: Array
+    size: int = field(metadata={"static": True})
+
+    @staticmethod
+    def final() -> Step:
+        """The step of a trained policy: every schedule is at its end."""
+        return Step(iteration=jnp.int32(1), iterations=jnp.int32(1), size=1)
+
+    @property
+    def fraction(self) -> Array:
+        """The share of the budget spent before this iteration, from 0 to 1."""
+        return jnp.minimum(self.iteration / self.iterations, 1.0)
+
+    def reached(self, steps: int) -> Array:
+        """Whether `steps` environment steps have been taken by the end of this iteration."""
+        return self.iteration >= min(-(-steps // self.size) - 1, jnp.iinfo(jnp.int32).max)
+
+    def crosses(self, period: int) -> Array:
+        """Whether this iteration passes a multiple of `period` (below 2**31) environment steps."""
+        if self.size >= period:
+            return jnp.array(True)
+        # (iteration * size) % period by doubling, since the product may not fit 32 bits.
+        modulus = jnp.uint32(period)
+        iteration = jax.lax.rem(self.iteration.astype(jnp.uint32), modulus)
+        phase = jnp.uint32(0)
+        for bit in f"{self.size:b}":
+            phase = jax.lax.rem(phase + phase, modulus)
+            if bit == "1":
+                phase = jax.lax.rem(phase + iteration, modulus)
+        return phase >= period - self.size
+
+
+@dataclass(frozen=True, kw_only=True)
+class EnvSpec:
+    """What an agent needs to know of a task.
+
+    Attributes:
+        observation_space: A Gymnasium space.
+        action_space: A Gymnasium space.
+        name: The task's id; tuned settings are looked up by it.
+        max_episode_steps: The time limit that the task enforces, if it has one.
+        masked: Whether every timestep carries an action mask.
+        settings: With `name`, the keywords that make this task again in `make_env`.
+    """
+
+    observation_space: Space[Any]
+    action_space: Space[Any]
+    name: str = "custom"
+    max_episode_steps: int | None = None
+    masked: bool = False
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Env(Protocol):
+    """One instance of a task as pure functions. The learner adds batching and resets."""
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        """Start an episode: its state and first row."""
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        """Take an action that lies in the action space: the next state and row."""
+
+
+class HostBatch(Protocol):
+    """B live instances of a task that runs outside JAX. Rows hold fresh NumPy arrays, `[B]`."""
+
+    def reset(self) -> TimeStep:
+        """Start an episode in every instance."""
+
+    def step(self, actions: Any) -> TimeStep:
+        """Step every instance; one whose row was `last` ignores its action and resets."""
+
+    def close(self) -> None:
+        """Release the instances."""
+
+
+@runtime_checkable
+class HostEnv(Protocol):
+    """A task that runs outside JAX, such as a Gymnasium environment."""
+
+    @property
+    def spec(self) -> EnvSpec: ...
+
+    def open(self, seeds: Sequence[int]) -> HostBatch:
+        """Make one instance for each seed."""
+
+
+class Agent(Protocol):
+    """A frozen dataclass of parts and settings. Its state is a pytree of arrays.
+
+    An agent may also have these methods, which `Policy` and `check` use where they exist:
+
+    - `distribution(policy, memory, timestep)`: its distribution over actions.
+    - `values(policy, memory, timestep, action=None)`: `[B, actions]` from a Q agent, else `[B]`.
+    - `quantiles(policy, memory, timestep, taus)`: `[B, actions, len(taus)]`.
+    - `parameters(state)`: everything it trains, if that differs from `policy(state)`.
+    """
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """The keywords that build this agent again. A built part is recorded as "custom"."""
+
+    @property
+    def num_envs(self) -> int:
+        """How many environments it trains on, unless told otherwise."""
+
+    @property
+    def rollout_length(self) -> int:
+        """T, the steps each environment takes between calls of `learn`."""
+
+    def init(self, key: Array, timestep: TimeStep) -> PyTree:
+        """The state before training. `timestep`, `[B]`, is an example that gives the shapes."""
+
+    def initial_memory(self, batch: int) -> PyTree:
+        """The memory of `batch` environments before their first rows; None if it has none."""
+
+    def policy(self, state: PyTree) -> PyTree:
+        """The part of the state that acting needs."""
+
+    def act(
+        self,
+        key: Array,
+        policy: PyTree,
+        memory: PyTree,
+        timestep: TimeStep,
+        step: Step,
+        *,
+        explore: bool,
+    ) -> tuple[Array, PyTree, PyTree]:
+        """Choose actions for a row, `[B]`: the actions, the new memory, and extras for `learn`.
+
+        Discrete actions count from 0 and continuous ones may leave their bounds; the learner
+        maps both into the action space.
+        """
+
+    def learn(
+        self, key: Array, state: PyTree, rollout: Rollout, step: Step
+    ) -> tuple[PyTree, Metrics]:
+        """Learn from one rollout: the new state and scalar metrics.
+
+        The metric `updates` is the number of gradient steps taken (1 if absent). Where it is 0
+        the other metrics are not logged. A metric that is not finite marks the run as diverged.
+        """
