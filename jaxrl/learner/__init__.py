@@ -1,0 +1,16 @@
+"""The training loops: one compiled scan for JAX tasks, a host loop for the rest."""
+
+from jaxrl.learner.evaluation import Evaluation, Evaluator
+from jaxrl.learner.learner import Learner, make_learner
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.tally import Divergence, Report
+
+__all__ = [
+    "Divergence",
+    "Evaluation",
+    "Evaluator",
+    "Learner",
+    "Plan",
+    "Report",
+    "make_learner",
+]

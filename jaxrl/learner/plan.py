@@ -1,0 +1,114 @@
+"""What to train: a batch of runs that share one compiled program."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxrl.errors import UsageError
+from jaxrl.types import Agent, HostEnv, Step
+
+_MOST_ITERATIONS = 2**31 - 1
+_MOST_SEED = 2**32 - 1
+
+
+class Stream(IntEnum):
+    """The independent sources of randomness that a seed gives."""
+
+    AGENT = 0
+    RESET = 1
+    TRAINING = 2
+    EVALUATION = 3
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Identity:
+    """What sets one run apart from the others of its batch."""
+
+    seed: Array
+    floats: dict[str, Array]
+
+    def key(self, stream: Stream) -> Array:
+        """The root key of one stream."""
+        return jax.random.fold_in(jax.random.key(self.seed), stream)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Runs that differ only in seed and float settings.
+
+    Attributes:
+        build: Makes the agent and the task from one run's float settings, which may be traced.
+        seeds: One for each run.
+        steps: The budget of each run, rounded up to whole iterations.
+        num_envs: Environments in each run.
+        floats: For each varied setting, its value in each run.
+        data_parallel: Split each run's environments and minibatches over the devices, instead
+            of giving each device its own runs.
+    """
+
+    build: Callable[[Mapping[str, Any]], tuple[Agent, Any]]
+    seeds: Sequence[int]
+    steps: int
+    num_envs: int
+    floats: Mapping[str, Sequence[float]] = field(default_factory=dict)
+    data_parallel: bool = False
+
+    def __post_init__(self) -> None:
+        for seed in self.seeds:
+            if not 0 <= seed <= _MOST_SEED:
+                raise UsageError(f"a seed must be from 0 to {_MOST_SEED}, not {seed}")
+        if self.iterations > _MOST_ITERATIONS:
+            raise UsageError(
+                f"{self.steps} steps are more than {_MOST_ITERATIONS} iterations; "
+                "lower steps, or raise num_envs or rollout_length"
+            )
+
+    @cached_property
+    def example(self) -> tuple[Agent, Any]:
+        """The first run's agent and task, which give every run's shapes."""
+        return self.build({name: values[0] for name, values in self.floats.items()})
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the task runs outside JAX."""
+        return isinstance(self.example[1], HostEnv)
+
+    @property
+    def iteration_size(self) -> int:
+        """Environment steps in one iteration of one run."""
+        return self.example[0].rollout_length * self.num_envs
+
+    @property
+    def iterations(self) -> int:
+        """The budget in iterations."""
+        return -(-self.steps // self.iteration_size)
+
+    def step(self, iteration: Array | int) -> Step:
+        """The step at an iteration."""
+        return Step(
+            iteration=jnp.asarray(iteration, jnp.int32),
+            iterations=jnp.asarray(self.iterations, jnp.int32),
+            size=self.iteration_size,
+        )
+
+    def identities(self) -> Identity:
+        """Every run's identity, `[runs]`."""
+        floats = {name: np.asarray(values, np.float32) for name, values in self.floats.items()}
+        return Identity(np.asarray(self.seeds, np.uint32), floats)  # type: ignore[arg-type]
+
+    def host_seeds(self, stream: Stream, count: int, iteration: int = 0) -> list[int]:
+        """`count` environment seeds for each run in turn, for a task outside JAX."""
+        return [
+            int(word) >> 1  # Some simulators take only a signed 32-bit seed.
+            for seed in self.seeds
+            for word in np.random.SeedSequence([seed, stream, iteration]).generate_state(count)
+        ]
