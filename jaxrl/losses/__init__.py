@@ -1,0 +1,54 @@
+"""Losses, returns and masked statistics: arrays in, arrays out.
+
+Leading axes are free but must be equal, no gradient flows into a target, and the reduction over
+the batch is the caller's. Any float argument may be traced.
+"""
+
+from jaxrl.losses.categorical import categorical_cross_entropy, categorical_projection
+from jaxrl.losses.masked import explained_variance, masked_mean, standardize
+from jaxrl.losses.policy import clipped_surrogate, entropy, policy_gradient
+from jaxrl.losses.quantile import cosine_embedding, fraction_loss, quantile_huber
+from jaxrl.losses.returns import (
+    discounted_returns,
+    gae,
+    lambda_returns,
+    n_step_returns,
+    n_step_window,
+    n_step_windows,
+)
+from jaxrl.losses.value import (
+    double_q_learning_error,
+    huber,
+    q_learning_error,
+    rescale_value,
+    td_error,
+    unscale_value,
+    value_loss,
+)
+
+__all__ = [
+    "categorical_cross_entropy",
+    "categorical_projection",
+    "clipped_surrogate",
+    "cosine_embedding",
+    "discounted_returns",
+    "double_q_learning_error",
+    "entropy",
+    "explained_variance",
+    "fraction_loss",
+    "gae",
+    "huber",
+    "lambda_returns",
+    "masked_mean",
+    "n_step_returns",
+    "n_step_window",
+    "n_step_windows",
+    "policy_gradient",
+    "q_learning_error",
+    "quantile_huber",
+    "rescale_value",
+    "standardize",
+    "td_error",
+    "unscale_value",
+    "value_loss",
+]

@@ -1,0 +1,44 @@
+"""Return distributions as probabilities on a fixed support (Bellemare, Dabney and Munos, 2017)."""
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl.losses._arrays import same_shape
+
+
+def categorical_projection(support: ArrayLike, atoms: ArrayLike, probs: ArrayLike) -> Array:
+    """Move a distribution onto `support`, sharing each atom's mass between its two neighbours.
+
+    An atom that lies on the support keeps all its mass there; one beyond it goes to the end.
+
+    Args:
+        support: Increasing values, not always evenly spaced, `[K]` or `[..., K]`.
+        atoms: Where the mass lies, such as `reward + discount * support`, `[..., J]`.
+        probs: The mass of each atom, `[..., J]`.
+
+    Returns:
+        The mass on each value of the support, `[..., K]`.
+    """
+    atoms, probs = same_shape(atoms, probs)
+    support = jnp.asarray(support)
+    if support.ndim != 1:
+        chex.assert_shape(support, (*atoms.shape[:-1], None))
+    support = jnp.broadcast_to(support, (*atoms.shape[:-1], support.shape[-1]))[..., None, :]
+    gaps, unused = jnp.diff(support), jnp.ones_like(support[..., :1])
+    gap_above = jnp.concatenate([gaps, unused], -1)
+    gap_below = jnp.concatenate([unused, gaps], -1)
+    offsets = jnp.clip(atoms[..., None], support[..., :1], support[..., -1:]) - support
+    shares = jnp.maximum(1 - offsets / jnp.where(offsets < 0, -gap_below, gap_above), 0)
+    return (shares * probs[..., None]).sum(-2)
+
+
+def categorical_cross_entropy(logits: ArrayLike, target_probs: ArrayLike) -> Array:
+    """`-sum(target_probs * log_softmax(logits))`: `[..., K], [..., K] -> [...]`.
+
+    The targets are treated as constants. It exceeds the KL divergence by their entropy.
+    """
+    logits, target_probs = same_shape(logits, jax.lax.stop_gradient(target_probs))
+    return -(target_probs * jnp.where(target_probs == 0, 0, jax.nn.log_softmax(logits))).sum(-1)

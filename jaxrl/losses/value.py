@@ -1,0 +1,123 @@
+"""Errors and losses of scalar values."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxrl.errors import UsageError
+from jaxrl.losses._arrays import of_action, same_shape, without_illegal
+
+_RESCALE_SLOPE = 1e-3
+
+
+def huber(errors: ArrayLike, delta: ArrayLike = 1.0) -> Array:
+    """`e^2 / 2` where `|e| <= delta`, else `delta * (|e| - delta / 2)`; `[...] -> [...]`.
+
+    Its gradient is the error clipped to `[-delta, delta]`.
+    """
+    errors = jnp.asarray(errors)
+    clipped = jnp.where(jnp.abs(errors) > delta, jnp.sign(errors) * delta, errors)
+    return clipped * (errors - 0.5 * clipped)
+
+
+def td_error(
+    values: ArrayLike, rewards: ArrayLike, discounts: ArrayLike, next_values: ArrayLike
+) -> Array:
+    """The temporal-difference error, `r + discount * v' - v`. Only `values` gets a gradient.
+
+    Args:
+        values: Of the source states, `[...]`.
+        rewards: `[...]`.
+        discounts: Gamma, or 0 where the destination is terminal, `[...]`.
+        next_values: Of the destination states, `[...]`.
+    """
+    values, rewards, discounts, next_values = same_shape(values, rewards, discounts, next_values)
+    return jax.lax.stop_gradient(rewards + discounts * next_values) - values
+
+
+def q_learning_error(
+    q: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_q: ArrayLike,
+    *,
+    next_mask: ArrayLike | None = None,
+) -> Array:
+    """`r + discount * max_b Q'(s', b) - Q(s, a)` (Watkins, 1989), `[...]`.
+
+    Args:
+        q: Action values of the source states, `[..., A]`.
+        actions: Those taken, integers from 0, `[...]`.
+        rewards: `[...]`.
+        discounts: Gamma, or 0 where the destination is terminal, `[...]`.
+        next_q: Action values of the destination states, `[..., A]`.
+        next_mask: The legal actions there, `[..., A]`. A row with none counts as unmasked.
+    """
+    q, next_q = same_shape(q, next_q)
+    best = without_illegal(next_q, next_mask).max(-1)
+    return td_error(of_action(q, actions), rewards, discounts, best)
+
+
+def double_q_learning_error(
+    q: ArrayLike,
+    actions: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_q: ArrayLike,
+    next_q_online: ArrayLike,
+    *,
+    next_mask: ArrayLike | None = None,
+) -> Array:
+    """`q_learning_error`, but `next_q_online`, `[..., A]`, picks the action that `next_q` values.
+
+    From van Hasselt, Guez and Silver (2016).
+    """
+    q, next_q, next_q_online = same_shape(q, next_q, next_q_online)
+    best = without_illegal(next_q_online, next_mask).argmax(-1)
+    return td_error(of_action(q, actions), rewards, discounts, of_action(next_q, best))
+
+
+def value_loss(
+    values: ArrayLike,
+    targets: ArrayLike,
+    *,
+    old_values: ArrayLike | None = None,
+    clip: ArrayLike | None = None,
+) -> Array:
+    """Half the squared error of a critic, `[...]`.
+
+    Args:
+        values: `[...]`.
+        targets: `[...]`; treated as constants.
+        old_values: The critic's values when it acted, `[...]`; read only with `clip`.
+        clip: If given, the loss is the larger of the plain one and that of `values` held within
+            `clip` of `old_values`, as in PPO. It is in the units of the return.
+    """
+    values, targets = same_shape(values, jax.lax.stop_gradient(targets))
+    loss = 0.5 * (values - targets) ** 2
+    if clip is None:
+        return loss
+    if old_values is None:
+        raise UsageError("value_loss clips around old_values; pass them, or leave clip out")
+    values, old_values = same_shape(values, jax.lax.stop_gradient(old_values))
+    held = jnp.clip(values, old_values - clip, old_values + clip)
+    return jnp.maximum(loss, 0.5 * (held - targets) ** 2)
+
+
+def rescale_value(x: ArrayLike) -> Array:
+    """R2D2's squashing of values, `sign(x) * (sqrt(|x| + 1) - 1) + 0.001 x` (Pohlen et al., 2018).
+
+    This form and its inverse subtract nothing, so both keep float32's precision near 0.
+    """
+    x = jnp.asarray(x)
+    return x / (jnp.sqrt(jnp.abs(x) + 1) + 1) + _RESCALE_SLOPE * x
+
+
+def unscale_value(x: ArrayLike) -> Array:
+    """The inverse of `rescale_value`."""
+    # With s = sqrt(|value| + 1) - 1, |x| = slope * s^2 + (1 + 2 slope) * s.
+    x, linear = jnp.asarray(x), 1 + 2 * _RESCALE_SLOPE
+    root = 2 * x / (linear + jnp.sqrt(linear**2 + 4 * _RESCALE_SLOPE * jnp.abs(x)))
+    return root * (jnp.abs(root) + 2)
