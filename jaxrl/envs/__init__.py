@@ -1,0 +1,6 @@
+"""Tasks: built-in ones in JAX, and anything from Gymnasium, all through `make_env`."""
+
+from jaxrl.envs.host import EnvFailure
+from jaxrl.envs.make import make_env, task_settings
+
+__all__ = ["EnvFailure", "make_env", "task_settings"]

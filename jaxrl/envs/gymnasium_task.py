@@ -1,0 +1,159 @@
+"""Plain Gymnasium environments, stepped in one tight loop."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import Space, spaces
+
+from jaxrl.envs.host import (
+    BadOutput,
+    HostTask,
+    failure,
+    observation_stacker,
+    stack_masks,
+    stack_rewards,
+)
+from jaxrl.errors import UsageError, missing_extra
+from jaxrl.spaces import space_tree
+from jaxrl.types import EnvSpec, PyTree, TimeStep
+
+GymnasiumEnv = gymnasium.Env[Any, Any]
+_ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def convert_observation(space: Space[Any], raw: Any) -> PyTree:
+    """One raw observation as a `TimeStep` holds it: NumPy arrays, without a batch axis."""
+    try:
+        return jax.tree.map(lambda leaf: leaf[0, ...], observation_stacker(space)([raw]))
+    except BadOutput as error:
+        raise UsageError(f"got {error}; pass one observation as the task gives it") from None
+
+
+def check_spaces(observation_space: Space[Any], action_space: Space[Any]) -> None:
+    """Refuse, by name, the spaces that no agent can use."""
+    space_tree(observation_space)
+    if not isinstance(action_space, _ACTION_SPACES):
+        raise UsageError(
+            f"{type(action_space).__name__} actions are not supported; "
+            "use Box, Discrete, MultiDiscrete or MultiBinary"
+        )
+
+
+def stack_frames(name: str, draw: Callable[[], Sequence[Any]]) -> np.ndarray:
+    """The pictures that `draw` gives, uint8 `[B, H, W, 3]`."""
+    try:
+        frames = draw()
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise missing_extra(f"drawing {name}", "video") from error
+    except Exception as error:
+        raise failure(name, "render", error) from error
+    if not all(isinstance(frame, np.ndarray) and frame.ndim == 3 for frame in frames):
+        raise UsageError(f"{name} gives no pictures; it needs render_mode='rgb_array'")
+    return np.array(frames, np.uint8)
+
+
+class GymnasiumBatch:
+    """Environments that reset on the step after their last row. The seeds are used once."""
+
+    def __init__(self, spec: EnvSpec, envs: Sequence[GymnasiumEnv], seeds: Sequence[int]) -> None:
+        self._spec, self._envs = spec, envs
+        self._seeds: Sequence[int | None] = seeds
+        self._stack = observation_stacker(spec.observation_space)
+        self._scalar_actions = isinstance(spec.action_space, spaces.Discrete)
+        self._last = [True] * len(envs)
+
+    def reset(self) -> TimeStep:
+        self._last = [True] * len(self._envs)
+        row = self._advance([None] * len(self._envs))
+        self._seeds = [None] * len(self._envs)
+        return row
+
+    def step(self, actions: Any) -> TimeStep:
+        # A copy either way, since an environment may keep its action or write to it.
+        return self._advance(actions.tolist() if self._scalar_actions else np.array(actions))
+
+    def _advance(self, actions: Any) -> TimeStep:
+        first = self._last
+        observations, rewards, discounts, last, infos = [], [], [], [], []
+        restarts = False
+        try:
+            for env, restarts, action, seed in zip(
+                self._envs, first, actions, self._seeds, strict=True
+            ):
+                if restarts:
+                    obs, info = env.reset(seed=seed)
+                    reward: Any = 0.0
+                    terminated = truncated = False
+                else:
+                    obs, reward, terminated, truncated, info = env.step(action)
+                observations.append(obs)
+                rewards.append(reward)
+                discounts.append(0.0 if terminated else 1.0)
+                last.append(bool(terminated or truncated))
+                infos.append(info)
+            restarts = all(first)
+            self._last = last
+            spec = self._spec
+            fields: dict[str, Any] = {
+                "obs": self._stack(observations),
+                "reward": stack_rewards(rewards),
+                "discount": np.array(discounts, np.float32),
+                "first": np.array(first, bool),
+                "last": np.array(last, bool),
+                "action_mask": stack_masks(spec.action_space, infos, last) if spec.masked else None,
+            }
+        except Exception as error:
+            raise failure(self._spec.name, "reset" if restarts else "step", error) from error
+        return TimeStep(**fields)
+
+    def render(self) -> np.ndarray:
+        return stack_frames(self._spec.name, lambda: [env.render() for env in self._envs])
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def _time_limit(env: GymnasiumEnv) -> int | None:
+    """The shortest limit among an environment's wrappers."""
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        if isinstance(env, gymnasium.wrappers.Autoreset):
+            raise UsageError("jaxrl resets environments itself; remove the Autoreset wrapper")
+        env = env.env
+    return min(limits, default=None)
+
+
+def gymnasium_task(
+    make: Callable[[int, bool], GymnasiumEnv], *, name: str, settings: Mapping[str, Any]
+) -> HostTask:
+    """A task from `make(index, render)`. One reset of one instance shows whether it has masks."""
+    with closing(make(0, False)) as env:
+        check_spaces(env.observation_space, env.action_space)
+        try:
+            _, info = env.reset(seed=0)
+            masked = "action_mask" in info and not isinstance(env.action_space, spaces.Box)
+        except Exception as error:
+            raise failure(name, "reset", error) from error
+        spec = EnvSpec(
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            name=name,
+            max_episode_steps=_time_limit(env),
+            masked=masked,
+            settings=settings,
+        )
+
+    def start(seeds: Sequence[int], render: bool) -> GymnasiumBatch:
+        envs = [make(index, render) for index in range(len(seeds))]
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise UsageError("the factory returned one environment twice; make a new one each call")
+        return GymnasiumBatch(spec, envs, seeds)
+
+    return HostTask(spec, start)

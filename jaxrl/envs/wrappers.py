@@ -1,0 +1,85 @@
+"""The settings that every task takes: a time limit, and hiding part of the observation."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+
+from jaxrl.errors import UsageError
+from jaxrl.settings import About
+from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
+
+
+@dataclass(frozen=True, kw_only=True)
+class CommonSettings:
+    """What `make_env` takes for any task."""
+
+    max_episode_steps: Annotated[
+        int | None, About("Truncate episodes after this many steps", at_least=1)
+    ] = None
+    hide: Annotated[
+        tuple[int, ...], About("Indices of a vector observation to drop", at_least=0)
+    ] = ()
+
+
+def hide_in_spec(spec: EnvSpec, hide: Sequence[int]) -> tuple[EnvSpec, np.ndarray | None]:
+    """The spec without the hidden indices, and those that stay (None if nothing is hidden)."""
+    if not hide:
+        return spec, None
+    space = spec.observation_space
+    if not isinstance(space, spaces.Box) or len(space.shape) != 1:
+        shape = f" of shape {space.shape}" if space.shape else ""
+        raise UsageError(
+            f"hide needs a vector observation, but {spec.name} has a {type(space).__name__}{shape}"
+        )
+    (size,) = space.shape
+    if max(hide) >= size:
+        raise UsageError(f"hide takes indices from 0 to {size - 1} on {spec.name}, not {max(hide)}")
+    kept = np.setdiff1d(np.arange(size), hide)
+    if not kept.size:
+        raise UsageError(f"hide would leave nothing of {spec.name}'s observation; keep one index")
+    smaller = spaces.Box(space.low[kept], space.high[kept], dtype=space.dtype.type)
+    return replace(spec, observation_space=smaller), kept
+
+
+def hide_in_row(row: TimeStep, kept: np.ndarray | None) -> TimeStep:
+    """A row, batched or not and in either loop, with only the kept indices."""
+    return row if kept is None else replace(row, obs=row.obs[..., kept])
+
+
+@dataclass(frozen=True, eq=False)
+class JaxTask:
+    """An `Env` under the common settings. Its state is the inner state and the steps taken.
+
+    Attributes:
+        limit: The time limit that this wrapper enforces, if any.
+        kept: The indices of the observation that stay, or None for all of it.
+    """
+
+    env: Env
+    spec: EnvSpec
+    limit: int | None
+    kept: np.ndarray | None
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        state, row = self.env.reset(key)
+        return (state, jnp.int32(0)), hide_in_row(row, self.kept)
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        state, elapsed = state
+        state, row = self.env.step(key, state, action)
+        if self.limit is not None:
+            elapsed = elapsed + 1
+            row = replace(row, last=row.last | (elapsed >= self.limit))
+        return (state, elapsed), hide_in_row(row, self.kept)
+
+    def render(self, state: PyTree) -> Array:
+        """A picture of a state, uint8 `[H, W, 3]`."""
+        env: Any = self.env
+        if not hasattr(env, "render"):
+            raise UsageError(f"{self.spec.name} has no render method, so it gives no pictures")
+        return env.render(state[0])
