@@ -1,0 +1,64 @@
+"""Named networks, for `--network NAME`. The agent adds the head that its algorithm needs."""
+
+from dataclasses import dataclass
+
+import flax.linen as nn
+
+from jaxrl.errors import unknown
+from jaxrl.networks.torsos import CNN, MLP, ImpalaCNN, MinAtarCNN, NatureCNN, Stage
+from jaxrl.networks.windows import FrameGRU, WindowLSTM
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A network, less its output layer.
+
+    Attributes:
+        torso: Observations to features.
+        head_hidden: The widths of the head's hidden layers.
+        shared_torso: One torso serves both the policy and the value head.
+    """
+
+    torso: nn.Module
+    head_hidden: tuple[int, ...] = ()
+    shared_torso: bool = False
+
+
+def board_cnn(n_layers: int = 2, width: int = 64) -> CNN:
+    """Two pooled 5x5 convolutions, 1024 units, then `n_layers` layers that halve from `width`."""
+    stages = (Stage(32, 5, padding="SAME", pool=2), Stage(64, 5, padding="SAME", pool=2))
+    return CNN(stages, (1024, *(max(width >> layer, 1) for layer in range(n_layers))))
+
+
+_ARCHITECTURES = {
+    "minatar": Architecture(MinAtarCNN()),
+    "nature": Architecture(NatureCNN(), shared_torso=True),
+    "impala": Architecture(ImpalaCNN(), shared_torso=True),
+    "cnn-critic": Architecture(NatureCNN()),
+    "cnn-dqn": Architecture(NatureCNN()),
+    "cnn-qrdqn": Architecture(NatureCNN()),
+    "cnn-iqn": Architecture(NatureCNN(hidden=(128,)), head_hidden=(512, 256)),
+    "cnn-policy-large": Architecture(NatureCNN(), shared_torso=True),
+    "cnn-policy-small": Architecture(
+        CNN((Stage(16, 8, 4), Stage(32, 4, 2)), hidden=(256,)), shared_torso=True
+    ),
+    "mlp-iqn": Architecture(MLP((128,), "selu"), head_hidden=(512, 128)),
+    "mlp-qrdqn": Architecture(MLP((256, 256))),
+    "mlp-actor": Architecture(MLP((256, 256, 256))),
+    "mlp-critic": Architecture(MLP((256, 256, 256))),
+    "small-mlp-value": Architecture(MLP((128, 128, 128))),
+    "frame-gru-actor": Architecture(FrameGRU()),
+    "frame-gru-critic": Architecture(FrameGRU()),
+    "board-policy": Architecture(board_cnn()),
+    "dropout-mlp": Architecture(MLP((100, 100), dropout=0.25)),
+    "window-lstm-q": Architecture(WindowLSTM()),
+}
+NAMES = tuple(_ARCHITECTURES)
+
+
+def architecture(name: str) -> Architecture:
+    """The architecture of that name, one of `NAMES`; case and underscores do not matter."""
+    key = name.lower().replace("_", "-")
+    if key not in _ARCHITECTURES:
+        raise unknown("network", name, NAMES)
+    return _ARCHITECTURES[key]

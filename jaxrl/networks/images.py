@@ -1,0 +1,47 @@
+"""Image layouts and sizes, as every convolutional network reads them."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.errors import UsageError
+from jaxrl.networks.layers import as_float
+
+
+def _looks_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether three axes read as a few channels before a square or a much larger picture."""
+    first, side = shape[0], min(shape[1:])
+    return first < side and (shape[1] == shape[2] or 4 * first <= side)
+
+
+def image_sides(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The height and width of one image in any layout that `as_images` takes."""
+    leading = len(shape) == 4 or (len(shape) == 3 and _looks_channels_first(shape))
+    return shape[1:3] if leading else shape[:2]
+
+
+def as_images(obs: Array, network: nn.Module, *, channels_first: bool | None = None) -> Array:
+    """`[B, H, W]`, `[B, C, H, W]` or `[B, frames, H, W, C]` as floats `[B, H, W, C]`."""
+    if getattr(obs, "ndim", 0) not in (3, 4, 5):
+        given = f"shape {obs.shape[1:]}" if hasattr(obs, "shape") else f"a {type(obs).__name__}"
+        raise UsageError(
+            f"{type(network).__name__} needs a batch of images, each (height, width, channels), "
+            f"but each input has {given}; choose another network"
+        )
+    if obs.ndim == 3:
+        obs = obs[..., None]
+    elif obs.ndim == 5:
+        obs = jnp.moveaxis(obs, 1, 3).reshape(len(obs), *obs.shape[2:4], -1)
+    elif _looks_channels_first(obs.shape[1:]) if channels_first is None else channels_first:
+        obs = jnp.moveaxis(obs, 1, 3)
+    return as_float(obs)
+
+
+def check_fits(images: Array, smallest: int, network: nn.Module) -> None:
+    """Refuse images, `[B, H, W, C]`, with a side below `smallest`."""
+    height, width = images.shape[1:3]
+    if min(height, width) < smallest:
+        raise UsageError(
+            f"{type(network).__name__} needs images of at least {smallest}x{smallest}, "
+            f"not {height}x{width}; enlarge them or choose a smaller network"
+        )

@@ -1,0 +1,105 @@
+"""Small layers and conventions that the other modules share."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.nn.initializers import Initializer
+
+from jaxrl.errors import UsageError, unknown
+
+Activation: TypeAlias = str | Callable[[Array], Array]
+
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "tanh": nn.tanh,
+    "selu": nn.selu,
+    "elu": nn.elu,
+    "gelu": nn.gelu,
+    "silu": nn.silu,
+    "leaky_relu": nn.leaky_relu,
+}
+KERNEL_INIT: Initializer = nn.initializers.lecun_normal()
+BIAS_INIT: Initializer = nn.initializers.zeros
+
+
+def activate(activation: Activation, x: Array) -> Array:
+    """Apply an activation that is given by name or as a function."""
+    if callable(activation):
+        return activation(x)
+    if activation not in ACTIVATIONS:
+        raise unknown("activation", activation, ACTIVATIONS)
+    return ACTIVATIONS[activation](x)
+
+
+def as_float(x: Array) -> Array:
+    """Floats as they are, uint8 pixels divided by 255, and anything else cast to float32."""
+    if jnp.issubdtype(x.dtype, jnp.floating):
+        return x
+    return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(jnp.float32)
+
+
+def check_rank(name: str, array: Array, *ranks: int) -> None:
+    """Raise a `UsageError` that names the argument unless `array` has one of `ranks`."""
+    try:
+        chex.assert_rank(array, set(ranks))
+    except AssertionError:
+        expected = " or ".join(map(str, ranks))
+        raise UsageError(
+            f"{name} has shape {array.shape}, of rank {array.ndim}; expected rank {expected}"
+        ) from None
+
+
+def call(module: nn.Module, *args: Any, train: bool) -> Any:
+    """Call a submodule, with `train` if it takes that."""
+    takes_train = "train" in inspect.signature(module.__call__).parameters
+    return module(*args, train=train) if takes_train else module(*args)
+
+
+class Part(nn.Module, kw_only=True):
+    """A module whose layers all take its initialisers."""
+
+    kernel_init: Initializer = KERNEL_INIT
+    bias_init: Initializer = BIAS_INIT
+
+    @property
+    def inits(self) -> dict[str, Initializer]:
+        """The initialisers as keywords for a layer or another part."""
+        return {"kernel_init": self.kernel_init, "bias_init": self.bias_init}
+
+
+class NoisyDense(Part):
+    """A dense layer with learned, factorised Gaussian noise (Fortunato et al., 2018).
+
+    The kernel is `kernel + kernel_scale * outer(f(u), f(v))` and the bias is
+    `bias + bias_scale * f(v)`, for standard normal u, v and `f(x) = sign(x) sqrt|x|`. One draw
+    serves the whole batch. Without a "noise" rng it is a plain dense layer.
+
+    Attributes:
+        features: The output width.
+        initial_scale: The noise scales start at this over the square root of the input width.
+    """
+
+    features: int
+    initial_scale: float = 0.5
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        """`[..., F] -> [..., features]`."""
+        fan_in = x.shape[-1]
+        scale_init = nn.initializers.constant(self.initial_scale / fan_in**0.5)
+        kernel = self.param("kernel", self.kernel_init, (fan_in, self.features))
+        bias = self.param("bias", self.bias_init, (self.features,))
+        kernel_scale = self.param("kernel_scale", scale_init, kernel.shape)
+        bias_scale = self.param("bias_scale", scale_init, bias.shape)
+        if self.has_rng("noise"):
+            normal = jax.random.normal(self.make_rng("noise"), (fan_in + self.features,))
+            noise = (jnp.sign(normal) * jnp.sqrt(jnp.abs(normal))).astype(kernel.dtype)
+            kernel = kernel + kernel_scale * jnp.outer(noise[:fan_in], noise[fan_in:])
+            bias = bias + bias_scale * noise[fan_in:]
+        return x @ kernel + bias

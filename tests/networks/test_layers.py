@@ -1,0 +1,39 @@
+import jax
+import numpy as np
+import pytest
+
+from jaxrl import UsageError
+from jaxrl.networks import NoisyDense, check_rank
+from tests.networks.helpers import KEY, normal, random_variables
+
+
+def test_noisy_dense_is_plain_without_a_noise_key():
+    layer, x = NoisyDense(3), normal(2, 4)
+    variables = random_variables(layer, x)
+    expected = x @ variables["params"]["kernel"] + variables["params"]["bias"]
+    np.testing.assert_allclose(jax.jit(layer.apply)(variables, x), expected, atol=1e-6)
+
+
+def test_noise_is_factorised_with_the_published_scale():
+    layer, basis = NoisyDense(3), np.eye(5, 4, dtype=np.float32)  # The zero row shows the bias.
+
+    @jax.jit
+    def noises():
+        variables = layer.init(KEY, basis)
+        noisy = jax.vmap(lambda key: layer.apply(variables, basis, rngs={"noise": key}))
+        return noisy(jax.random.split(KEY, 4000)) - layer.apply(variables, basis)
+
+    noise = np.asarray(noises())
+    bias, kernel = noise[:, 4], noise[:, :4] - noise[:, 4:]
+    assert np.linalg.matrix_rank(noise[0], tol=1e-5) == 1
+    # The scale is 0.5 / sqrt(4), and f(x)^2 = |x| has mean sqrt(2 / pi).
+    assert np.mean(bias**2) == pytest.approx(0.25**2 * np.sqrt(2 / np.pi), rel=0.05)
+    assert np.mean(kernel**2) == pytest.approx(0.25**2 * 2 / np.pi, rel=0.05)
+    assert abs(kernel.mean()) < 0.005
+
+
+def test_check_rank_names_the_argument_its_shape_and_the_ranks():
+    check_rank("images", np.zeros((2, 3)), 2)
+    check_rank("images", np.zeros((2, 3)), 4, 2)
+    with pytest.raises(UsageError, match=r"images has shape \(2, 3\).*expected rank 3 or 4"):
+        check_rank("images", np.zeros((2, 3)), 3, 4)
