@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
+from jaxrl.envs.as_gymnasium import OWN_FAMILIES, register_tasks
 from jaxrl.envs.gymnasium_task import GymnasiumEnv, gymnasium_task
 from jaxrl.envs.host import HostTask, failure
 from jaxrl.errors import UsageError, import_extra, missing_extra, unknown
@@ -20,12 +21,14 @@ _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 def find_registered(name: str) -> registration.EnvSpec:
     """The registry's entry for `Id`, `module:Id`, or either after `gymnasium:`."""
     module, _, env_id = name.removeprefix(PREFIX).rpartition(":")
-    if module:
+    if module and module != "ale_py":
         try:
             importlib.import_module(module)
         except (ImportError, TypeError) as error:
             raise UsageError(f"cannot import {module!r} for the task {name!r}: {error}") from error
-    elif env_id.upper().startswith("ALE/") or "NoFrameskip" in env_id:
+    elif env_id.startswith(OWN_FAMILIES):
+        register_tasks()
+    elif module or env_id.upper().startswith("ALE/") or "NoFrameskip" in env_id:
         import_extra("ale_py", purpose="Atari", extra="atari")
     if env_id not in gymnasium.registry:
         ours = TASKS if env_id == name else ()
@@ -44,6 +47,8 @@ def registered_task(name: str, settings: Mapping[str, Any]) -> HostTask:
         drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
         try:
             return gymnasium.make(entry, **keywords | drawn)
+        except UsageError:
+            raise
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
             for package, extra in _EXTRAS.items():
                 if str(entry.entry_point).startswith(package):

@@ -1,5 +1,6 @@
 """Plain Gymnasium environments, stepped in one tight loop."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
+from jaxrl.envs.as_gymnasium import AsGymnasium
 from jaxrl.envs.host import (
     BadOutput,
     HostTask,
@@ -127,7 +129,16 @@ def _time_limit(env: GymnasiumEnv) -> int | None:
         if isinstance(env, gymnasium.wrappers.Autoreset):
             raise UsageError("jaxrl resets environments itself; remove the Autoreset wrapper")
         env = env.env
+    if isinstance(env, AsGymnasium) and env.task.spec.max_episode_steps is not None:
+        limits.append(env.task.spec.max_episode_steps)
     return min(limits, default=None)
+
+
+def _redirect_mujoco_warnings() -> None:
+    """Without a handler, MuJoCo appends them to MUJOCO_LOG.TXT in the working folder."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is not None and mujoco.get_mju_user_warning() is None:
+        mujoco.set_mju_user_warning(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
 
 
 def gymnasium_task(
@@ -135,6 +146,7 @@ def gymnasium_task(
 ) -> HostTask:
     """A task from `make(index, render)`. One reset of one instance shows whether it has masks."""
     with closing(make(0, False)) as env:
+        _redirect_mujoco_warnings()
         check_spaces(env.observation_space, env.action_space)
         try:
             _, info = env.reset(seed=0)

@@ -1,6 +1,6 @@
 """The settings that every task takes: a time limit, and hiding part of the observation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
@@ -10,7 +10,7 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxrl.errors import UsageError
-from jaxrl.settings import About
+from jaxrl.settings import About, settings_of
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
 
@@ -24,6 +24,9 @@ class CommonSettings:
     hide: Annotated[
         tuple[int, ...], About("Indices of a vector observation to drop", at_least=0)
     ] = ()
+
+
+COMMON_SETTINGS = settings_of(CommonSettings)
 
 
 def hide_in_spec(spec: EnvSpec, hide: Sequence[int]) -> tuple[EnvSpec, np.ndarray | None]:
@@ -83,3 +86,19 @@ class JaxTask:
         if not hasattr(env, "render"):
             raise UsageError(f"{self.spec.name} has no render method, so it gives no pictures")
         return env.render(state[0])
+
+
+def jax_task(env: Env, name: str, settings: Mapping[str, Any]) -> JaxTask:
+    """`env` under the common settings among `settings`, all of which its spec records."""
+    spec, limit = env.spec, settings.get("max_episode_steps")
+    if twice := [key for key in settings if spec.settings.get(key) not in (None, ())]:
+        raise UsageError(f"{name} already has {twice[0]}; give the new value where it is made")
+    limits = [steps for steps in (limit, spec.max_episode_steps) if steps is not None]
+    spec = replace(
+        spec,
+        name=name,
+        max_episode_steps=min(limits, default=None),
+        settings={**spec.settings, **settings},
+    )
+    spec, kept = hide_in_spec(spec, settings.get("hide", ()))
+    return JaxTask(env, spec, limit, kept)
