@@ -1,0 +1,26 @@
+"""Statistics for comparing agents over few seeds (Agarwal et al., 2021), in NumPy.
+
+Scores are `[runs, tasks]`, or `[runs]` for one task; any axes before those are kept. Figures are
+in `jaxrl.analysis.plots`, which is imported apart because it loads Matplotlib.
+"""
+
+from jaxrl.analysis.bootstrap import Interval, bootstrap_interval
+from jaxrl.analysis.statistics import (
+    iqm,
+    mean,
+    median,
+    optimality_gap,
+    performance_profile,
+    probability_of_improvement,
+)
+
+__all__ = [
+    "Interval",
+    "bootstrap_interval",
+    "iqm",
+    "mean",
+    "median",
+    "optimality_gap",
+    "performance_profile",
+    "probability_of_improvement",
+]

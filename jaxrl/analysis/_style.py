@@ -1,0 +1,85 @@
+"""The look that every figure shares. It sets nothing global."""
+
+import textwrap
+from collections.abc import Sequence
+
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter
+
+INK, MUTED, GRID, ALERT = "#1f2933", "#5f6b7a", "#e6e9ed", "#c0271d"
+# Okabe and Ito's colours, which stay apart under colour blindness, and two more.
+COLORS = (
+    "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#5d3a9b", "#8c7a1e",
+)  # fmt: skip
+_DASHES = ("-", "--", "-.", ":")
+WIDTH = 6.0
+
+
+def color(index: int) -> str:
+    return COLORS[index % len(COLORS)]
+
+
+def dashes(index: int) -> str:
+    """Tells apart the lines that share a colour."""
+    return _DASHES[index // len(COLORS) % len(_DASHES)]
+
+
+def plain(text: str, width: int = 60) -> str:
+    """A user's text, wrapped, and with no dollar sign that Matplotlib would read as maths."""
+    lines = textwrap.wrap(str(text), width, max_lines=3, placeholder="...", break_on_hyphens=False)
+    return "\n".join(lines).replace("$", r"\$")
+
+
+def new_axes(title: str, x_label: str, y_label: str, *, height: float = 3.7) -> tuple[Figure, Axes]:
+    figure = Figure(figsize=(WIDTH, height), layout="constrained")
+    axes = figure.add_subplot()
+    axes.set_title(plain(title), loc="left", color=INK, fontsize=11, fontweight="bold", pad=9)
+    axes.set_xlabel(plain(x_label), color=MUTED, fontsize=9.5)
+    axes.set_ylabel(plain(y_label, 40), color=MUTED, fontsize=9.5)
+    axes.tick_params(which="both", colors=MUTED, labelsize=9, length=0, pad=5)
+    axes.grid(color=GRID, linewidth=0.8)
+    axes.set_axisbelow(True)
+    axes.spines[["top", "right", "left"]].set_visible(False)
+    axes.spines["bottom"].set_color(MUTED)
+    return figure, axes
+
+
+def label_steps(axes: Axes) -> None:
+    """Count the x axis from 0, as 50k or 1.5M."""
+
+    def text(steps: float, _: int) -> str:
+        for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+            if steps >= size:
+                return f"{steps / size:g}{suffix}"
+        return f"{steps:g}"
+
+    axes.xaxis.set_major_formatter(FuncFormatter(text))
+    axes.set_xlim(left=0)
+
+
+def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
+    """A legend under the axes, where it hides no data. The figure grows to hold it."""
+    if not entries:
+        return
+    labels = [plain(label, 72) for _, label in entries]
+    columns = max(1, min(len(labels), 5, 78 // (max(map(len, labels)) + 7)))
+    legend = figure.legend(
+        [artist for artist, _ in entries],
+        ["-"] * len(labels),  # Matplotlib drops a label that starts with an underscore.
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=8.5,
+        labelcolor=INK,
+    )
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    lines = sum(label.count("\n") + 1 for label in labels)
+    figure.set_figheight(figure.get_figheight() + 0.19 * -(-lines // columns))
+
+
+def say_empty(axes: Axes, message: str) -> None:
+    axes.text(0.5, 0.5, message, transform=axes.transAxes, ha="center", color=MUTED)
+    axes.set(xticks=[], yticks=[])

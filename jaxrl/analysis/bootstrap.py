@@ -1,0 +1,75 @@
+"""Confidence intervals by the stratified percentile bootstrap."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxrl.analysis.statistics import Floats, as_scores
+from jaxrl.errors import UsageError
+
+_NUMBERS_AT_ONCE = 200_000
+
+
+class Interval(NamedTuple):
+    """A statistic and the ends of its confidence interval: three numbers, or three arrays."""
+
+    estimate: Floats
+    low: Floats
+    high: Floats
+
+
+def bootstrap_interval(
+    statistic: Callable[..., ArrayLike],
+    *scores: ArrayLike,
+    confidence: float = 0.95,
+    resamples: int = 10_000,
+    seed: int = 0,
+    vectorized: bool = False,
+) -> Interval:
+    """A statistic with its interval, from redrawing the runs of each task with replacement.
+
+    With fewer than about ten runs the interval is too narrow. One run says nothing of the spread,
+    so the ends are then NaN.
+
+    Args:
+        statistic: A function of as many arrays as `scores` has, such as `iqm`.
+        *scores: Each `[runs]` or `[..., runs, tasks]`, and each redrawn on its own. A run is
+            drawn with all its entries on the leading axes, such as a whole learning curve.
+        confidence: The share of the redrawn statistics that the interval holds.
+        resamples: How many times the runs are redrawn.
+        seed: Of the draws.
+        vectorized: Whether `statistic` keeps a further leading axis of `[..., runs, tasks]`, as
+            those of this package do. It is then called on many redraws at once, which is faster.
+    """
+    if not 0 < confidence < 1:
+        raise UsageError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence}")
+    if resamples < 1:
+        raise UsageError(f"resamples must be at least 1, not {resamples}")
+    if not scores:
+        raise UsageError("bootstrap_interval needs scores after the statistic")
+    arrays = [as_scores(array) for array in scores]
+    shapes = [np.shape(array) for array in (arrays if vectorized else scores)]
+
+    def measure(*samples: Floats) -> Floats:
+        return np.asarray(statistic(*map(np.reshape, samples, shapes)), np.float64)[()]
+
+    estimate = measure(*arrays)
+    if min(array.shape[-2] for array in arrays) == 1:
+        return Interval(estimate, estimate * np.nan, estimate * np.nan)
+    random = np.random.default_rng(seed)
+    at_once = max(1, _NUMBERS_AT_ONCE // sum(array.size for array in arrays))
+    redrawn = []
+    for done in range(0, resamples, at_once):
+        samples = [_redraw(random, array, min(at_once, resamples - done)) for array in arrays]
+        redrawn.append(statistic(*samples) if vectorized else list(map(measure, *samples)))
+    tail = (1 - confidence) / 2
+    return Interval(estimate, *np.quantile(np.concatenate(redrawn), [tail, 1 - tail], axis=0))
+
+
+def _redraw(random: np.random.Generator, scores: Floats, count: int) -> Floats:
+    """`[..., runs, tasks] -> [count, ..., runs, tasks]`."""
+    runs, tasks = scores.shape[-2:]
+    drawn = random.integers(runs, size=(count, runs, tasks))
+    return np.moveaxis(scores[..., drawn, np.arange(tasks)], -3, 0)

@@ -1,0 +1,292 @@
+"""Figures from arrays. Each is a Matplotlib `Figure` made without pyplot, free to restyle.
+
+Labels are drawn as they are written: none is read as mathematics. NaN stands for a missing value.
+"""
+
+import itertools
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+import matplotlib
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from jaxrl.analysis import _style as style
+from jaxrl.analysis.bootstrap import Interval
+
+__all__ = [
+    "heat_map",
+    "intervals",
+    "learning_curves",
+    "performance_profiles",
+    "return_distributions",
+    "save",
+    "save_learning_curve",
+    "sensitivity",
+]
+
+_Curve = tuple[ArrayLike, ArrayLike]
+_Band = tuple[ArrayLike, Interval]
+_Entry = tuple[Artist, str]
+_MOST_RUNS_NAMED = 8
+_MOST_CELLS_LABELLED = 12
+
+
+def save(
+    figure: Figure, file: str | os.PathLike[str] | IO[bytes], format: str | None = None
+) -> None:
+    """Write a figure at print quality. A PDF embeds TrueType fonts, as publishers ask."""
+    with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
+        figure.savefig(file, format=format, dpi=200)
+
+
+def save_learning_curve(
+    path: str | os.PathLike[str], curves: Mapping[str, _Curve], *, title: str
+) -> None:
+    """Write a picture with one thin line for each run; `curves` maps a name to (steps, returns)."""
+    figure, axes = style.new_axes(title, "Environment steps", "Episode return")
+    named = len(curves) <= _MOST_RUNS_NAMED
+    entries: list[_Entry] = []
+    for index, (name, curve) in enumerate(curves.items()):
+        steps, returns = _known(*curve)
+        if len(steps):
+            (line,) = axes.plot(
+                steps,
+                returns,
+                color=style.color(index if named else 0),
+                alpha=1 if named else max(0.04, 1.6 / len(curves) ** 0.5),
+                linewidth=1.2 if named else 0.8,
+                marker="o" if len(steps) == 1 else None,
+                markersize=3,
+            )
+            entries.append((line, name))
+    if not entries:
+        style.say_empty(axes, "No episode has ended yet")
+    elif len(curves) > 1:
+        style.add_legend(figure, entries if named else [(entries[0][0], f"{len(entries)} runs")])
+    style.label_steps(axes)
+    save(figure, path)
+
+
+def learning_curves(
+    curves: Mapping[str, _Band],
+    *,
+    title: str = "",
+    y_label: str = "Episode return",
+    diverged: Mapping[str, Sequence[_Curve]] | None = None,
+    references: Mapping[str, float] | None = None,
+) -> Figure:
+    """Lines with shaded intervals over environment steps.
+
+    Args:
+        curves: For each name, the steps and an `Interval` of arrays as long.
+        title: Above the axes.
+        y_label: Beside them.
+        diverged: For names in `curves`, single runs as (steps, returns); each ends in a cross.
+        references: Scores to mark with level lines, such as published ones.
+    """
+    figure, axes = style.new_axes(title, "Environment steps", y_label)
+    entries = _bands(axes, curves)
+    crosses = []
+    for index, name in enumerate(curves):
+        for run in (diverged or {}).get(name, ()):
+            steps, returns = _known(*run)
+            axes.plot(steps, returns, ":", color=style.color(index), linewidth=1)
+            crosses += axes.plot(steps[-1:], returns[-1:], "x", color=style.ALERT, mew=1.6)
+    entries += [(cross, "a run diverged") for cross in crosses[:1]]
+    if not any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
+        style.say_empty(axes, "No episode has ended yet")
+    for index, (name, score) in enumerate((references or {}).items()):
+        pattern = (0, (5, 2, *(1, 2) * index))
+        entries.append((axes.axhline(score, color=style.MUTED, lw=1, ls=pattern), name))
+    style.label_steps(axes)
+    style.add_legend(figure, entries)
+    return figure
+
+
+def performance_profiles(
+    profiles: Mapping[str, _Band], *, title: str = "", x_label: str = "Normalised score"
+) -> Figure:
+    """For each name, the thresholds and the `Interval` of its `performance_profile` at them."""
+    figure, axes = style.new_axes(title, x_label, "Share of runs above it")
+    style.add_legend(figure, _bands(axes, profiles))
+    axes.set_ylim(-0.02, 1.02)
+    return figure
+
+
+def intervals(
+    estimates: Mapping[str, Interval],
+    *,
+    title: str = "",
+    x_label: str = "",
+    scores: Mapping[str, ArrayLike] | None = None,
+    reference: float | None = None,
+) -> Figure:
+    """A row for each name, with its interval as a bar and its single `scores`, if any, as dots.
+
+    `reference` marks a value with an upright line, such as 0.5 for a probability of improvement.
+    """
+    labels = [style.plain(name, 32) for name in estimates]
+    row_height = 0.18 + 0.15 * max((label.count("\n") + 1 for label in labels), default=1)
+    height = max(2.0, 1.1 + row_height * len(labels))
+    figure, axes = style.new_axes(title, x_label, "", height=height)
+    for row, (name, (estimate, low, high)) in enumerate(estimates.items()):
+        color = style.color(row)
+        axes.fill_betweenx([row - 0.28, row + 0.28], low, high, color=color, alpha=0.3, lw=0)
+        axes.plot([estimate] * 2, [row - 0.28, row + 0.28], color=color, lw=2.4, zorder=3)
+        dots = np.ravel((scores or {}).get(name, []))
+        spread = np.linspace(-0.2, 0.2, len(dots) + 2)[1:-1]
+        axes.plot(dots, row + spread, "o", color=style.INK, ms=2.6, alpha=0.55, mew=0, zorder=4)
+    if reference is not None:
+        axes.axvline(reference, color=style.MUTED, linewidth=1, linestyle="--")
+    axes.set_yticks(range(len(labels)), labels, color=style.INK)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.grid(visible=False, axis="y")
+    return figure
+
+
+def sensitivity(
+    values: Sequence[Any],
+    lines: Mapping[str, Interval],
+    *,
+    setting: str,
+    title: str = "",
+    y_label: str = "Final return",
+    diverged: Mapping[str, ArrayLike] | None = None,
+) -> Figure:
+    """A score against the values of one setting.
+
+    Args:
+        values: Those tried, in order. Positive numbers that span a factor of ten get a log axis.
+        lines: For each name, an `Interval` of arrays with an entry for each value.
+        setting: The setting's name.
+        title: Above the axes.
+        y_label: Beside them.
+        diverged: For names in `lines`, whether a run diverged at each value; shown as a cross.
+    """
+    figure, axes = style.new_axes(title, setting, y_label)
+    numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
+    x = np.array(values, float) if numeric else np.arange(len(values), dtype=float)
+    if numeric and x.min() > 0 and x.max() >= 9.99 * x.min():
+        axes.set_xscale("log")
+    # A random search gives each value one point, and a line through those would mean nothing.
+    joined = numeric and len(values) <= _MOST_CELLS_LABELLED
+    entries: list[_Entry] = []
+    crosses = []
+    for index, (name, interval) in enumerate(lines.items()):
+        estimate, low, high = (np.asarray(part, float) for part in interval)
+        at = x if numeric else x + 0.5 * ((index + 0.5) / len(lines) - 0.5)
+        color = style.color(index)
+        (line,) = axes.plot(at, estimate, "o-" if joined else "o", color=color, lw=1.6, ms=4.5)
+        axes.vlines(at, low, high, color=color, linewidth=3.5, alpha=0.35)
+        entries += [(line, name)] if name else []
+        failed = np.asarray((diverged or {}).get(name, np.zeros(len(x))), bool)
+        if failed.any():
+            crosses += axes.plot(
+                at[failed], estimate[failed], "x", color=style.ALERT, ms=9, mew=1.6
+            )
+    if not numeric or (joined and _are_apart(axes, x)):
+        axes.set_xticks(x, [_value_text(value) for value in values])
+        axes.set_xticks([], minor=True)
+    style.add_legend(figure, entries + [(cross, "a run diverged") for cross in crosses[:1]])
+    return figure
+
+
+def heat_map(
+    scores: ArrayLike,
+    *,
+    rows: tuple[str, Sequence[Any]],
+    columns: tuple[str, Sequence[Any]],
+    title: str = "",
+    label: str = "Final return",
+    diverged: ArrayLike | None = None,
+) -> Figure:
+    """A score over two settings.
+
+    Args:
+        scores: `[rows, columns]`.
+        rows: A setting's name and its values.
+        columns: Another's.
+        title: Above the axes.
+        label: Of the colour bar.
+        diverged: Whether a run diverged in each cell, `[rows, columns]`; shown as a cross.
+    """
+    scores = np.asarray(scores, float)
+    figure, axes = style.new_axes(title, columns[0], rows[0])
+    axes.grid(visible=False)
+    axes.spines["bottom"].set_visible(False)
+    mesh = axes.pcolormesh(np.ma.masked_invalid(scores), cmap="viridis", ec="white", lw=0.6)
+    for axis, (_, values) in ((axes.yaxis, rows), (axes.xaxis, columns)):
+        shown = range(0, len(values), -(-len(values) // 8))
+        axis.set_ticks([i + 0.5 for i in shown], [_value_text(values[i]) for i in shown])
+    if max(scores.shape) <= _MOST_CELLS_LABELLED:
+        for row, column in np.argwhere(np.isfinite(scores)):
+            score = scores[row, column]
+            axes.text(
+                column + 0.5,
+                row + 0.5,
+                f"{score:.0f}" if abs(score) >= 100 else f"{score:.3g}",
+                ha="center",
+                va="center",
+                fontsize=9 if scores.shape[1] <= 8 else 7,
+                color=style.INK if mesh.norm(score) > 0.6 else "white",
+            )
+    if diverged is not None and np.any(diverged):
+        row, column = np.nonzero(diverged)
+        (cross,) = axes.plot(column + 0.85, row + 0.8, "X", color=style.ALERT, mec="white", ms=9)
+        style.add_legend(figure, [(cross, "a run diverged")])
+    bar = figure.colorbar(mesh, ax=axes)
+    bar.set_label(style.plain(label), color=style.MUTED, fontsize=9.5)
+    bar.ax.tick_params(colors=style.MUTED, labelsize=9, length=0)
+    bar.ax.spines[:].set_visible(False)
+    return figure
+
+
+def return_distributions(
+    taus: ArrayLike, quantiles: Mapping[str, ArrayLike], *, title: str = ""
+) -> Figure:
+    """Cumulative distributions: for each name, its return's quantiles at the fractions `taus`.
+
+    Quantiles are drawn in the order given, so any that cross show as a line turning back.
+    """
+    figure, axes = style.new_axes(title, "Discounted return", "Cumulative probability")
+    entries: list[_Entry] = []
+    for index, (name, values) in enumerate(quantiles.items()):
+        (line,) = axes.plot(values, taus, color=style.color(index), ls=style.dashes(index), lw=1.8)
+        entries.append((line, name))
+    axes.set_ylim(0, 1)
+    style.add_legend(figure, entries)
+    return figure
+
+
+def _bands(axes: Axes, bands: Mapping[str, _Band]) -> list[_Entry]:
+    entries: list[_Entry] = []
+    for index, (name, (x, interval)) in enumerate(bands.items()):
+        x, estimate, low, high = _known(x, *interval)
+        color, marker = style.color(index), "o" if len(x) == 1 else None
+        (line,) = axes.plot(x, estimate, color=color, ls=style.dashes(index), lw=1.8, marker=marker)
+        axes.fill_between(x, low, high, color=color, alpha=0.16, linewidth=0)
+        entries.append((line, name))
+    return entries
+
+
+def _known(x: ArrayLike, y: ArrayLike, *others: ArrayLike) -> list[np.ndarray]:
+    """The arrays without the points where `y` is missing, so that a line runs on across them."""
+    known = np.isfinite(np.asarray(y, float))
+    return [np.asarray(array, float)[known] for array in (x, y, *others)]
+
+
+def _are_apart(axes: Axes, x: np.ndarray) -> bool:
+    """Whether a tick label fits at each of `x`."""
+    places = np.sort(np.log(x) if axes.get_xscale() == "log" else x)
+    return all(b - a >= 0.1 * np.ptp(places) for a, b in itertools.pairwise(places))
+
+
+def _value_text(value: Any) -> str:
+    return f"{value:.4g}" if isinstance(value, float) else style.plain(value, 16)

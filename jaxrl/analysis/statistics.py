@@ -1,0 +1,82 @@
+"""Summaries of scores, `[..., runs, tasks]`. Over several tasks, normalise the scores first."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from jaxrl.errors import UsageError
+
+Floats: TypeAlias = NDArray[np.float64] | Any  # A NumPy scalar where no axes are left.
+
+
+def as_scores(scores: ArrayLike) -> Floats:
+    """`scores` as finite floats, `[..., runs, tasks]`."""
+    try:
+        array = np.asarray(scores, np.float64)
+    except (TypeError, ValueError) as error:
+        raise UsageError(
+            "scores must be numbers shaped [runs, tasks], with as many runs for every task"
+        ) from error
+    if array.ndim == 0 or array.size == 0:
+        raise UsageError(f"scores must be [runs] or [runs, tasks] and not empty, not {array.shape}")
+    if not np.isfinite(array).all():
+        raise UsageError(
+            "scores must be finite; give a diverged run a score, such as a random policy's, "
+            "since leaving it out flatters the rest"
+        )
+    return array[:, None] if array.ndim == 1 else array
+
+
+def iqm(scores: ArrayLike) -> Floats:
+    """The interquartile mean: the mean of all runs on all tasks, less the outer quarters.
+
+    A quarter is rounded down, so with three scores or fewer this is their mean.
+    """
+    pooled = np.sort(_pooled(scores))
+    count = pooled.shape[-1]
+    return pooled[..., count // 4 : count - count // 4].mean(-1)
+
+
+def mean(scores: ArrayLike) -> Floats:
+    """The mean over tasks of each task's mean score."""
+    return _pooled(scores).mean(-1)
+
+
+def median(scores: ArrayLike) -> Floats:
+    """The median over tasks of each task's mean score, as is usual for a benchmark suite.
+
+    With one task, that would be its mean; there it is the median of the runs instead.
+    """
+    array = as_scores(scores)
+    return np.median(array[..., 0] if array.shape[-1] == 1 else array.mean(-2), axis=-1)
+
+
+def optimality_gap(scores: ArrayLike, target: float = 1.0) -> Floats:
+    """How far a run falls short of `target` on average. Passing it earns nothing more."""
+    return np.maximum(target - _pooled(scores), 0).mean(-1)
+
+
+def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> Floats:
+    """The share of all runs that score above each threshold, `[..., len(thresholds)]`."""
+    return (_pooled(scores)[..., None, :] > np.reshape(thresholds, (-1, 1))).mean(-1)
+
+
+def probability_of_improvement(scores: ArrayLike, other_scores: ArrayLike) -> Floats:
+    """The chance that a run of one agent beats a run of another on a task drawn at random.
+
+    A tie counts as half. The two need the same tasks, but not the same number of runs.
+    """
+    ours, theirs = as_scores(scores), as_scores(other_scores)
+    if ours.shape[-1] != theirs.shape[-1]:
+        raise UsageError(
+            f"both agents need the same tasks, but they have {ours.shape[-1]} and "
+            f"{theirs.shape[-1]}; scores are [runs, tasks]"
+        )
+    leads = (np.sign(run[..., None, :] - theirs).mean((-2, -1)) for run in np.moveaxis(ours, -2, 0))
+    return 0.5 + 0.5 * sum(leads) / ours.shape[-2]
+
+
+def _pooled(scores: ArrayLike) -> Floats:
+    array = as_scores(scores)
+    return array.reshape(*array.shape[:-2], -1)
