@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
 import jax
@@ -18,6 +18,8 @@ __all__ = ["Agent", "Env", "EnvSpec", "HostBatch", "HostEnv", "Rollout", "Step",
 
 PyTree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, Array]
+
+_LARGEST_INT32 = 2**31 - 1
 
 
 @register_dataclass
@@ -98,6 +100,23 @@ class Rollout:
     extras: PyTree = None
     memory: PyTree = None
 
+    @staticmethod
+    def blank(
+        length: int, timestep: TimeStep, action: Array, extras: PyTree, memory: PyTree
+    ) -> Rollout:
+        """A rollout in which no transition counts, shaped after one row, `[B]`."""
+
+        def rows(row: PyTree, count: int) -> PyTree:
+            return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), row)
+
+        timestep = rows(timestep, length + 1)
+        return Rollout(
+            timestep=replace(timestep, first=jnp.ones_like(timestep.first)),
+            action=rows(action, length),
+            extras=rows(extras, length),
+            memory=memory,
+        )
+
     @property
     def valid(self) -> Array:
         """The transitions that count, `[T, B]`. Every mean over a rollout must use this mask."""
@@ -123,7 +142,8 @@ class Step:
     @staticmethod
     def final() -> Step:
         """The step of a trained policy: every schedule is at its end."""
-        return Step(iteration=jnp.int32(1), iterations=jnp.int32(1), size=1)
+        end = jnp.int32(_LARGEST_INT32)
+        return Step(iteration=end, iterations=end, size=1)
 
     @property
     def fraction(self) -> Array:
@@ -132,7 +152,7 @@ class Step:
 
     def reached(self, steps: int) -> Array:
         """Whether `steps` environment steps have been taken by the end of this iteration."""
-        return self.iteration >= min(-(-steps // self.size) - 1, jnp.iinfo(jnp.int32).max)
+        return self.iteration >= min(-(-steps // self.size) - 1, _LARGEST_INT32)
 
     def crosses(self, period: int) -> Array:
         """Whether this iteration passes a multiple of `period` (below 2**31) environment steps."""

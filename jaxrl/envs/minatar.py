@@ -80,7 +80,29 @@ class Freeway(MinAtar):
 
 
 class Seaquest(MinAtar):
+    """pgx's game, with three departures from the original put right."""
+
     module = "seaquest"
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        state, row = super().reset(key)
+        # pgx counts a surfacing before it tests the count's parity, so enemies speed up early.
+        return state.replace(_ramp_index=state._ramp_index - 1), row
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        suffocated = state._oxygen <= 0  # pgx allows one more step.
+        state, row = super().step(key, state, action)
+        # pgx keeps bullets that have left the screen: they reappear, and freeze the others.
+        bullets = state._e_bullets
+        on_screen = (bullets[:, 0] >= 0) & (bullets[:, 0] <= 9)
+        slots = jnp.where(on_screen, jnp.cumsum(on_screen) - 1, len(bullets))
+        state = state.replace(
+            _e_bullets=jnp.full_like(bullets, -1).at[slots].set(bullets, mode="drop"),
+            _oxygen=jnp.maximum(state._oxygen, 0),
+        )
+        state = state.replace(observation=self._game().observe(state))
+        ended = row.last | suffocated
+        return state, TimeStep.arrive(state.observation, row.reward, terminated=ended)
 
 
 class SpaceInvaders(MinAtar):

@@ -90,17 +90,7 @@ class Trainee:
         action, _, extras = jax.eval_shape(
             self.act, identity, jax.random.key(0), policy, memory, timestep, self.plan.step(0)
         )
-
-        def rows(row: PyTree, count: int) -> PyTree:
-            return jax.tree.map(lambda x: jnp.zeros((count, *x.shape), x.dtype), row)
-
-        length = agent.rollout_length
-        return Rollout(
-            timestep=rows(timestep, length + 1),
-            action=rows(action, length),
-            extras=rows(extras, length),
-            memory=memory,
-        )
+        return Rollout.blank(agent.rollout_length, timestep, action, extras, memory)
 
     @cached_property
     def metric_names(self) -> list[str]:

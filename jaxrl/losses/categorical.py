@@ -26,12 +26,13 @@ def categorical_projection(support: ArrayLike, atoms: ArrayLike, probs: ArrayLik
     support = jnp.asarray(support)
     if support.ndim != 1:
         chex.assert_shape(support, (*atoms.shape[:-1], None))
-    support = jnp.broadcast_to(support, (*atoms.shape[:-1], support.shape[-1]))[..., None, :]
-    gaps, unused = jnp.diff(support), jnp.ones_like(support[..., :1])
-    gap_above = jnp.concatenate([gaps, unused], -1)
-    gap_below = jnp.concatenate([unused, gaps], -1)
-    offsets = jnp.clip(atoms[..., None], support[..., :1], support[..., -1:]) - support
-    shares = jnp.maximum(1 - offsets / jnp.where(offsets < 0, -gap_below, gap_above), 0)
+    # From here on the axes are [..., J, K].
+    support = support[..., None, :][(None,) * (atoms.ndim - support.ndim)]
+    slopes, unused = 1 / jnp.diff(support), jnp.ones_like(support[..., :1])
+    above, below = jnp.concatenate([slopes, unused], -1), jnp.concatenate([unused, slopes], -1)
+    offsets = jnp.clip(atoms, support[..., 0], support[..., -1])[..., None] - support
+    shares = 1 - offsets * jnp.where(offsets < 0, -below, above)
+    shares = jnp.where(shares < 0, 0, shares)
     return (shares * probs[..., None]).sum(-2)
 
 

@@ -13,7 +13,9 @@ from jax.typing import ArrayLike
 from jaxrl.errors import UsageError
 from jaxrl.losses._arrays import same_shape
 
-_TARGETS_PER_STEP = 8
+_ALMOST_ZERO = 2.0**-50  # Stands for kappa 0, so that one formula serves a traced kappa.
+_TARGETS_PER_STEP = 16
+_WORTH_THREADS = 8192  # Quantiles in a batch.
 # cos(2 pi x) for |x| <= 1/2 as a polynomial in x^2, highest power first. It is within 2e-8.
 _COSINE = (6.542755756, -25.97905657, 60.17121231, -85.45067688, 64.93915665, -19.73920572, 1.0)
 
@@ -48,17 +50,20 @@ def quantile_huber(
     return _loss(quantiles, taus, jax.lax.stop_gradient(targets), kappa)
 
 
+@jax.jit
+def _loss(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> Array:
+    kappa = jnp.where(kappa < _ALMOST_ZERO, _ALMOST_ZERO, kappa)
+    return _sums(quantiles, taus, targets, kappa)[0].sum(-1) / (kappa * targets.shape[-1])
+
+
 def _pair_terms(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple[Array, Array]:
-    """The loss of each pair of quantile and target, and its derivative in the target."""
+    """Kappa times the loss of each pair of quantile and target, and its slope in the target."""
     errors = targets - quantiles
-    # At kappa 0 the slope is the error's sign, and no division by 0 reaches a gradient.
-    steepness = jnp.where(kappa == 0, 1e30, 1 / jnp.where(kappa == 0, 1, kappa))
-    slopes = errors * steepness
     # Each select is one vector instruction on a CPU, where `clip` takes several.
-    slopes = jnp.where(slopes > 1, 1, slopes)
-    slopes = jnp.where(slopes < -1, -1, slopes)
-    weighted = jnp.where(errors < 0, 1 - taus, taus) * slopes
-    return weighted * (errors - 0.5 * kappa * slopes), weighted
+    clipped = jnp.where(errors > kappa, kappa, errors)
+    clipped = jnp.where(clipped < -kappa, -kappa, clipped)
+    slopes = jnp.where(errors < 0, 1 - taus, taus) * clipped
+    return slopes * (errors - 0.5 * clipped), slopes
 
 
 def _all_pairs(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple[Array, Array]:
@@ -71,53 +76,50 @@ def _running_sums(
     quantiles: Array, taus: Array, targets: Array, kappa: Array
 ) -> tuple[Array, Array]:
     """`_all_pairs` in O(N + M) memory. XLA's CPU back end would store the pairs to sum them."""
+    rows = len(quantiles)
 
-    def add(sums: tuple[Array, Array], start: Array | int, count: int) -> tuple[Array, Array]:
-        block = jax.lax.dynamic_slice_in_dim(targets, start, count, axis=-1)
-        for index in range(count):
-            loss, slope = _pair_terms(quantiles, taus, block[..., index : index + 1], kappa)
-            sums = sums[0] + loss, sums[1] + slope
-        return sums
+    def add(sums: Array, block: Array) -> tuple[Array, None]:
+        # A fused CPU loop has one output, so the two sums travel as one complex number.
+        terms = [_pair_terms(quantiles, taus, target[..., None], kappa) for target in block]
+        losses, slopes = (functools.reduce(jnp.add, part) for part in zip(*terms, strict=True))
+        total = sums[:rows] + jax.lax.complex(losses, slopes)
+        return jax.lax.dynamic_update_slice_in_dim(sums, total, 0, 0) if spare else total, None
 
-    steps, rest = divmod(targets.shape[-1], _TARGETS_PER_STEP)
-    sums = (jnp.zeros_like(quantiles),) * 2
+    # Waking a second thread costs more than a small step does, and XLA keeps an update of part
+    # of an array on one thread: hence a spare row.
+    spare = int(quantiles.size < _WORTH_THREADS)
+    dtype = jnp.result_type(quantiles, jnp.complex64)
+    sums = jnp.zeros_like(quantiles, dtype, (rows + spare, *quantiles.shape[1:]))
+    targets = jnp.moveaxis(targets, -1, 0)
+    steps, rest = divmod(len(targets), _TARGETS_PER_STEP)
     if steps:
-        sums = jax.lax.fori_loop(
-            0, steps, lambda i, sums: add(sums, i * _TARGETS_PER_STEP, _TARGETS_PER_STEP), sums
-        )
-    return add(sums, steps * _TARGETS_PER_STEP, rest)
-
-
-@jax.jit
-def _loss_and_gradient(
-    quantiles: Array, taus: Array, targets: Array, kappa: Array
-) -> tuple[Array, Array]:
-    losses, slopes = jax.lax.platform_dependent(
-        quantiles, taus, targets, kappa, cpu=_running_sums, default=_all_pairs
-    )
-    return losses.sum(-1) / targets.shape[-1], -slopes / targets.shape[-1]
+        blocks = targets[rest:].reshape(steps, _TARGETS_PER_STEP, *targets.shape[1:])
+        sums, _ = jax.lax.scan(add, sums, blocks)
+    if rest:
+        sums, _ = add(sums, targets[:rest])
+    return sums[:rows].real, sums[:rows].imag
 
 
 @jax.custom_jvp
-def _loss(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> Array:
-    return _loss_and_gradient(quantiles, taus, targets, kappa)[0]
+def _sums(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple[Array, Array]:
+    return jax.lax.platform_dependent(
+        quantiles, taus, targets, kappa, cpu=_running_sums, default=_all_pairs
+    )
 
 
-def _plain_loss(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> Array:
-    return _all_pairs(quantiles, taus, targets, kappa)[0].sum(-1) / targets.shape[-1]
-
-
-@functools.partial(_loss.defjvp, symbolic_zeros=True)
-def _loss_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Array, Array]:
+@functools.partial(_sums.defjvp, symbolic_zeros=True)
+def _sums_jvp(primals: tuple[Array, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+    """The slopes are the losses' derivative. Whatever else is asked for takes the plain form."""
     constant = [isinstance(tangent, SymbolicZero) for tangent in tangents]
     tangents = tuple(
         jnp.zeros_like(primal) if is_constant else tangent
         for primal, tangent, is_constant in zip(primals, tangents, constant, strict=True)
     )
-    if not all(constant[1:]):  # No agent learns taus or kappa through this loss.
-        return jax.jvp(_plain_loss, primals, tangents)
-    loss, gradient = _loss_and_gradient(*primals)
-    return loss, (gradient * tangents[0]).sum(-1)
+    plain, plain_tangents = jax.jvp(_all_pairs, primals, tangents)
+    if not all(constant[1:]):
+        return plain, plain_tangents
+    losses, slopes = _sums(*primals)
+    return (losses, slopes), (-slopes * tangents[0], plain_tangents[1])
 
 
 def cosine_embedding(taus: ArrayLike, size: int) -> Array:

@@ -1,8 +1,11 @@
 """Flax modules: torsos, memory cores and heads, and general networks that also stand alone."""
 
 from jaxrl.networks.architectures import NAMES, Architecture, architecture, board_cnn
+from jaxrl.networks.attention import MultiHeadAttention, TransformerEncoder
+from jaxrl.networks.classifiers import VGG11, VGG19, OverFeat
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.cores import GRUCore, IdentityCore, LSTMCore, TransformerCore
+from jaxrl.networks.decay import weight_decay_losses, weight_decay_mask
 from jaxrl.networks.heads import (
     GaussianHead,
     ImplicitQuantileHead,
@@ -11,7 +14,18 @@ from jaxrl.networks.heads import (
     QuantileHead,
     ValueHead,
 )
+from jaxrl.networks.inception import InceptionV3
 from jaxrl.networks.layers import NoisyDense, check_rank
+from jaxrl.networks.modes import Mode, apply
+from jaxrl.networks.network import Network, Weights
+from jaxrl.networks.pixels import (
+    ImageSoftmaxHead,
+    VideoSoftmaxHead,
+    pixel_cross_entropy,
+    pixel_preview,
+)
+from jaxrl.networks.sharding import sharded_call
+from jaxrl.networks.tagger import LSTMTagger, tagging_accuracy, tagging_loss
 from jaxrl.networks.torsos import (
     CNN,
     MLP,
@@ -22,34 +36,56 @@ from jaxrl.networks.torsos import (
     Stage,
     default_torso,
 )
-from jaxrl.networks.windows import FrameGRU, WindowLSTM
+from jaxrl.networks.windows import FrameGRU, SetEncoder, WindowEncoder, WindowLSTM
 
 __all__ = [
     "CNN",
     "MLP",
     "NAMES",
+    "VGG11",
+    "VGG19",
     "Architecture",
     "Conv",
     "FrameGRU",
     "GRUCore",
     "GaussianHead",
     "IdentityCore",
+    "ImageSoftmaxHead",
     "ImpalaCNN",
     "ImplicitQuantileHead",
+    "InceptionV3",
     "LSTMCore",
+    "LSTMTagger",
     "MinAtarCNN",
+    "Mode",
+    "MultiHeadAttention",
     "MultiInput",
     "NatureCNN",
+    "Network",
     "NoisyDense",
+    "OverFeat",
     "PolicyHead",
     "QHead",
     "QuantileHead",
+    "SetEncoder",
     "Stage",
     "TransformerCore",
+    "TransformerEncoder",
     "ValueHead",
+    "VideoSoftmaxHead",
+    "Weights",
+    "WindowEncoder",
     "WindowLSTM",
+    "apply",
     "architecture",
     "board_cnn",
     "check_rank",
     "default_torso",
+    "pixel_cross_entropy",
+    "pixel_preview",
+    "sharded_call",
+    "tagging_accuracy",
+    "tagging_loss",
+    "weight_decay_losses",
+    "weight_decay_mask",
 ]

@@ -1,12 +1,15 @@
 """Named networks, for `--network NAME`. The agent adds the head that its algorithm needs."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import flax.linen as nn
 
-from jaxrl.errors import unknown
+from jaxrl.errors import UsageError, unknown
+from jaxrl.networks.classifiers import VGG11, VGG19, Classifier, OverFeat
+from jaxrl.networks.inception import InceptionV3
 from jaxrl.networks.torsos import CNN, MLP, ImpalaCNN, MinAtarCNN, NatureCNN, Stage
-from jaxrl.networks.windows import FrameGRU, WindowLSTM
+from jaxrl.networks.windows import FrameGRU, SetEncoder, WindowEncoder, WindowLSTM
 
 
 @dataclass(frozen=True)
@@ -52,13 +55,35 @@ _ARCHITECTURES = {
     "board-policy": Architecture(board_cnn()),
     "dropout-mlp": Architecture(MLP((100, 100), dropout=0.25)),
     "window-lstm-q": Architecture(WindowLSTM()),
+    "set-encoder": Architecture(SetEncoder()),
+    "window-encoder": Architecture(WindowEncoder()),
+    # Cut before the classifier, whose unpadded kernel would need images of over 220 pixels.
+    "vgg11": Architecture(VGG11(final_endpoint="pool5"), (256,), shared_torso=True),
+    "vgg19": Architecture(VGG19(final_endpoint="pool5"), (256,), shared_torso=True),
+    "overfeat": Architecture(OverFeat(final_endpoint="pool5"), (256,), shared_torso=True),
+    "inception-v3": Architecture(InceptionV3(final_endpoint="PreLogits"), shared_torso=True),
 }
 NAMES = tuple(_ARCHITECTURES)
 
 
 def architecture(name: str) -> Architecture:
-    """The architecture of that name, one of `NAMES`; case and underscores do not matter."""
-    key = name.lower().replace("_", "-")
+    """The architecture of that name, one of `NAMES`; case and underscores do not matter.
+
+    An image classifier's name may end in a width multiplier, as in "vgg11:0.125".
+    """
+    key, colon, multiplier = name.strip().lower().partition(":")
+    key = key.replace("_", "-")
     if key not in _ARCHITECTURES:
-        raise unknown("network", name, NAMES)
-    return _ARCHITECTURES[key]
+        raise unknown("network", key, NAMES)
+    found = _ARCHITECTURES[key]
+    if not colon:
+        return found
+    if not isinstance(found.torso, Classifier):
+        raise UsageError(f"network {key!r} takes no width multiplier; drop ':{multiplier}'")
+    try:
+        width = float(multiplier)
+    except ValueError:
+        width = math.nan
+    if not 0 < width < math.inf:
+        raise UsageError(f"the width in {name!r} must be a number above 0, as in '{key}:0.25'")
+    return replace(found, torso=found.torso.clone(width=width))

@@ -1,11 +1,13 @@
 """Image layouts and sizes, as every convolutional network reads them."""
 
+from collections.abc import Sequence
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.errors import UsageError
-from jaxrl.networks.layers import as_float
+from jaxrl.networks.layers import as_float, describe
 
 
 def _looks_channels_first(shape: tuple[int, ...]) -> bool:
@@ -23,10 +25,9 @@ def image_sides(shape: tuple[int, ...]) -> tuple[int, ...]:
 def as_images(obs: Array, network: nn.Module, *, channels_first: bool | None = None) -> Array:
     """`[B, H, W]`, `[B, C, H, W]` or `[B, frames, H, W, C]` as floats `[B, H, W, C]`."""
     if getattr(obs, "ndim", 0) not in (3, 4, 5):
-        given = f"shape {obs.shape[1:]}" if hasattr(obs, "shape") else f"a {type(obs).__name__}"
         raise UsageError(
             f"{type(network).__name__} needs a batch of images, each (height, width, channels), "
-            f"but each input has {given}; choose another network"
+            f"not {describe(obs)}; choose another network"
         )
     if obs.ndim == 3:
         obs = obs[..., None]
@@ -37,8 +38,11 @@ def as_images(obs: Array, network: nn.Module, *, channels_first: bool | None = N
     return as_float(obs)
 
 
-def check_fits(images: Array, smallest: int, network: nn.Module) -> None:
-    """Refuse images, `[B, H, W, C]`, with a side below `smallest`."""
+def check_fits(images: Array, windows: Sequence[tuple[int, int]], network: nn.Module) -> None:
+    """Refuse images, `[B, H, W, C]`, that unpadded `(side, stride)` windows shrink to nothing."""
+    smallest = 1
+    for side, stride in reversed(windows):
+        smallest = (smallest - 1) * stride + side
     height, width = images.shape[1:3]
     if min(height, width) < smallest:
         raise UsageError(

@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.nn.initializers import Initializer
+from jax.typing import ArrayLike
 
 from jaxrl.errors import UsageError, unknown
+from jaxrl.types import PyTree
 
 Activation: TypeAlias = str | Callable[[Array], Array]
 
@@ -42,6 +44,23 @@ def as_float(x: Array) -> Array:
     if jnp.issubdtype(x.dtype, jnp.floating):
         return x
     return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(jnp.float32)
+
+
+def describe(obs: PyTree) -> str:
+    """A batch of observations, for an error message."""
+    return (
+        f"inputs of shape {obs.shape[1:]}" if hasattr(obs, "shape") else f"a {type(obs).__name__}"
+    )
+
+
+def length_mask(lengths: ArrayLike | None, batch: int, steps: int) -> Array:
+    """Which rows of padded sequences are real, `[batch, steps]`; all if there are no lengths."""
+    if lengths is None:
+        return jnp.ones((batch, steps), bool)
+    lengths = jnp.asarray(lengths)
+    if lengths.shape != (batch,):
+        raise UsageError(f"lengths has shape {lengths.shape}; {batch} sequences need ({batch},)")
+    return jnp.arange(steps)[None] < lengths[:, None]
 
 
 def check_rank(name: str, array: Array, *ranks: int) -> None:

@@ -11,7 +11,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from jaxrl.errors import UsageError, unknown
-from jaxrl.networks.conv import Conv
+from jaxrl.networks.conv import Conv, max_pool
 from jaxrl.networks.images import as_images, check_fits, image_sides
 from jaxrl.networks.layers import KERNEL_INIT, Activation, Part, activate, as_float, call
 from jaxrl.types import PyTree
@@ -72,10 +72,11 @@ class Stage:
     pool: int = 0
     residual_blocks: int = 0
 
-    def input_side(self, output_side: int) -> int:
-        """The smallest side from which this stage gives `output_side`."""
-        side = 2 * output_side - 1 if self.pool else output_side
-        return (side - 1) * self.stride + (self.kernel if self.padding == "VALID" else 1)
+    @property
+    def windows(self) -> list[tuple[int, int]]:
+        """The side and stride of each step that shrinks the map; a padded side counts as 1."""
+        convolution = (self.kernel if self.padding == "VALID" else 1, self.stride)
+        return [convolution, (1, 2)] if self.pool else [convolution]
 
 
 class CNN(Part):
@@ -101,17 +102,14 @@ class CNN(Part):
     @nn.compact
     def __call__(self, obs: Array) -> Array:
         x = as_images(obs, self, channels_first=self.channels_first)
-        smallest = 1
-        for stage in reversed(self.stages):
-            smallest = stage.input_side(smallest)
-        check_fits(x, smallest, self)
+        check_fits(x, [window for stage in self.stages for window in stage.windows], self)
         for index, stage in enumerate(self.stages):
             kernel = (stage.kernel, stage.kernel)
             x = Conv(stage.width, kernel, stage.stride, stage.padding, **self.inits)(x)
             if self.layer_norm:
                 x = nn.LayerNorm()(x)
             if stage.pool:
-                x = nn.max_pool(x, (stage.pool, stage.pool), (2, 2), "SAME")
+                x = max_pool(x, stage.pool, "SAME")
             for _ in range(stage.residual_blocks):
                 inner = Conv(stage.width, (3, 3), **self.inits)(activate(self.activation, x))
                 x = x + Conv(stage.width, (3, 3), **self.inits)(activate(self.activation, inner))

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from jaxrl.networks import Conv
+from jaxrl.networks.conv import max_pool
 
 CASES = {
     "plain": {"kernel_size": (3, 3), "padding": "VALID"},
@@ -16,6 +17,7 @@ CASES = {
     },
     "uneven strides": {"kernel_size": (3, 5), "strides": (2, 3)},
     "stride above the kernel": {"kernel_size": (1, 1), "strides": 3, "padding": ((1, 0), (0, 2))},
+    "fewer filters than channels": {"features": 1, "kernel_size": (2, 3), "padding": "VALID"},
     "kernel covers the image": {"kernel_size": (9, 11), "padding": "VALID"},
     "dilated and grouped": {"kernel_size": (2, 2), "kernel_dilation": 2, "feature_group_count": 3},
 }
@@ -29,7 +31,8 @@ def random_like(shapes, rng):
 def test_equals_flax_in_value_and_gradient(options):
     rng = np.random.default_rng(0)
     images = rng.normal(size=(2, 9, 11, 3)).astype(np.float32)
-    ours, flax = Conv(6, **options), nn.Conv(6, **options)
+    options = {"features": 6, **options}
+    ours, flax = Conv(**options), nn.Conv(**options)
     shapes = jax.eval_shape(flax.init, jax.random.key(0), images)
     assert jax.eval_shape(ours.init, jax.random.key(0), images) == shapes
     variables = random_like(shapes, rng)
@@ -64,3 +67,17 @@ def test_only_accelerators_get_the_native_convolution(platform, native):
     text = jax.export.export(gradient, platforms=[platform])(variables, images).mlir_module()
     assert ("stablehlo.convolution" in text) == native
     assert ("stablehlo.dot_general" in text) != native
+
+
+@pytest.mark.parametrize(("side", "padding"), [(2, "VALID"), (3, "SAME")])
+def test_max_pool_equals_flax_in_value_and_gradient(side, padding):
+    images = np.random.default_rng(0).normal(-3, 1, size=(2, 7, 10, 3)).astype(np.float32)
+
+    def with_gradient(pool):
+        value, pull_back = jax.vjp(pool, images)
+        return value, *pull_back(value)
+
+    got = jax.jit(lambda: with_gradient(lambda x: max_pool(x, side, padding)))()
+    flax = jax.jit(lambda: with_gradient(lambda x: nn.max_pool(x, (side, side), (2, 2), padding)))
+    for ours, expected in zip(got, flax(), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-5)

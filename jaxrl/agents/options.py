@@ -1,0 +1,146 @@
+"""The settings and built parts that agents have in common."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import flax.linen as nn
+import optax
+
+from jaxrl.replay import Replay
+from jaxrl.settings import About
+
+
+def count(help: str) -> About:
+    """A whole number from 1."""
+    return About(help, at_least=1)
+
+
+def share(help: str) -> About:
+    """A number from 0 to 1."""
+    return About(help, at_least=0, at_most=1)
+
+
+def without_effect(condition: Any, reason: str, *settings: str) -> dict[str, str]:
+    """An entry of `unused()` for each setting, if the condition holds."""
+    return dict.fromkeys(settings, reason) if condition else {}
+
+
+MemoryKind = Annotated[
+    Literal["gru", "lstm", "transformer"] | None, About("The memory core; none is feed-forward.")
+]
+MemorySize = Annotated[int, count("Width of the memory core.")]
+MemoryWindow = Annotated[int, count("Steps that the transformer core looks back over.")]
+EpochCount = Annotated[int, count("Passes over each rollout.")]
+MinibatchCount = Annotated[
+    int, count("Gradient steps in a pass. With memory, at most one for each environment.")
+]
+EpsilonStart = Annotated[float, share("Chance of a random action at the start.")]
+EpsilonEnd = Annotated[float, share("Chance of a random action after the decay.")]
+EpsilonFraction = Annotated[float, share("Share of the run over which epsilon decays.")]
+Dueling = Annotated[bool, About("Split the head into value and advantage streams.")]
+Noisy = Annotated[bool, About("Give the head learned parameter noise.")]
+Kappa = Annotated[
+    float, About("Width of the quantile Huber loss; only 0 gives true quantiles.", at_least=0)
+]
+QuantileCount = Annotated[int, count("Quantiles of the return that are learned in an update.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What every agent takes.
+
+    Attributes:
+        torso: Any Flax module, from a batch of observations to features.
+        head: A Flax module in place of the agent's own head.
+        optimizer: Any optax optimizer. It is used exactly as given.
+        loss: A function in place of the agent's own loss, with the same arguments.
+    """
+
+    num_envs: Annotated[int, count("Environments stepped together.")] = 1
+    rollout_length: Annotated[int, count("Steps in each environment between learning.")] = 1
+    gamma: Annotated[float, share("Discount factor.")] = 0.99
+
+    learning_rate: Annotated[float, About("Adam's step size.", at_least=0)] = 1e-3
+    anneal_learning_rate: Annotated[bool, About("Lower it linearly to 0 over the run.")] = False
+    adam_epsilon: Annotated[float, About("Adam's epsilon.", above=0)] = 1e-8
+    max_grad_norm: Annotated[float | None, About("Clip the global gradient norm.", above=0)] = None
+    weight_decay: Annotated[float | None, About("L2 penalty on kernels.", at_least=0)] = None
+
+    network: Annotated[str | None, About("A named network in place of the default torso.")] = None
+    hidden: Annotated[
+        tuple[int, ...] | None, count("The torso's dense widths; by default they suit the task.")
+    ] = None
+    head_hidden: Annotated[tuple[int, ...] | None, count("The head's hidden widths.")] = None
+    activation: Annotated[
+        Literal["relu", "tanh", "selu", "gelu", "silu", "elu"], About("Of the hidden layers.")
+    ] = "relu"
+    layer_norm: Annotated[bool, About("Normalise the torso's hidden layers.")] = False
+    compute_dtype: Annotated[
+        Literal["float32", "bfloat16"], About("Of torso and head; parameters stay float32.")
+    ] = "float32"
+
+    frame_stack: Annotated[int, count("Latest observations that the network sees.")] = 1
+    normalize_observations: Annotated[bool, About("Standardise them by running moments.")] = False
+    normalize_rewards: Annotated[bool, About("Scale them so that returns are about 1.")] = False
+    clip_rewards: Annotated[bool, About("Learn from rewards clipped to [-1, 1].")] = False
+
+    torso: nn.Module | None = None
+    head: nn.Module | None = None
+    optimizer: optax.GradientTransformation | None = None
+    loss: Callable[..., Any] | None = None
+
+    def unused(self) -> dict[str, str]:
+        """Each setting that the others leave without effect, and why."""
+        adam = "learning_rate", "anneal_learning_rate", "adam_epsilon"
+        adam_extras = "max_grad_norm", "weight_decay"
+        default_torso = "hidden", "layer_norm"
+        return {
+            **without_effect(self.optimizer, "with your own optimizer", *adam, *adam_extras),
+            **without_effect(self.network, "with a named network", *default_torso),
+            **without_effect(self.torso, "with your own torso", "network", *default_torso),
+            **without_effect(self.head, "with your own head", *self.head_settings()),
+        }
+
+    def head_settings(self) -> tuple[str, ...]:
+        """The settings that a built head replaces."""
+        return ("head_hidden",)
+
+
+def unused_by_memory(options: Any, *only_with_memory: str) -> dict[str, str]:
+    """The part of `unused()` for options with `memory`, its sizes and a built `core`."""
+    feed_forward = options.memory is None and options.core is None
+    return {
+        **without_effect(options.memory != "transformer", "without a transformer", "memory_window"),
+        **without_effect(feed_forward, "without memory", "memory_size", *only_with_memory),
+        **without_effect(options.core, "with your own core", "memory", "memory_size"),
+    }
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayOptions(Options):
+    """What every agent with replay takes.
+
+    Attributes:
+        replay: A built `Replay`, in place of the capacity and priority settings.
+    """
+
+    replay_capacity: Annotated[int, count("Steps kept, over all environments.")] = 100_000
+    batch_size: Annotated[int, count("Transitions, or with memory sequences, in an update.")] = 64
+    updates_per_rollout: Annotated[int, count("Gradient steps after each rollout.")] = 1
+    warmup_steps: Annotated[int, About("Random steps before learning starts.", at_least=0)] = 1000
+    n_step: Annotated[int, About("Rewards in a target.", at_least=1, at_most=100)] = 1
+    prioritized: Annotated[bool, About("Replay in proportion to error.")] = False
+    priority_exponent: Annotated[float, About("Alpha; 0 is uniform.", at_least=0)] = 0.6
+    importance_exponent: Annotated[float, share("Beta at the start; it rises to 1.")] = 0.4
+
+    replay: Replay | None = None
+
+    def unused(self) -> dict[str, str]:
+        exponents = "priority_exponent", "importance_exponent"
+        ring = "replay_capacity", "prioritized", *exponents
+        return {
+            **super().unused(),
+            **without_effect(not self.prioritized, "without prioritized", *exponents),
+            **without_effect(self.replay, "with your own replay", *ring),
+        }

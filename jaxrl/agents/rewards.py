@@ -1,0 +1,81 @@
+"""The rewards and discounts that an agent learns from. Logged returns never pass through here."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxrl.networks.moments import Moments
+from jaxrl.types import PyTree, Rollout, TimeStep
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class ReturnStatistics:
+    """Each environment's discounted sum of its episode's rewards so far, and their moments."""
+
+    running: Array
+    moments: Moments
+
+
+@dataclass(frozen=True)
+class Rewards:
+    """Clips rewards to [-1, 1], then divides them by the size of returns, each if asked.
+
+    The size is the root mean square of the running discounted return. Unlike the usual standard
+    deviation it does not vanish when returns are constant, so scaled rewards need no clipping
+    and values convert back to the task's units.
+    """
+
+    gamma: float
+    clip: bool = False
+    normalize: bool = False
+
+    def init(self, num_envs: int) -> ReturnStatistics | None:
+        """The statistics before training."""
+        return ReturnStatistics(jnp.zeros(num_envs), Moments.empty()) if self.normalize else None
+
+    def observe(self, state: ReturnStatistics | None, rollout: Rollout) -> ReturnStatistics | None:
+        """Add a rollout to the statistics."""
+        if state is None:
+            return None
+
+        def accumulate(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
+            reward, valid = row
+            running = jnp.where(valid, self.gamma * running + reward, 0.0)
+            return running, running
+
+        rows = self._clipped(rollout.timestep.reward[1:]), rollout.valid
+        running = jnp.where(rollout.timestep.first[0], 0.0, state.running)
+        running, returns = jax.lax.scan(accumulate, running, rows)
+        return ReturnStatistics(running, state.moments.update(returns, rollout.valid))
+
+    def scale(self, state: ReturnStatistics | None) -> Array | None:
+        """What rewards are divided by, or None if they are not."""
+        if state is None:
+            return None
+        size = jnp.sqrt(state.moments.variance + state.moments.mean**2)
+        return jnp.where(size > 0, size, 1.0)
+
+    def of(self, state: ReturnStatistics | None, rows: TimeStep) -> tuple[Array, Array]:
+        """The rewards and discounts of the T transitions between T+1 rows."""
+        rewards, scale = self._clipped(rows.reward[1:]), self.scale(state)
+        return rewards if scale is None else rewards / scale, self.gamma * rows.discount[1:]
+
+    def _clipped(self, rewards: Array) -> Array:
+        return jnp.clip(rewards, -1.0, 1.0) if self.clip else rewards
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Policy:
+    """What acting needs: network weights, and the reward scale that their values are in."""
+
+    weights: PyTree
+    reward_scale: Array | None
+
+    def in_task_units(self, values: Array) -> Array:
+        """Undo the scaling of rewards."""
+        return values if self.reward_scale is None else values * self.reward_scale

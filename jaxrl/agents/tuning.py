@@ -1,0 +1,36 @@
+"""Tuned settings: `tuned/AGENT.toml` has a table for each task, or pattern of tasks."""
+
+import tomllib
+from fnmatch import fnmatchcase
+from importlib import resources
+from typing import Any
+
+_FALLBACK_STEPS = 100_000
+_ANY_TASK = "*"
+
+
+def _lookup(agent: str, task: str) -> dict[str, Any]:
+    """Merge every table that matches the task, in the file's order.
+
+    A table's name is one or more patterns joined by "|". `like = "dqn"` at the top of a file
+    starts from another agent's settings.
+    """
+    file = resources.files("jaxrl.agents") / "tuned" / f"{agent}.toml"
+    if not agent.isidentifier() or not file.is_file():
+        return {}
+    tables = tomllib.loads(file.read_text(encoding="utf-8"))
+    found = _lookup(tables.pop("like"), task) if "like" in tables else {}
+    for patterns, settings in tables.items():
+        if any(fnmatchcase(task.removeprefix("gymnasium:"), one) for one in patterns.split("|")):
+            found |= settings
+    return found
+
+
+def tuned_settings(agent: str, task: str) -> dict[str, Any]:
+    """The settings shipped for an agent on a task; empty if there are none."""
+    return {name: value for name, value in _lookup(agent, task).items() if name != "steps"}
+
+
+def default_steps(agent: str, task: str, tuned: bool = True) -> int:
+    """The budget of a run that is not given one."""
+    return int(_lookup(agent, task if tuned else _ANY_TASK).get("steps", _FALLBACK_STEPS))

@@ -1,0 +1,165 @@
+"""A network as an agent uses it: encoder, torso, memory core, head."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxrl.errors import UsageError
+from jaxrl.networks.cores import IdentityCore
+from jaxrl.networks.modes import Mode, apply, initialize
+from jaxrl.networks.observations import Encoder, stack_frames
+from jaxrl.types import PyTree, Rollout, TimeStep
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class Weights:
+    """A network's state.
+
+    Attributes:
+        params: What is trained, under "torso", "core" and "head".
+        batch_stats: The torso's batch-norm statistics.
+        moments: The observation normaliser's.
+    """
+
+    params: PyTree
+    batch_stats: PyTree
+    moments: PyTree
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Memory:
+    """The latest `frame_stack - 1` observations and the core's state, `[B]`; None if unused."""
+
+    frames: PyTree
+    core: PyTree
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Inputs:
+    """T rows of B sequences: frame stacks, where episodes start, and the core's state before."""
+
+    stacks: PyTree
+    first: Array
+    core: PyTree = None
+
+
+@dataclass(frozen=True)
+class Features:
+    """What the head reads, `[T * B, F]`, the core's final state and the new batch statistics."""
+
+    rows: Array
+    core: PyTree
+    batch_stats: PyTree
+
+
+def merge_time(tree: PyTree) -> PyTree:
+    """`[T, B, ...] -> [T * B, ...]`."""
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), tree)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Network:
+    """Three Flax modules run in turn. The head runs apart, so it can read features many times.
+
+    Attributes:
+        encoder: Prepares raw observations.
+        torso: `[rows, ...] -> [rows, ...]`; its output is flattened.
+        core: `(state, features [T, B, F], first [T, B]) -> (state, features)`.
+        head: `([rows, F], *arguments) -> anything`.
+        dtype: What the layers compute in.
+    """
+
+    encoder: Encoder
+    torso: nn.Module
+    head: nn.Module
+    core: Any = field(default_factory=IdentityCore)
+    dtype: Any = jnp.float32
+
+    @property
+    def recurrent(self) -> bool:
+        """Whether the core has a state, so that learning needs sequences."""
+        return bool(jax.tree.leaves(jax.eval_shape(lambda: self.core.initial_memory(1))))
+
+    def init(self, key: Array, *head_args: Any) -> Weights:
+        """Fresh weights. `head_args` are examples for one row."""
+        torso_key, core_key, head_key = jax.random.split(key, 3)
+        moments = self.encoder.empty_moments()
+        encoded = self.encoder(moments, self.encoder.zeros(1, self.encoder.frame_stack))
+        output, torso = initialize(self.torso, torso_key, encoded)
+        core_args = self.core.initial_memory(1), output.reshape(1, 1, -1), jnp.ones((1, 1), bool)
+        (_, features), core = initialize(self.core, core_key, *core_args)
+        _, head = initialize(self.head, head_key, features[0], *head_args)
+        if "batch_stats" in core or "batch_stats" in head:
+            raise UsageError("batch norm in a core or head is not supported; move it to the torso")
+        parts = {"torso": torso, "core": core, "head": head}
+        return Weights(
+            params={name: variables.get("params", {}) for name, variables in parts.items()},
+            batch_stats=torso.get("batch_stats", {}),
+            moments=moments,
+        )
+
+    def initial_memory(self, batch: int) -> Memory:
+        """The memory of `batch` environments before their first rows."""
+        past = self.encoder.frame_stack - 1
+        frames = self.encoder.zeros(batch, past) if past else None
+        return Memory(frames, self.core.initial_memory(batch))
+
+    def inputs(self, memory: Memory, rows: TimeStep) -> Inputs:
+        """The inputs for the rows, `[T, B]`, that follow `memory`."""
+        size, obs = self.encoder.frame_stack, rows.obs
+        if size > 1:
+            obs = jax.tree.map(lambda a, b: jnp.concat([a.swapaxes(0, 1), b]), memory.frames, obs)
+        stacks = stack_frames(obs, jnp.pad(rows.first, ((size - 1, 0), (0, 0))), size)
+        return Inputs(stacks, rows.first, memory.core)
+
+    def features(
+        self, weights: Weights, inputs: Inputs, mode: Mode, key: Array, mask: Array | None = None
+    ) -> Features:
+        """Run the torso and core. Batch statistics use only the rows in `mask`, `[T, B]`."""
+        output, batch_stats = apply(
+            self.torso,
+            {"params": weights.params["torso"], "batch_stats": weights.batch_stats},
+            self.encoder(weights.moments, merge_time(inputs.stacks)),
+            mode=mode,
+            key=jax.random.fold_in(key, 0),
+            mask=merge_time(mask),
+            dtype=self.dtype,
+        )
+        sequences = output.reshape(*inputs.first.shape, -1)
+        (core, sequences), _ = apply(
+            self.core,
+            {"params": weights.params["core"]},
+            *(inputs.core, sequences, inputs.first),
+            mode=mode,
+            key=jax.random.fold_in(key, 1),
+        )
+        return Features(merge_time(sequences), core, batch_stats)
+
+    def read(self, weights: Weights, features: Array, mode: Mode, key: Array, *args: Any) -> Any:
+        """Run the head on `[rows, F]`."""
+        variables, key = {"params": weights.params["head"]}, jax.random.fold_in(key, 2)
+        return apply(self.head, variables, features, *args, mode=mode, key=key, dtype=self.dtype)[0]
+
+    def step(
+        self, weights: Weights, memory: Memory | None, row: TimeStep, mode: Mode, key: Array
+    ) -> tuple[Array, Memory]:
+        """The features of one row, `[B, F]`, and the memory after it."""
+        memory = self.initial_memory(len(row.first)) if memory is None else memory
+        inputs = self.inputs(memory, jax.tree.map(lambda x: x[None], row))
+        features = self.features(weights, inputs, mode, key)
+        frames = jax.tree.map(lambda x: x[0, :, 1:], inputs.stacks)
+        return features.rows, Memory(None if memory.frames is None else frames, features.core)
+
+    def observe(self, weights: Weights, rollout: Rollout) -> Weights:
+        """Add a rollout's observations to the normaliser, each row once."""
+        obs = jax.tree.map(lambda x: x[:-1], rollout.timestep.obs)
+        moments = self.encoder.update_moments(weights.moments, obs, rollout.valid)
+        return replace(weights, moments=moments)

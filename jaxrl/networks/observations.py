@@ -1,0 +1,123 @@
+"""From raw observations to what a torso sees: frame stacks, one-hot codes, normalisation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space, spaces
+from jax import Array
+
+from jaxrl.errors import UsageError
+from jaxrl.networks.moments import Moments
+from jaxrl.spaces import array_dtype, space_tree
+from jaxrl.types import PyTree
+
+_MOST_CATEGORIES = 100_000
+_IMAGE_RANK = 3
+
+
+def stack_frames(obs: PyTree, first: Array, size: int) -> PyTree:
+    """Each row with the rows before it, oldest first; an episode's first frame is its own past.
+
+    Args:
+        obs: `[size - 1 + T, B, ...]`: T rows, after the `size - 1` that came before them.
+        first: `[size - 1 + T, B]`.
+        size: Frames in a stack.
+
+    Returns:
+        `[T, B, size, ...]`.
+    """
+    length = len(first) - size + 1
+
+    def stack(frames: Array) -> Array:
+        newest_first, reached_start = [frames[size - 1 :]], jnp.zeros_like(first[:length])
+        for start in reversed(range(size - 1)):
+            reached_start |= first[start + 1 : start + 1 + length]
+            repeat = jnp.expand_dims(reached_start, range(2, frames.ndim))
+            newest_first.append(jnp.where(repeat, newest_first[-1], frames[start : start + length]))
+        return jnp.stack(newest_first[::-1], axis=2)
+
+    return jax.tree.map(stack, obs)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Prepares observations for a torso.
+
+    Discrete leaves become one-hot. With `normalize`, numeric Box leaves other than pixels and
+    flags are standardised. A stack of images joins along channels; any other keeps its own axis.
+    """
+
+    space: Space[Any]
+    frame_stack: int = 1
+    normalize: bool = False
+
+    def __post_init__(self) -> None:
+        leaves = jax.tree.leaves(space_tree(self.space))
+        if not leaves or not all(np.prod(leaf.shape) for leaf in leaves):
+            raise UsageError(f"the observation space {self.space} has an empty part; remove it")
+        for leaf in leaves:
+            if sum(_categories(leaf)) > _MOST_CATEGORIES:
+                raise UsageError(
+                    f"{leaf} has over {_MOST_CATEGORIES} values, too many for a one-hot code; "
+                    "describe it as a Box"
+                )
+
+    def zeros(self, *batch: int) -> PyTree:
+        """Raw observations of zeros, `[*batch, ...]`."""
+        return self._map(lambda leaf: jnp.zeros((*batch, *leaf.shape), array_dtype(leaf)))
+
+    def example(self) -> PyTree:
+        """The shapes and dtypes that the torso sees, without the batch axis."""
+        encoded = jax.eval_shape(lambda: self(self.empty_moments(), self.zeros(1, self.frame_stack)))
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), encoded)
+
+    def empty_moments(self) -> PyTree:
+        """For each leaf, its moments before training, or None if it is not normalised."""
+
+        def moments(leaf: Space[Any]) -> Moments | None:
+            numeric = isinstance(leaf, spaces.Box) and leaf.dtype != bool
+            is_pixels = leaf.dtype == np.uint8 and len(leaf.shape or ()) > 1
+            wanted = self.normalize and numeric and not is_pixels
+            return Moments.empty(leaf.shape or ()) if wanted else None
+
+        return self._map(moments)
+
+    def update_moments(self, moments: PyTree, obs: PyTree, mask: Array) -> PyTree:
+        """Add raw observations, `[..., *shape]`, where `mask`, `[...]`, is true."""
+        return self._map(
+            lambda _, own, x: own and own.update(x.astype(jnp.float32), mask), moments, obs
+        )
+
+    def __call__(self, moments: PyTree, stacks: PyTree) -> PyTree:
+        """Encode stacked observations, `[B, frame_stack, ...]`."""
+        return self._map(self._encode, moments, stacks)
+
+    def _map(self, function: Any, *trees: PyTree) -> PyTree:
+        return jax.tree.map(function, space_tree(self.space), *trees)
+
+    def _encode(self, leaf: Space[Any], moments: Moments | None, stack: Array) -> Array:
+        if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
+            values, starts = stack.reshape(*stack.shape[:2], -1), np.ravel(leaf.start).tolist()
+            codes = [
+                jax.nn.one_hot(values[..., i] - starts[i], count)
+                for i, count in enumerate(_categories(leaf))
+            ]
+            stack = jnp.concatenate(codes, axis=-1)
+        elif moments is not None:
+            stack = moments.normalize(stack.astype(jnp.float32))
+        elif stack.dtype != bool and (stack.dtype != jnp.uint8 or len(leaf.shape or ()) < 2):
+            stack = stack.astype(jnp.float32)
+        if stack.ndim == 2:  # A scalar becomes a vector of one.
+            stack = stack[..., None]
+        if stack.ndim == 2 + _IMAGE_RANK:
+            return jnp.concatenate(jnp.unstack(stack, axis=1), axis=-1)
+        return stack if self.frame_stack > 1 else stack[:, 0]
+
+
+def _categories(leaf: Space[Any]) -> list[int]:
+    if isinstance(leaf, spaces.Discrete):
+        return [int(leaf.n)]
+    return leaf.nvec.ravel().tolist() if isinstance(leaf, spaces.MultiDiscrete) else []

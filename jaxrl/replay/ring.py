@@ -1,0 +1,187 @@
+"""The replay ring. It stores each row once and reads windows of consecutive rows."""
+
+from dataclasses import dataclass, field, replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxrl.errors import UsageError
+from jaxrl.replay.samplers import Sampler, Span, Uniform
+from jaxrl.types import PyTree, Rollout, Step, TimeStep, valid_transitions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Window:
+    """The rows that an agent reads around a sampled row.
+
+    Attributes:
+        before: Earlier rows, for frame stacks.
+        after: Later rows, for n-step targets and sequences.
+        stride: Only every `stride`-th row is sampled, and only these keep the agent's memory.
+            It divides the rollout length.
+        is_sequence: The later rows are learned from too, so a dead first row does not matter.
+    """
+
+    before: int = 0
+    after: int = 1
+    stride: int = 1
+    is_sequence: bool = False
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class ReplayState:
+    """Row `r` of environment `e` lies at `r * num_envs + e`.
+
+    The write position is not stored. It follows from the step, which all seeds share, so a
+    write is one slice under `vmap` too.
+    """
+
+    timestep: TimeStep
+    action: Array
+    memory: PyTree
+    sampler: PyTree
+    rollout_length: int = field(metadata={"static": True})
+    num_envs: int = field(metadata={"static": True})
+
+    @property
+    def rows(self) -> int:
+        """Rows held for each environment."""
+        return self.action.shape[0] // self.num_envs
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A batch of slots, their importance weights, and the index of each one's row, `[batch]`."""
+
+    slots: Array
+    weights: Array
+    index: Array
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A ring of the latest `capacity` steps, rounded up to whole rollouts.
+
+    Every method's `step` is that of the iteration whose rollout was added last. The agent sets
+    `window`.
+    """
+
+    capacity: int = 100_000
+    sampler: Sampler = field(default_factory=Uniform)
+    window: Window = field(default_factory=Window)
+
+    @property
+    def least_rows(self) -> int:
+        """Rows that each environment must have given before there is a whole window."""
+        return self.window.before + self.window.after + 2 * self.window.stride - 1
+
+    def init(
+        self, timestep: TimeStep, action: Array, rollout_length: int, memory: PyTree = None
+    ) -> ReplayState:
+        """An empty ring shaped after one row of B environments, and their memory if it is kept."""
+        envs = len(action)
+        rows = -(-self.capacity // (envs * rollout_length)) * rollout_length
+        least = max(self.least_rows, rollout_length)
+        if rows < least:
+            raise UsageError(
+                f"replay_capacity {self.capacity} is too small: {envs} environments with windows "
+                f"of {self.least_rows} rows need at least {least * envs}"
+            )
+
+        def storage(row: PyTree, count: int) -> PyTree:
+            return jax.tree.map(lambda x: jnp.zeros((count * envs, *x.shape[1:]), x.dtype), row)
+
+        slot_rows = rows // self.window.stride
+        return ReplayState(
+            timestep=storage(timestep, rows),
+            action=storage(action, rows),
+            memory=storage(memory, slot_rows),
+            sampler=self.sampler.init(slot_rows * envs),
+            rollout_length=rollout_length,
+            num_envs=envs,
+        )
+
+    def add(
+        self, state: ReplayState, rollout: Rollout, step: Step, memory: PyTree = None
+    ) -> ReplayState:
+        """Write a rollout's first T rows, with the memory before each, `[T, B]`, if it is kept."""
+        stride, written = self.window.stride, _write_row(state, step)
+
+        def write(storage: PyTree, rows: PyTree, stride: int = 1) -> PyTree:
+            def write_leaf(old: Array, new: Array) -> Array:
+                new = new[: state.rollout_length : stride].reshape(-1, *old.shape[1:])
+                start = written // stride * state.num_envs
+                return jax.lax.dynamic_update_slice_in_dim(old, new, start, 0)
+
+            return jax.tree.map(write_leaf, storage, rows)
+
+        state = replace(
+            state,
+            timestep=write(state.timestep, rollout.timestep),
+            action=write(state.action, rollout.action),
+            memory=write(state.memory, memory, stride),
+        )
+        return replace(state, sampler=self._renew_slots(state, step))
+
+    def draw(self, key: Array, state: ReplayState, step: Step, shape: tuple[int, ...]) -> Array:
+        """The random numbers for `shape[:-1]` calls of `sample`, each of `shape[-1]` rows."""
+        return self.sampler.draw(key, self._span(state, step), shape)
+
+    def sample(self, state: ReplayState, draws: Array, step: Step) -> Sample:
+        """One batch. No window holds an unwritten row or spans the write position."""
+        slots, weights = self.sampler.choose(state.sampler, draws, step.fraction)
+        return Sample(slots, weights, self._index(state, slots))
+
+    def read(self, state: ReplayState, index: Array, offsets: range) -> tuple[TimeStep, Array]:
+        """The rows and actions at `offsets` from the rows at `index`: `[len(offsets), batch]`."""
+        shifts = jnp.arange(offsets.start, offsets.stop) * state.num_envs
+        indices = (index[None] + shifts[:, None]) % len(state.action)
+        return _take((state.timestep, state.action), indices)
+
+    def memory(self, state: ReplayState, sample: Sample) -> PyTree:
+        """The memory that the agent had before each sampled row."""
+        return _take(state.memory, sample.slots)
+
+    def update(self, state: ReplayState, sample: Sample, errors: Array) -> ReplayState:
+        """Give the sampler the errors, `[batch]`, that learning met."""
+        return replace(state, sampler=self.sampler.update(state.sampler, sample.slots, errors))
+
+    def _index(self, state: ReplayState, slots: Array) -> Array:
+        if self.window.stride == 1:
+            return slots
+        slot_row, env = jnp.divmod(slots, state.num_envs)
+        return slot_row * self.window.stride * state.num_envs + env
+
+    def _span(self, state: ReplayState, step: Step) -> Span:
+        window, length, envs = self.window, state.rollout_length, state.num_envs
+        head = _write_row(state, step) + length
+        filled = (jnp.minimum(step.iteration, state.rows // length - 1) + 1) * length
+        first = (head - filled) // window.stride + -(-window.before // window.stride)
+        last = (head - 1 - window.after) // window.stride
+        size = state.rows // window.stride * envs
+        return Span(first * envs % size, jnp.maximum(last - first + 1, 0) * envs, size)
+
+    def _renew_slots(self, state: ReplayState, step: Step) -> PyTree:
+        """Open the windows that the new rows complete, and close those that they overwrote."""
+        window, envs, span = self.window, state.num_envs, self._span(state, step)
+        behind, ahead = -(-window.after // window.stride), -(-window.before // window.stride)
+        count = min((behind + state.rollout_length // window.stride + ahead) * envs, span.size)
+        start = (_write_row(state, step) // window.stride - behind) * envs
+        slots = (start + jnp.arange(count)) % span.size
+        usable = (slots - span.start) % span.size < span.count
+        if not window.is_sequence:
+            usable &= valid_transitions(self.read(state, self._index(state, slots), range(2))[0])[0]
+        return self.sampler.reset(state.sampler, slots, usable)
+
+
+def _write_row(state: ReplayState, step: Step) -> Array:
+    return step.iteration % (state.rows // state.rollout_length) * state.rollout_length
+
+
+def _take(storage: PyTree, indices: Array) -> PyTree:
+    return jax.tree.map(
+        lambda x: x.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False), storage
+    )

@@ -1,0 +1,70 @@
+"""The settings of a run that belong to neither its agent nor its task."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from jaxrl.settings import About, settings_of
+
+_MOST_STEPS = 2**62
+_MOST_SEEDS = 100_000
+
+
+def _period(description: str) -> About:
+    return About(description, at_least=1, at_most=_MOST_STEPS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Budget, seeds, evaluation, logging and checkpoints. Periods count environment steps."""
+
+    steps: Annotated[
+        int | None, _period("Environment steps for each seed; by default the tuned budget")
+    ] = None
+    seeds: Annotated[int, About("How many seeds to train", at_least=1, at_most=_MOST_SEEDS)] = 1
+    seed: Annotated[int, About("The first seed", at_least=0, at_most=2**32 - 1)] = 0
+    num_envs: Annotated[
+        int | None, About("Environments for each seed; by default the agent's", at_least=1)
+    ] = None
+    data_parallel: Annotated[bool, About("Split each run over the devices")] = False
+    eval_episodes: Annotated[
+        int | None,
+        About(
+            "Episodes in an evaluation, 0 for none; by default 100, or 20 on Gymnasium tasks",
+            at_least=0,
+            at_most=10_000_000,
+        ),
+    ] = None
+    eval_max_steps: Annotated[
+        int | None,
+        About("Cut evaluation episodes here; by default the task's limit, or 27000", at_least=1),
+    ] = None
+    eval_every: Annotated[int | None, _period("Also evaluate every so many steps")] = None
+    log_every: Annotated[
+        int | None, _period("Steps between rows of metrics.csv; by default about 100 rows")
+    ] = None
+    checkpoint_every: Annotated[
+        int | None, _period("Checkpoint every so many steps, as well as by the clock")
+    ] = None
+    max_memory_gb: Annotated[
+        float | None, About("Memory to plan for; by default what is free", above=0)
+    ] = None
+    tensorboard: Annotated[bool, About("Also log to DIR/tensorboard")] = False
+    wandb: Annotated[str | None, About("Also log to this Weights & Biases project")] = None
+
+
+OPTIONS = settings_of(Options)
+
+# These change no result, so a resumed run may change them.
+FREE_OPTIONS = frozenset(
+    {"eval_every", "log_every", "checkpoint_every", "max_memory_gb", "tensorboard", "wandb"}
+)
+
+
+def default_eval_episodes(*, on_host: bool) -> int:
+    """Episodes outside JAX cost far more, so there are fewer."""
+    return 20 if on_host else 100
+
+
+def default_log_every(steps: int) -> int:
+    """About 100 rows; fewer in a short run, where most would see no episode end."""
+    return max(steps // 100, min(steps // 10, 1000), 1)
