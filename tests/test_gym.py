@@ -21,7 +21,9 @@ def test_originals_keep_their_ids():
 
 
 def test_settings_limit_and_picture():
-    env = gymnasium.make("BlockArrange/Pair-v0", size=4, max_episode_steps=20, render_mode="rgb_array")
+    env = gymnasium.make(
+        "BlockArrange/Pair-v0", size=4, max_episode_steps=20, render_mode="rgb_array"
+    )
     obs, _ = env.reset(seed=0)
     before = env.render()
     ends = [env.step(int(obs["grid"].argmax()))[2:4] for _ in range(20)]

@@ -17,7 +17,7 @@ from jaxrl.settings import CUSTOM
 
 
 def object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
-    """A task from objects. Training and evaluation need their own instances, so these are copied."""
+    """A task from objects. Training and evaluation need their own instances, so it copies."""
     is_factory = not isinstance(task, gymnasium.Env | VectorEnv)
     example = _call(task) if is_factory else task
     if not isinstance(example, gymnasium.Env | VectorEnv):

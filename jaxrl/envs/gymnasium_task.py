@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import jax
@@ -67,6 +67,7 @@ class GymnasiumBatch:
         self._stack = observation_stacker(spec.observation_space)
         self._scalar_actions = isinstance(spec.action_space, spaces.Discrete)
         self._last = [True] * len(envs)
+        self._ones, self._falses = np.ones(len(envs), np.float32), np.zeros(len(envs), bool)
 
     def reset(self) -> TimeStep:
         self._last = [True] * len(self._envs)
@@ -79,38 +80,38 @@ class GymnasiumBatch:
         return self._advance(actions.tolist() if self._scalar_actions else np.array(actions))
 
     def _advance(self, actions: Any) -> TimeStep:
-        first = self._last
-        observations, rewards, discounts, last, infos = [], [], [], [], []
-        restarts = False
+        # This runs at every step, so it touches the flags only where an episode starts or ends.
+        restarts, self._last = self._last, [False] * len(self._envs)
+        discount, first, last = self._ones.copy(), self._falses.copy(), self._falses.copy()
+        observations, rewards, infos = [], [], []
+        resetting = False
         try:
-            for env, restarts, action, seed in zip(
-                self._envs, first, actions, self._seeds, strict=True
-            ):
-                if restarts:
-                    obs, info = env.reset(seed=seed)
+            for index, env in enumerate(self._envs):
+                if resetting := restarts[index]:
+                    obs, info = env.reset(seed=self._seeds[index])
                     reward: Any = 0.0
-                    terminated = truncated = False
+                    first[index] = True
                 else:
-                    obs, reward, terminated, truncated, info = env.step(action)
+                    obs, reward, terminated, truncated, info = env.step(actions[index])
+                    if terminated or truncated:
+                        self._last[index] = last[index] = True
+                        discount[index] = not terminated
                 observations.append(obs)
                 rewards.append(reward)
-                discounts.append(0.0 if terminated else 1.0)
-                last.append(bool(terminated or truncated))
                 infos.append(info)
-            restarts = all(first)
-            self._last = last
-            spec = self._spec
-            fields: dict[str, Any] = {
-                "obs": self._stack(observations),
-                "reward": stack_rewards(rewards),
-                "discount": np.array(discounts, np.float32),
-                "first": np.array(first, bool),
-                "last": np.array(last, bool),
-                "action_mask": stack_masks(spec.action_space, infos, last) if spec.masked else None,
-            }
+            resetting = resetting and all(restarts)
+            spec, row = self._spec, cast(Any, TimeStep)  # Its fields hold NumPy arrays here.
+            masks = stack_masks(spec.action_space, infos, self._last) if spec.masked else None
+            return row(
+                obs=self._stack(observations),
+                reward=stack_rewards(rewards),
+                discount=discount,
+                first=first,
+                last=last,
+                action_mask=masks,
+            )
         except Exception as error:
-            raise failure(self._spec.name, "reset" if restarts else "step", error) from error
-        return TimeStep(**fields)
+            raise failure(self._spec.name, "reset" if resetting else "step", error) from error
 
     def render(self) -> np.ndarray:
         return stack_frames(self._spec.name, lambda: [env.render() for env in self._envs])

@@ -59,6 +59,7 @@ def observation_stacker(
         return stack_parts
 
     shape, dtype = space.shape, array_dtype(space)
+    floats = dtype.kind == "f"
 
     def stack_leaf(raws: Sequence[Any]) -> np.ndarray:
         try:
@@ -70,11 +71,11 @@ def observation_stacker(
         kind = array.dtype.kind
         if kind not in "fiub":
             raise BadOutput(f"an {path} that is not numeric")
-        if kind == "f":
-            array = array.astype(np.float32, copy=False) if dtype.kind == "f" else array
-            if not np.isfinite(array).all():
-                raise BadOutput(f"an {path} with NaN or infinity")
-        return array.astype(dtype, copy=False)
+        held = array if array.dtype is dtype else array.astype(dtype)
+        # Counting is several times faster than `all` on a small array.
+        if kind == "f" and np.count_nonzero(np.isfinite(held if floats else array)) < array.size:
+            raise BadOutput(f"an {path} with NaN or infinity")
+        return held
 
     return stack_leaf
 

@@ -3,6 +3,9 @@
 Every probe takes `actions`, which selects its action space: `Discrete(2)`, `Box(-1, 1, [1])`,
 `MultiDiscrete([2, 3])` or `MultiBinary(3)`. Where a probe offers arms 0 and 1, the arm is 1 if
 the action's first component is positive.
+
+With `grid`, observations [-1] and [1] become a grid of one cell that holds block 1 or 2, beside an
+empty hand, so that the deictic agent can be probed too.
 """
 
 from dataclasses import dataclass, replace
@@ -39,6 +42,7 @@ class Constant:
 
     time_limit: ClassVar[int | None] = None
     actions: Annotated[Actions, About("The kind of action space")] = "discrete"
+    grid: Annotated[bool, About("Show the observation as a grid of one cell")] = False
 
     @property
     def horizon(self) -> int | None:
@@ -54,8 +58,19 @@ class Constant:
     def _reward(self, key: Array, state: ProbeState, action: Array) -> Array | float:
         return 1.0
 
+    def _show(self, state: ProbeState) -> PyTree:
+        obs = self._observe(state)
+        if not self.grid:
+            return obs
+        return {"grid": jnp.where(obs[None] > 0, jnp.int32(2), 1), "hand": jnp.int32(0)}
+
     @property
     def spec(self) -> EnvSpec:
+        seen = self._observation_space()
+        if self.grid:
+            if seen != Constant._observation_space(self):
+                raise UsageError("grid needs a probe whose observation is [-1] or [1]; remove it")
+            seen = spaces.Dict(grid=spaces.MultiDiscrete([[3]]), hand=spaces.Discrete(3))
         action_spaces: dict[str, Space[Any]] = {
             "discrete": spaces.Discrete(2),
             "continuous": spaces.Box(-1, 1, (1,)),
@@ -63,20 +78,20 @@ class Constant:
             "multibinary": spaces.MultiBinary(3),
         }
         return EnvSpec(
-            observation_space=self._observation_space(),
+            observation_space=seen,
             action_space=action_spaces[self.actions],
             max_episode_steps=self.horizon,
         )
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state = ProbeState(jnp.int32(0), jax.random.bernoulli(key).astype(jnp.int32))
-        return state, TimeStep.start(self._observe(state))
+        return state, TimeStep.start(self._show(state))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         reward = self._reward(key, state, action)
         state = state._replace(time=state.time + 1)
         ended = False if self.horizon is None else state.time >= self.horizon
-        return state, TimeStep.arrive(self._observe(state), reward, terminated=ended)
+        return state, TimeStep.arrive(self._show(state), reward, terminated=ended)
 
 
 class Value(Constant):

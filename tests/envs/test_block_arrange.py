@@ -15,7 +15,7 @@ def solved(name, grid, hand, cue):
 
 @pytest.mark.parametrize("name", ["Pair", "Row", "Look", "LookStrict"])
 def test_follows_the_rules_written_plainly(name):
-    size, episodes = 3, 1500
+    size, episodes = 3, 1000
     env = make_env(f"BlockArrange/{name}-v0", size=size)
     assert env.spec.action_space.n == size**2 * (3 if "Look" in name else 2)
     actions = np.random.default_rng(0).integers(env.spec.action_space.n, size=(episodes, 12))

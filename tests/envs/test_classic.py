@@ -30,7 +30,9 @@ def step_both(name, count, attributes=(), **settings):
         original.state, original.steps_beyond_terminated = state.astype(float), None
         expected.append(original.step(action)[:3])
     step = jax.vmap(lambda state, action: env.step(KEY, (state, 0), action)[1])
-    return jax.device_get(jax.jit(step)(states, actions)), *map(np.array, zip(*expected, strict=True))
+    return jax.device_get(jax.jit(step)(states, actions)), *map(
+        np.array, zip(*expected, strict=True)
+    )
 
 
 @pytest.mark.parametrize("name", REACH)

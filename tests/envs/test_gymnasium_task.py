@@ -84,7 +84,10 @@ def test_agrees_with_gymnasiums_vector_env(name):
     np.testing.assert_array_equal(batch.reset().obs, original.reset(seed=7)[0])
     for _ in range(210):
         actions = original.action_space.sample()
-        row, (obs, reward, terminated, truncated, info) = batch.step(actions), original.step(actions)
+        row, (obs, reward, terminated, truncated, info) = (
+            batch.step(actions),
+            original.step(actions),
+        )
         assert np.array_equal(row.obs, obs)
         assert np.array_equal(row.reward, np.float32(reward))
         assert np.array_equal([row.discount, row.last], [~terminated, terminated | truncated])

@@ -26,7 +26,12 @@ def test_every_task_keeps_the_contract(name):
     assert dict(env.spec.settings) == {key: s.default for key, s in task_settings(name).items()}
     assert make_env(name, **env.spec.settings).spec == env.spec
     start = jax.eval_shape(env.reset, KEY)
-    assert jax.eval_shape(env.step, KEY, start[0], env.spec.action_space.sample()) == start
+
+    def step(floats, state):  # A sweep makes the task from traced floats.
+        return make_env(name, **floats).step(KEY, state, env.spec.action_space.sample())
+
+    floats = {key: s.default for key, s in task_settings(name).items() if s.traces}
+    assert jax.eval_shape(step, floats, start[0]) == start
     assert not any(leaf.weak_type for leaf in jax.tree.leaves(start))
     example = jax.eval_shape(lambda: jax.tree.map(lambda x: x[0], zero_timestep(env.spec, 1)))
     chex.assert_trees_all_equal_shapes_and_dtypes(start[1], example)
@@ -54,6 +59,7 @@ def test_every_task_keeps_the_contract(name):
         ("FrozenLake-v1", {"slippery": False}, "unexpected keyword argument 'slippery'"),
         ("BlockArrange/Row-v0", {"size": 2}, "size must be at least 3"),
         ("Probe/MaskedRecall-v0", {"actions": "continuous"}, "cannot be continuous"),
+        ("Probe/Recall-v0", {"grid": True}, "grid needs a probe whose observation"),
         (3, {}, "a task is a name"),
         (lambda: 3, {}, "must make a Gymnasium environment"),
     ],
@@ -103,7 +109,10 @@ def test_hide_drops_the_same_indices_in_both_loops():
     seen, everything = jax.jit(lambda: (two_rows(hidden), two_rows(full)))()
     np.testing.assert_array_equal(seen, np.asarray(everything)[:, [0, 2]])
 
-    on_host, original = make_env("gymnasium:CartPole-v1", hide=(1, 3)), gymnasium.make("CartPole-v1")
+    on_host, original = (
+        make_env("gymnasium:CartPole-v1", hide=(1, 3)),
+        gymnasium.make("CartPole-v1"),
+    )
     assert on_host.spec.observation_space == hidden.spec.observation_space
     batch = on_host.open([5])
     np.testing.assert_array_equal(batch.reset().obs[0], original.reset(seed=5)[0][[0, 2]])
@@ -124,7 +133,9 @@ class Endless:
 @pytest.mark.parametrize(("task", "limit"), [(Endless(), 3), ("Probe/TimeLimit-v0", 8)])
 def test_a_time_limit_truncates_and_may_be_raised(task, limit):
     env = make_env(task, max_episode_steps=limit)
-    _, rows = jax.lax.scan(lambda state, _: env.step(KEY, state, 0), env.reset(KEY)[0], length=limit)
+    _, rows = jax.lax.scan(
+        lambda state, _: env.step(KEY, state, 0), env.reset(KEY)[0], length=limit
+    )
     assert rows.last.tolist() == [False] * (limit - 1) + [True]
     assert rows.discount.tolist() == [1] * limit
     assert env.spec.max_episode_steps == limit

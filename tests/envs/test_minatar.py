@@ -23,7 +23,9 @@ GAMES = {
 def script(game, *draws):
     """Make the original's next random numbers these."""
     draws = list(draws)
-    game.random = SimpleNamespace(rand=lambda *_: draws.pop(0), randint=lambda *_, **__: draws.pop(0))
+    game.random = SimpleNamespace(
+        rand=lambda *_: draws.pop(0), randint=lambda *_, **__: draws.pop(0)
+    )
 
 
 def share_draws(name, game, drawn):
@@ -87,9 +89,14 @@ def test_plays_as_the_original_does(name, monkeypatch):
                 game.cars = state[0]._cars.tolist()
             np.testing.assert_array_equal(row.obs, game.state())
             if name == "Seaquest":  # Random play would neither rescue divers nor run out of air.
-                start = [{"diver_count": 5}, {"diver_count": 6}, {"oxygen": 9, "sub_y": 7}][ends % 3]
+                start = [{"diver_count": 5}, {"diver_count": 6}, {"oxygen": 9, "sub_y": 7}][
+                    ends % 3
+                ]
                 vars(game).update(start)
-                state = state[0].replace(**{f"_{k}": np.int32(v) for k, v in start.items()}), state[1]
+                state = (
+                    state[0].replace(**{f"_{k}": np.int32(v) for k, v in start.items()}),
+                    state[1],
+                )
         action = 1 if name == "Freeway" and time % 7 else int(rng.integers(len(moves)))
         drawn, state, row = step(time, state, action)
         share_draws(name, game, jax.tree.map(np.asarray, drawn))

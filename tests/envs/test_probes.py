@@ -7,7 +7,6 @@ from scipy import stats
 
 from jaxrl import make_env
 
-
 KEYS = jax.random.key_data(jax.random.split(jax.random.key(0), (11, 2000)))
 
 
@@ -71,12 +70,20 @@ def test_bandit_rewards(actions, action, rewards):
     np.testing.assert_allclose(rows.reward[:, 1], np.where(rows.obs[:, 0, 0] > 0, *rewards[::-1]))
 
 
+def test_a_grid_of_one_cell_shows_the_same_observation():
+    plain, shown = play("Value"), play("Value", grid=True)
+    np.testing.assert_array_equal(shown.obs["grid"][..., 0], np.where(plain.obs > 0, 2, 1))
+    np.testing.assert_array_equal(shown.reward, plain.reward)
+
+
 def test_reward_distributions():
     atoms = play("Distribution").reward[:, 1]
     shares = [np.mean(atoms == atom) for atom in (-1, 0, 1)]
     np.testing.assert_allclose(shares, [0.2, 0.3, 0.5], atol=0.03)
     for rewards, law in (("uniform", stats.uniform(-1, 2)), ("normal", stats.norm())):
-        assert stats.kstest(play("Distribution", rewards=rewards).reward[:, 1], law.cdf).pvalue > 1e-3
+        assert (
+            stats.kstest(play("Distribution", rewards=rewards).reward[:, 1], law.cdf).pvalue > 1e-3
+        )
 
 
 def test_risk_arms():
