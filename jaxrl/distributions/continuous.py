@@ -118,7 +118,8 @@ class TanhGaussian:
 
         Squashing loses precision near the bounds: to learn, use `sample_and_log_prob`.
         """
-        unit = (jnp.asarray(action) - self.center) / self.radius
+        action, center, radius = self._with_bounds(action)
+        unit = (action - center) / radius
         inside = 1 - jnp.finfo(unit.dtype).eps
         return self.pre_tanh_log_prob(jnp.arctanh(jnp.clip(unit, -inside, inside)))
 
@@ -137,8 +138,16 @@ class TanhGaussian:
         return Gaussian(self.mean, self.log_std)
 
     def _squash(self, pre_tanh: Array) -> Array:
-        return self.center + self.radius * jnp.tanh(pre_tanh)
+        pre_tanh, center, radius = self._with_bounds(pre_tanh)
+        return center + radius * jnp.tanh(pre_tanh)
 
     def _log_slope(self, pre_tanh: Array) -> Array:
         """`log(radius * (1 - tanh(x)^2))`, in a form that never takes the log of 0."""
-        return jnp.log(4 * self.radius) - 2 * jnp.logaddexp(pre_tanh, -pre_tanh)
+        pre_tanh, _, radius = self._with_bounds(pre_tanh)
+        return jnp.log(4 * radius) - 2 * jnp.logaddexp(pre_tanh, -pre_tanh)
+
+    def _with_bounds(self, array: Array) -> list[Array]:
+        """`array`, the centre and the radius, at the same rank."""
+        arrays = [jnp.asarray(each) for each in (array, self.center, self.radius)]
+        rank = max(each.ndim for each in arrays)
+        return [jax.lax.broadcast_to_rank(each, rank) for each in arrays]

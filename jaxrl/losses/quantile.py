@@ -1,6 +1,7 @@
 """Return distributions as quantiles: the losses and embedding of QR-DQN, IQN and FQF."""
 
 import functools
+import numbers
 from typing import Any
 
 import chex
@@ -38,7 +39,7 @@ def quantile_huber(
     Returns:
         The loss of each sample, `[...]`.
     """
-    if isinstance(kappa, int | float) and not kappa >= 0:
+    if isinstance(kappa, numbers.Real) and not float(kappa) >= 0:
         raise UsageError(f"kappa must be at least 0, not {kappa}")
     quantiles, taus, targets, kappa = map(jnp.asarray, (quantiles, taus, targets, kappa))
     chex.assert_shape(taus, quantiles.shape[-1:] if taus.ndim == 1 else quantiles.shape)

@@ -133,7 +133,7 @@ def n_step_returns(
 def _transitions(valid: ArrayLike | None, *values: ArrayLike) -> list[Array]:
     """`valid`, then each of `values` as constant floats that are 0 where it is false."""
     if valid is None:
-        valid = jnp.ones(jnp.shape(values[0]), bool)
+        valid = jnp.ones(jnp.asarray(values[0]).shape, bool)
     valid, *arrays = same_shape(valid, *values)
     kept = (jnp.where(valid, jax.lax.stop_gradient(array), 0.0) for array in arrays)
     return [valid.astype(bool), *kept]
