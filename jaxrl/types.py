@@ -236,6 +236,8 @@ class Agent(Protocol):
     - `values(policy, memory, timestep, action=None)`: `[B, actions]` from a Q agent, else `[B]`.
     - `quantiles(policy, memory, timestep, taus)`: `[B, actions, len(taus)]`.
     - `parameters(state)`: everything it trains, if that differs from `policy(state)`.
+
+    One whose values stop at a time limit, as Monte Carlo returns do, has `bootstraps = False`.
     """
 
     @property

@@ -9,7 +9,10 @@ import jax
 import jax.numpy as jnp
 import optax
 from gymnasium import spaces
+from jax import Array
 
+from jaxrl import losses
+from jaxrl.agents.exploration import Epsilon
 from jaxrl.agents.off_policy import ReplayLoop
 from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.options import Options, ReplayOptions
@@ -104,6 +107,36 @@ def make_optimizer(options: Options) -> Optimizer:
 def make_rewards(options: Options) -> Rewards:
     """Discounting, clipping and scaling."""
     return Rewards(options.gamma, clip=options.clip_rewards, normalize=options.normalize_rewards)
+
+
+def common_parts(options: Options) -> dict[str, Any]:
+    """The keywords that every agent class takes."""
+    return {
+        "num_envs": options.num_envs,
+        "rollout_length": options.rollout_length,
+        "optimizer": make_optimizer(options),
+        "rewards": make_rewards(options),
+    }
+
+
+def make_q_head(
+    spec: EnvSpec, options: Any, kind: type[nn.Module], hidden: tuple[int, ...] = (), **sizes: int
+) -> nn.Module:
+    """The built head, or one of `kind`, for options that have `dueling` and `noisy`."""
+    actions, switches = num_actions(spec), {"dueling": options.dueling, "noisy": options.noisy}
+    return options.head or kind(actions, **sizes, **switches, **head_layers(options, hidden))
+
+
+def make_value_loss(options: Any) -> Callable[[Array, Array], Array]:
+    """The built loss, or that of options that have `huber_delta`."""
+    if options.loss is not None or options.huber_delta is None:
+        return options.loss or losses.value_loss
+    return lambda values, targets: losses.huber(targets - values, options.huber_delta)
+
+
+def make_epsilon(options: Any) -> Epsilon:
+    """The schedule of options that explore epsilon-greedily."""
+    return Epsilon(options.epsilon_start, options.epsilon_end, options.epsilon_fraction)
 
 
 def make_replay_loop(options: ReplayOptions, window: Window) -> ReplayLoop:

@@ -9,14 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.updates import repeat
+from jaxrl.agents.rewards import RewardsOf
+from jaxrl.agents.updates import or_zero, repeat
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Features, Inputs, Network, Weights, merge_time
 from jaxrl.networks.observations import stack_frames
 from jaxrl.replay import Replay, ReplayState, Sample, Window
-from jaxrl.types import Metrics, PyTree, Step, TimeStep, valid_transitions
-
-RewardsOf = Callable[[TimeStep], tuple[Array, Array]]
+from jaxrl.types import Metrics, PyTree, Step, valid_transitions
 
 _WEIGHT_OF_WORST_ERROR = 0.9  # In a sequence's priority (Kapturowski et al., 2019).
 
@@ -91,7 +90,7 @@ class TransitionReader:
         ahead = length if self.n_step > 1 else 1
         destination, next_mask = inputs_at(sample.index + ahead * state.num_envs)
         return Batch(
-            action=_or_zero(actions[0], valid[0]),
+            action=or_zero(actions[0], valid[0]),
             reward=reward,
             discount=discount,
             valid=valid[0],
@@ -124,7 +123,9 @@ class SequenceReader:
     @property
     def window(self) -> Window:
         after = self.burn_in + self.length
-        return Window(before=self.frame_stack - 1, after=after, stride=self.stride, is_sequence=True)
+        return Window(
+            before=self.frame_stack - 1, after=after, stride=self.stride, is_sequence=True
+        )
 
     def __call__(
         self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
@@ -156,7 +157,7 @@ class SequenceReader:
 
         masks = merge_time(rows.action_mask)
         return Batch(
-            action=_or_zero(merge_time(actions[start:-1]), merge_time(valid)),
+            action=or_zero(merge_time(actions[start:-1]), merge_time(valid)),
             reward=merge_time(reward),
             discount=merge_time(discount),
             valid=merge_time(valid),
@@ -168,11 +169,6 @@ class SequenceReader:
                 network, weights, Mode.TARGET, key
             ).rows[destination],
         )
-
-
-def _or_zero(actions: Array, valid: Array) -> Array:
-    """A dead row's action is arbitrary, and must not reach a gradient even times 0."""
-    return jnp.where(jnp.expand_dims(valid, range(1, actions.ndim)), actions, 0)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,12 +6,25 @@ from dataclasses import dataclass, replace
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import register_dataclass
 
+from jaxrl.agents.rewards import ReturnStatistics
 from jaxrl.agents.updates import repeat
 from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
 from jaxrl.sharding import split_over_devices
-from jaxrl.types import Metrics, PyTree
+from jaxrl.types import Metrics, PyTree, Rollout
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class OnPolicyState:
+    """Weights, their optimizer's state, reward statistics and, if it is kept, the last rollout."""
+
+    weights: PyTree
+    optimizer: PyTree
+    returns: ReturnStatistics | None
+    previous: Rollout | None = None
 
 
 @dataclass(frozen=True)

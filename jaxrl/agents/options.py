@@ -43,6 +43,9 @@ Noisy = Annotated[bool, About("Give the head learned parameter noise.")]
 Kappa = Annotated[
     float, About("Width of the quantile Huber loss; only 0 gives true quantiles.", at_least=0)
 ]
+HuberDelta = Annotated[
+    float | None, About("Where the loss turns linear; by default it is squared.", above=0)
+]
 QuantileCount = Annotated[int, count("Quantiles of the return that are learned in an update.")]
 
 
@@ -100,11 +103,16 @@ class Options:
             **without_effect(self.network, "with a named network", *default_torso),
             **without_effect(self.torso, "with your own torso", "network", *default_torso),
             **without_effect(self.head, "with your own head", *self.head_settings()),
+            **without_effect(self.loss, "with your own loss", *self.loss_settings()),
         }
 
     def head_settings(self) -> tuple[str, ...]:
         """The settings that a built head replaces."""
         return ("head_hidden",)
+
+    def loss_settings(self) -> tuple[str, ...]:
+        """The settings that a built loss replaces."""
+        return ()
 
 
 def unused_by_memory(options: Any, *only_with_memory: str) -> dict[str, str]:

@@ -1,8 +1,8 @@
 """Turns a function that assembles parts into a public agent constructor."""
 
 import inspect
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import jax
@@ -13,6 +13,16 @@ from jaxrl.settings import CUSTOM, check_settings, settings_of
 from jaxrl.types import EnvSpec
 
 Built = TypeVar("Built")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Assembled:
+    """The plain attributes of the `Agent` protocol. `recipe` fills in the name and settings."""
+
+    num_envs: int
+    rollout_length: int
+    name: str = "custom"
+    settings: Mapping[str, Any] = field(default_factory=dict)
 
 
 def recipe(

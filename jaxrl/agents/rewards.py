@@ -1,5 +1,6 @@
 """The rewards and discounts that an agent learns from. Logged returns never pass through here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
@@ -9,6 +10,8 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.networks.moments import Moments
 from jaxrl.types import PyTree, Rollout, TimeStep
+
+RewardsOf = Callable[[TimeStep], tuple[Array, Array]]
 
 
 @register_dataclass

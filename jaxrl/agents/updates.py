@@ -1,4 +1,4 @@
-"""Repeating a gradient step."""
+"""The pieces of control flow that updates share."""
 
 from collections.abc import Callable
 
@@ -40,3 +40,13 @@ def repeat(
     updates = jnp.where(ready, count, 0)
     state, metrics = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
     return state, {**metrics, "updates": updates}
+
+
+def when(condition: Array, change: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
+    """`change(state)` if a condition that does not depend on the seed holds, else `state`."""
+    return jax.lax.fori_loop(0, condition.astype(jnp.int32), lambda _, x: change(x), state)
+
+
+def or_zero(rows: Array, valid: Array) -> Array:
+    """Zero the dead rows, whose arbitrary contents must not reach a gradient even times 0."""
+    return jnp.where(jnp.expand_dims(valid, range(valid.ndim, rows.ndim)), rows, 0)

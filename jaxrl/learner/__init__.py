@@ -1,16 +1,9 @@
 """The training loops: one compiled scan for JAX tasks, a host loop for the rest."""
 
 from jaxrl.learner.evaluation import Evaluation, Evaluator
-from jaxrl.learner.learner import Learner, make_learner
+from jaxrl.learner.learner import Learner
 from jaxrl.learner.plan import Plan
+from jaxrl.learner.supervised import fit
 from jaxrl.learner.tally import Divergence, Report
 
-__all__ = [
-    "Divergence",
-    "Evaluation",
-    "Evaluator",
-    "Learner",
-    "Plan",
-    "Report",
-    "make_learner",
-]
+__all__ = ["Divergence", "Evaluation", "Evaluator", "Learner", "Plan", "Report", "fit"]

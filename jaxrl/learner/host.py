@@ -58,14 +58,16 @@ class HostLoop:
         self._draft: Draft | None = None
         self._actions: Any = None
 
-    def compile(self, state: RunState) -> None:
-        """Compile for a placed state, which may be abstract."""
+    def lower(self, state: RunState) -> list[jax.stages.Lowered]:
+        """The loop's programs for a placed state, which may be abstract."""
         draft = self._blank.lower(state).compile().out_info
         rows = self._layout.runs * self._plan.num_envs
         timestep = jax.tree.map(np.asarray, zero_timestep(self._plan.example[1].spec, rows))
         clock = np.zeros(2, np.int32)
-        self._act.lower(self._actor(state), draft, timestep, clock).compile()
-        self._learn_and_act.lower(state, draft, timestep, clock).compile()
+        return [
+            self._act.lower(self._actor(state), draft, timestep, clock),
+            self._learn_and_act.lower(state, draft, timestep, clock),
+        ]
 
     def start(self, state: RunState, iteration: int) -> RunState:
         """Start fresh episodes. Their first rows keep any transition from spanning a restart."""

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import jax
 from jax import Array
@@ -62,10 +63,19 @@ class Learner:
 
     def compile(self) -> None:
         """Compile now, so that the time it takes is not counted as training."""
+        self._programs  # noqa: B018
+
+    def working_bytes(self) -> int:
+        """The temporary memory that training needs beside its state. Finding it compiles."""
+        largest = max(program.memory_analysis().temp_size_in_bytes for program in self._programs)
+        return largest * self._layout.mesh.size
+
+    @cached_property
+    def _programs(self) -> list[Any]:
         state = self._placed_shapes
         with self._layout.context():
-            self.loop.compile(state)
-            self._inspect.lower((state.tally, self._trainee.policy(state))).compile()
+            inspect = self._inspect.lower((state.tally, self._trainee.policy(state)))
+            return [lowered.compile() for lowered in (*self.loop.lower(state), inspect)]
 
     def init(self) -> RunState:
         """The state before training."""
@@ -116,8 +126,3 @@ class Learner:
     def _inspect_one(run: tuple[Tally, PyTree]) -> tuple[Tally, Array]:
         tally, policy = run
         return cleared(tally), all_finite(policy)
-
-
-def make_learner(plan: Plan) -> Learner:
-    """The learner for a plan."""
-    return Learner(plan)

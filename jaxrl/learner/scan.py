@@ -88,9 +88,9 @@ class ScanLoop:
         collector = Collector(*reset_envs(env, keys), self._trainee.initial_memory())
         return replace(self._trainee.init(identity), collector=collector)
 
-    def compile(self, state: PyTree) -> None:
-        """Compile for a placed state, which may be abstract."""
-        self.train_block.lower(state, *self._bounds(0, 0)).compile()
+    def lower(self, state: RunState) -> list[jax.stages.Lowered]:
+        """The loop's programs for a placed state, which may be abstract."""
+        return [self.train_block.lower(state, *self._bounds(0, 0))]
 
     def start(self, state: RunState, iteration: int) -> RunState:
         """Nothing lives outside the state, so it carries on as it is."""

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.errors import UsageError
-from jaxrl.networks.layers import Part, check_rank, length_mask
+from jaxrl.networks.layers import Dense, LayerNorm, Part, check_rank, length_mask
 from jaxrl.networks.torsos import MLP
 
 
@@ -143,14 +143,14 @@ class TransformerEncoder(Part):
 
         def feed_forward(x: Array) -> Array:
             x = MLP(tuple(inner), **self.inits)(x.reshape(-1, self.width))
-            return nn.Dense(outer, **self.inits)(x).reshape(inputs.shape)
+            return Dense(outer, **self.inits)(x).reshape(inputs.shape)
 
         def residual(branch: Callable[[Array], Array], x: Array) -> Array:
-            update = branch(nn.LayerNorm()(x) if self.pre_norm else x)
+            update = branch(LayerNorm()(x) if self.pre_norm else x)
             x = x + nn.Dropout(self.dropout, deterministic=not train)(update)
-            return x if self.pre_norm else nn.LayerNorm()(x)
+            return x if self.pre_norm else LayerNorm()(x)
 
         x = jnp.where(real[..., None], inputs, 0)
         for _ in range(self.num_blocks):
             x = residual(feed_forward, residual(attend, x))
-        return jnp.where(real[..., None], nn.LayerNorm()(x) if self.pre_norm else x, 0)
+        return jnp.where(real[..., None], LayerNorm()(x) if self.pre_norm else x, 0)

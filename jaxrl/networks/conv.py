@@ -24,6 +24,8 @@ def _by_matmul(images: Array, kernel: Array, strides: Sequence[int], padding: Pa
     rows, columns, channels, filters = kernel.shape
     batch, height, width = len(images), images.shape[1] - rows + 1, images.shape[2] - columns + 1
     taps = [(i, j) for i in range(rows) for j in range(columns)]
+    if height == width == 1:  # The image is its own patch, and many slices compile slowly.
+        return (images.reshape(batch, -1) @ kernel.reshape(-1, filters))[:, None, None]
 
     # Moving memory costs as much as multiplying, so shift whichever side is smaller.
     if math.prod(images.shape[1:3]) * filters < height * width * channels:

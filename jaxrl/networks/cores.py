@@ -3,6 +3,7 @@
 A core has `initial_memory(batch)`, a pytree with leading axis B, and is called as
 `core(memory, features [T, B, F], first [T, B]) -> (memory, outputs [T, B, H])`. Memory resets
 where `first` is set, before that row is read. T calls of one row equal one call of T rows.
+Memory stays float32 whatever the features are: in bfloat16 a small update would round away.
 """
 
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from jaxrl.errors import UsageError
-from jaxrl.networks.layers import Part
+from jaxrl.networks.layers import Dense, LayerNorm, Part
 from jaxrl.types import PyTree
 
 
@@ -61,13 +62,13 @@ class GRUCore(Part):
 
         def cell(hidden: Array, inputs: Array) -> tuple[Array, Array]:
             reset_in, keep_in, candidate_in = jnp.split(inputs, 3, axis=-1)
-            reset, keep, candidate = jnp.split(hidden @ kernel, 3, axis=-1)
+            reset, keep, candidate = jnp.split(hidden.astype(inputs.dtype) @ kernel, 3, axis=-1)
             reset, keep = nn.sigmoid(reset_in + reset), nn.sigmoid(keep_in + keep)
             candidate = nn.tanh(candidate_in + reset * (candidate + bias))
             hidden = keep * hidden + (1 - keep) * candidate
-            return hidden, hidden
+            return hidden, hidden.astype(inputs.dtype)
 
-        inputs = nn.Dense(3 * self.size, name="input", **self.inits)(features)
+        inputs = Dense(3 * self.size, name="input", **self.inits)(features)
         return _unroll(cell, memory, inputs, first)
 
 
@@ -93,13 +94,14 @@ class LSTMCore(Part):
 
         def cell(memory: PyTree, inputs: Array) -> tuple[PyTree, Array]:
             state, hidden = memory
-            write, forget, candidate, read = jnp.split(inputs + hidden @ kernel, 4, axis=-1)
+            gates = inputs + hidden.astype(inputs.dtype) @ kernel
+            write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
             state = nn.sigmoid(forget + self.forget_bias) * state
             state = state + nn.sigmoid(write) * nn.tanh(candidate)
             hidden = nn.sigmoid(read) * nn.tanh(state)
-            return (state, hidden), hidden
+            return (state, hidden), hidden.astype(inputs.dtype)
 
-        inputs = nn.Dense(4 * self.size, name="input", **self.inits)(features)
+        inputs = Dense(4 * self.size, name="input", **self.inits)(features)
         return _unroll(cell, tuple(memory), inputs, first)
 
 
@@ -154,30 +156,28 @@ class TransformerCore(Part):
         distance = time[:, None] - jnp.arange(-self.window, len(features))
         visible = (distance >= 0) & (distance <= reach[..., None])  # [B, T, window + T]
 
-        x = nn.Dense(self.size, **self.inits)(features.swapaxes(0, 1))
+        x = Dense(self.size, **self.inits)(features.swapaxes(0, 1))
         cached = []
         for layer in range(self.layers):
-            rows = jnp.concatenate([memory["rows"][:, layer], x], axis=1)
+            rows = jnp.concatenate([memory["rows"][:, layer].astype(x.dtype), x], axis=1)
             cached.append(rows[:, -self.window :])
             bias = self.param(
                 f"distance_bias_{layer}", _recency_bias, (self.heads, self.window + 1)
             )
             x = x + self._attend(rows, bias[:, jnp.clip(distance, 0, self.window)], visible)
-            inner = nn.relu(nn.Dense(2 * self.size, **self.inits)(nn.LayerNorm()(x)))
-            x = x + nn.Dense(self.size, **self.inits)(inner)
+            inner = nn.relu(Dense(2 * self.size, **self.inits)(LayerNorm()(x)))
+            x = x + Dense(self.size, **self.inits)(inner)
 
         length = jnp.minimum(reach[:, -1] + 1, self.window)
         kept = jnp.arange(self.window, 0, -1) <= length[:, None]
-        rows = jnp.where(kept[:, None, :, None], jnp.stack(cached, axis=1), 0)
-        return {"rows": rows, "length": length}, nn.LayerNorm()(x).swapaxes(0, 1)
+        rows = jnp.where(kept[:, None, :, None], jnp.stack(cached, axis=1, dtype=jnp.float32), 0)
+        return {"rows": rows, "length": length}, LayerNorm()(x).swapaxes(0, 1)
 
     def _attend(self, rows: Array, bias: Array, visible: Array) -> Array:
-        rows = nn.LayerNorm()(rows)
+        rows = LayerNorm()(rows)
         query, key, value = (
-            nn.Dense(self.size, use_bias=False, **self.inits)(x).reshape(
-                *x.shape[:2], self.heads, -1
-            )
+            Dense(self.size, use_bias=False, **self.inits)(x).reshape(*x.shape[:2], self.heads, -1)
             for x in (rows[:, self.window :], rows, rows)
         )
         mixed = nn.dot_product_attention(query, key, value, bias[None], visible[:, None])
-        return nn.Dense(self.size, **self.inits)(mixed.reshape(*mixed.shape[:2], self.size))
+        return Dense(self.size, **self.inits)(mixed.reshape(*mixed.shape[:2], self.size))

@@ -10,7 +10,14 @@ from jax.nn.initializers import Initializer
 from jaxrl.distributions import Gaussian
 from jaxrl.errors import UsageError
 from jaxrl.losses import cosine_embedding
-from jaxrl.networks.layers import Activation, NoisyDense, Part, activate, check_rank
+from jaxrl.networks.layers import (
+    Activation,
+    Dense,
+    NoisyDense,
+    Part,
+    activate,
+    check_rank,
+)
 
 # A hundredth of the usual scale, so that a new policy hardly depends on the observation.
 _POLICY_INIT = nn.initializers.variance_scaling(1e-4, "fan_in", "truncated_normal")
@@ -23,7 +30,7 @@ class Head(Part, kw_only=True):
     activation: Activation = "relu"
 
     @nn.nowrap
-    def _hidden_layers(self, x: Array, dense: type[nn.Module] = nn.Dense) -> Array:
+    def _hidden_layers(self, x: Array, dense: type[nn.Module] = Dense) -> Array:
         for width in self.hidden:
             x = activate(self.activation, dense(width, **self.inits)(x))
         return x
@@ -33,7 +40,7 @@ class Head(Part, kw_only=True):
         self, x: Array, actions: int, atoms: int, dueling: bool, noisy: bool
     ) -> Array:
         """`[..., F] -> [..., actions, atoms]`. Each duelling stream has its own hidden layers."""
-        dense = NoisyDense if noisy else nn.Dense
+        dense = NoisyDense if noisy else Dense
 
         def stream(rows: int) -> Array:
             outputs = dense(rows * atoms, **self.inits)(self._hidden_layers(x, dense))
@@ -99,8 +106,8 @@ class ImplicitQuantileHead(Head):
                 f"taus has shape {taus.shape}; it needs one axis, or one after the leading axes "
                 f"of the features, {features.shape[:-1]}"
             )
-        embed = nn.Dense(features.shape[-1], name="embedding", **self.inits)
-        phi = nn.relu(embed(cosine_embedding(taus, self.embedding_size)))
+        embed = Dense(features.shape[-1], name="embedding", **self.inits)
+        phi = nn.relu(embed(cosine_embedding(taus, self.embedding_size).astype(features.dtype)))
         mixed = features[..., None, :] * jnp.expand_dims(phi, range(features.ndim + 1 - phi.ndim))
         values = self._action_values(mixed, self.num_actions, 1, self.dueling, self.noisy)
         return values[..., 0].swapaxes(-1, -2)
@@ -115,7 +122,7 @@ class PolicyHead(Head):
     @nn.compact
     def __call__(self, features: Array) -> Array:
         x = self._hidden_layers(features)
-        return nn.Dense(self.num_logits, kernel_init=self.output_init, bias_init=self.bias_init)(x)
+        return Dense(self.num_logits, kernel_init=self.output_init, bias_init=self.bias_init)(x)
 
 
 class ValueHead(Head):
@@ -124,7 +131,7 @@ class ValueHead(Head):
     @nn.compact
     def __call__(self, features: Array) -> Array:
         x = self._hidden_layers(features)
-        return nn.Dense(1, **self.inits)(x)[..., 0]
+        return Dense(1, **self.inits)(x)[..., 0]
 
 
 class GaussianHead(Head):
@@ -160,9 +167,7 @@ class GaussianHead(Head):
 
         def output(name: str) -> Array:
             width = math.prod(action_shape[len(positions) :])
-            dense = nn.Dense(
-                width, kernel_init=self.output_init, bias_init=self.bias_init, name=name
-            )
+            dense = Dense(width, kernel_init=self.output_init, bias_init=self.bias_init, name=name)
             return dense(x).reshape(shape).astype(jnp.float32)
 
         if self.free_log_std:

@@ -1,6 +1,7 @@
 """Small layers and conventions that the other modules share."""
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -80,6 +81,28 @@ def call(module: nn.Module, *args: Any, train: bool) -> Any:
     return module(*args, train=train) if takes_train else module(*args)
 
 
+def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
+    """`[..., F] @ [F, G]` as a product of two matrices.
+
+    With more axes XLA's CPU back end transposes the cotangent to get the kernel's gradient, which
+    then takes twice as long.
+    """
+    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
+    return jnp.matmul(rows, kernel, **options).reshape(*x.shape[:-1], kernel.shape[-1])
+
+
+class Dense(nn.Dense):
+    """`flax.linen.Dense`, by `matmul`."""
+
+    dot_general: Callable[..., Array] | None = matmul
+
+
+class LayerNorm(nn.LayerNorm):
+    """`flax.linen.LayerNorm` with the centred variance, whose gradient is cheaper on a CPU."""
+
+    use_fast_variance: bool = False
+
+
 class Part(nn.Module, kw_only=True):
     """A module whose layers all take its initialisers."""
 
@@ -121,4 +144,4 @@ class NoisyDense(Part):
             noise = (jnp.sign(normal) * jnp.sqrt(jnp.abs(normal))).astype(kernel.dtype)
             kernel = kernel + kernel_scale * jnp.outer(noise[:fan_in], noise[fan_in:])
             bias = bias + bias_scale * noise[fan_in:]
-        return x @ kernel + bias
+        return matmul(x, kernel) + bias

@@ -110,6 +110,8 @@ def _adjust_layer(
         kept = jnp.broadcast_to(jnp.expand_dims(rows, range(1, inputs.ndim)), inputs.shape)
         own = kwargs.get("mask")
         kwargs = {**kwargs, "mask": kept if own is None else kept & own}
-    elif dtype != jnp.float32 and layer.scope is not None and layer.has_variable("params", "kernel"):
+    elif (
+        dtype != jnp.float32 and layer.scope is not None and layer.has_variable("params", "kernel")
+    ):
         args = (_cast(args[0], dtype), *args[1:])
     return call(*args, **kwargs)

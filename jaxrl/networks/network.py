@@ -50,6 +50,11 @@ class Inputs:
     first: Array
     core: PyTree = None
 
+    def sources(self) -> "Inputs":
+        """Without the last row, from which no transition starts."""
+        stacks, first = jax.tree.map(lambda x: x[:-1], (self.stacks, self.first))
+        return Inputs(stacks, first, self.core)
+
 
 @dataclass(frozen=True)
 class Features:
@@ -157,6 +162,12 @@ class Network:
         features = self.features(weights, inputs, mode, key)
         frames = jax.tree.map(lambda x: x[0, :, 1:], inputs.stacks)
         return features.rows, Memory(None if memory.frames is None else frames, features.core)
+
+    def last_features(self, weights: Weights, inputs: Inputs, mode: Mode, key: Array) -> Array:
+        """The features of the last of T rows, `[B, F]`. Only a core needs the rows before."""
+        if not self.recurrent:
+            inputs = jax.tree.map(lambda x: x[-1:], inputs)
+        return self.features(weights, inputs, mode, key).rows[-inputs.first.shape[1] :]
 
     def observe(self, weights: Weights, rollout: Rollout) -> Weights:
         """Add a rollout's observations to the normaliser, each row once."""

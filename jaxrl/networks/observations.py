@@ -71,7 +71,9 @@ class Encoder:
 
     def example(self) -> PyTree:
         """The shapes and dtypes that the torso sees, without the batch axis."""
-        encoded = jax.eval_shape(lambda: self(self.empty_moments(), self.zeros(1, self.frame_stack)))
+        encoded = jax.eval_shape(
+            lambda: self(self.empty_moments(), self.zeros(1, self.frame_stack))
+        )
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), encoded)
 
     def empty_moments(self) -> PyTree:
@@ -79,8 +81,7 @@ class Encoder:
 
         def moments(leaf: Space[Any]) -> Moments | None:
             numeric = isinstance(leaf, spaces.Box) and leaf.dtype != bool
-            is_pixels = leaf.dtype == np.uint8 and len(leaf.shape or ()) > 1
-            wanted = self.normalize and numeric and not is_pixels
+            wanted = self.normalize and numeric and not _is_pixels(leaf)
             return Moments.empty(leaf.shape or ()) if wanted else None
 
         return self._map(moments)
@@ -108,13 +109,19 @@ class Encoder:
             stack = jnp.concatenate(codes, axis=-1)
         elif moments is not None:
             stack = moments.normalize(stack.astype(jnp.float32))
-        elif stack.dtype != bool and (stack.dtype != jnp.uint8 or len(leaf.shape or ()) < 2):
+        elif stack.dtype != bool and not _is_pixels(leaf):
             stack = stack.astype(jnp.float32)
         if stack.ndim == 2:  # A scalar becomes a vector of one.
             stack = stack[..., None]
         if stack.ndim == 2 + _IMAGE_RANK:
             return jnp.concatenate(jnp.unstack(stack, axis=1), axis=-1)
         return stack if self.frame_stack > 1 else stack[:, 0]
+
+
+def _is_pixels(leaf: Space[Any]) -> bool:
+    """Whether a leaf is bytes that a torso should divide by 255, not small codes or counts."""
+    is_image = isinstance(leaf, spaces.Box) and len(leaf.shape) > 1
+    return is_image and leaf.dtype == np.uint8 and leaf.high.max() == 255  # type: ignore[attr-defined]
 
 
 def _categories(leaf: Space[Any]) -> list[int]:

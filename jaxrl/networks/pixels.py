@@ -6,7 +6,7 @@ import optax
 from jax import Array
 
 from jaxrl.errors import UsageError
-from jaxrl.networks.layers import Part, check_rank
+from jaxrl.networks.layers import Dense, Part, check_rank
 
 
 class ImageSoftmaxHead(Part):
@@ -18,7 +18,7 @@ class ImageSoftmaxHead(Part):
     @nn.compact
     def __call__(self, features: Array) -> Array:
         check_rank("features", features, 4)
-        logits = nn.Dense(self.channels * self.values, **self.inits)(features)
+        logits = Dense(self.channels * self.values, **self.inits)(features)
         return logits.reshape(*features.shape[:3], self.channels, self.values)
 
 

@@ -7,7 +7,7 @@ import optax
 from jax import Array
 
 from jaxrl.errors import UsageError
-from jaxrl.networks.layers import Part, check_rank, length_mask
+from jaxrl.networks.layers import Dense, Part, check_rank, length_mask
 from jaxrl.types import PyTree
 
 
@@ -36,13 +36,13 @@ class LSTMTagger(Part):
         real = length_mask(lengths, *inputs.shape[:2])
         x, final = jnp.where(real[..., None], inputs, 0), []
         for layer, size in enumerate(self.sizes):
-            blank = jnp.zeros((len(x), size))
+            blank = jnp.zeros((len(x), size), x.dtype)
             start = (blank, blank) if state is None else tuple(state[layer])
             rnn = nn.RNN(nn.OptimizedLSTMCell(size, **self.inits), return_carry=True)
             end, x = rnn(x, initial_carry=start, seq_lengths=real.sum(axis=1))
             # Flax gives an empty sequence the state after the padding.
             final.append(jax.tree.map(lambda a, b: jnp.where(real[:, :1], a, b), end, start))
-        logits = nn.Dense(self.num_tags, **self.inits)(x)
+        logits = Dense(self.num_tags, **self.inits)(x)
         return jnp.where(real[..., None], logits, 0), tuple(final)
 
 

@@ -13,7 +13,16 @@ from jax.nn.initializers import Initializer
 from jaxrl.errors import UsageError, unknown
 from jaxrl.networks.conv import Conv, max_pool
 from jaxrl.networks.images import as_images, check_fits, image_sides
-from jaxrl.networks.layers import KERNEL_INIT, Activation, Part, activate, as_float, call
+from jaxrl.networks.layers import (
+    KERNEL_INIT,
+    Activation,
+    Dense,
+    LayerNorm,
+    Part,
+    activate,
+    as_float,
+    call,
+)
 from jaxrl.types import PyTree
 
 _SMALLEST_IMAGE = 4
@@ -43,9 +52,9 @@ class MLP(Part):
         leaves = [as_float(leaf).reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)]
         x = jnp.concatenate(leaves, axis=-1)
         for width in self.hidden:
-            x = nn.Dense(width, **self.inits)(x)
+            x = Dense(width, **self.inits)(x)
             if self.layer_norm:
-                x = nn.LayerNorm()(x)
+                x = LayerNorm()(x)
             if self.dropout:
                 x = nn.Dropout(self.dropout, deterministic=not train)(x)
             x = activate(self.activation, x)
@@ -107,7 +116,7 @@ class CNN(Part):
             kernel = (stage.kernel, stage.kernel)
             x = Conv(stage.width, kernel, stage.stride, stage.padding, **self.inits)(x)
             if self.layer_norm:
-                x = nn.LayerNorm()(x)
+                x = LayerNorm()(x)
             if stage.pool:
                 x = max_pool(x, stage.pool, "SAME")
             for _ in range(stage.residual_blocks):

@@ -8,7 +8,7 @@ from jaxrl.errors import UsageError
 from jaxrl.networks.attention import TransformerEncoder
 from jaxrl.networks.cores import GRUCore, LSTMCore
 from jaxrl.networks.images import as_images
-from jaxrl.networks.layers import Part, as_float, call, describe
+from jaxrl.networks.layers import Dense, Part, as_float, call, describe
 from jaxrl.networks.torsos import CNN, MLP, Stage, default_torso
 
 _SMALL_ENCODER = TransformerEncoder(num_blocks=2, width=64, num_heads=4, dropout=0.0)
@@ -103,7 +103,7 @@ class SetEncoder(Part):
     def __call__(self, obs: Array, train: bool = False) -> Array:
         rows = _as_rows(obs, self)
         present = rows.any(axis=-1) | (not self.skip_zero_rows)
-        x = nn.Dense(self.encoder.width, **self.inits)(rows)
+        x = Dense(self.encoder.width, **self.inits)(rows)
         x = self.encoder(x, mask=present, train=train)
         return x.sum(axis=1) / jnp.maximum(present.sum(axis=1, keepdims=True), 1)
 
@@ -130,6 +130,6 @@ class WindowEncoder(Part):
             torso = self.frame_torso or default_torso(frames[0], kernel_init=self.kernel_init)
             features = call(torso, frames, train=train)
             obs = features.reshape(len(obs), len(frames) // len(obs), -1)
-        x = nn.Dense(self.encoder.width, **self.inits)(_as_rows(obs, self))
+        x = Dense(self.encoder.width, **self.inits)(_as_rows(obs, self))
         positions = self.param("positions", nn.initializers.normal(0.5), (1, *x.shape[1:]))
         return self.encoder(x + positions, train=train)[:, -1]

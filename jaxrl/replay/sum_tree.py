@@ -47,7 +47,7 @@ def find(tree: SumTree, fractions: Array) -> Array:
     position = jnp.arange(_WIDTH)[None]
     for level in reversed(tree):
         children = level[indices]
-        before = jnp.where(position.T > position, children[:, None], 0.0).sum(-1)
+        before = jnp.where(position < position.T, children[:, None], 0.0).sum(-1)
         # The last live child that starts in time: rounding cannot lead past it or to a dead one.
         child = jnp.where((before <= remaining[:, None]) & (children > 0), position, 0).max(-1)
         remaining -= jnp.take_along_axis(before, child[:, None], -1)[:, 0]

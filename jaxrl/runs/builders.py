@@ -98,7 +98,9 @@ class Builder:
             if "num_envs" not in self.own:
                 given.pop("num_envs", None)
             return self._call(spec, read_values(self.own, given, owner=self.name), tuned=tuned)
-        own = {name: read_value(self.own[name], given.pop(name)) for name in given.keys() & self.own}
+        own = {
+            name: read_value(self.own[name], given.pop(name)) for name in given.keys() & self.own
+        }
         return self._build_users(spec, own, given, tuned=tuned)
 
     def recorded(self, agent: Agent, settings: Mapping[str, Any]) -> dict[str, Any]:

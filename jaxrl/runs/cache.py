@@ -12,7 +12,10 @@ _QUICKEST_CACHED_SECONDS = 0.02
 def enable_compilation_cache() -> None:
     """Keep compiled programs in the user's cache folder, unless JAX was told otherwise."""
     config = jax.config.values
-    if config["jax_compilation_cache_dir"] is not None or not config["jax_enable_compilation_cache"]:
+    if (
+        config["jax_compilation_cache_dir"] is not None
+        or not config["jax_enable_compilation_cache"]
+    ):
         return
     try:
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxrl" / "xla"

@@ -51,7 +51,7 @@ def test_a_cut_network_has_only_the_layers_it_runs():
 
 
 def test_squeezing_averages_positions_and_dropout_follows_the_mode():
-    network, x = OverFeat(num_classes=3, width=1 / 128), normal(1, 281, 281, 1)
+    network, x = OverFeat(num_classes=3, width=1 / 128), normal(1, 231, 281, 1)
     variables = random_variables(network, x)
 
     @jax.jit

@@ -1,10 +1,30 @@
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
 from jaxrl import UsageError
 from jaxrl.networks import NoisyDense, check_rank
+from jaxrl.networks.layers import Dense, LayerNorm
 from tests.networks.helpers import KEY, normal, random_variables
+
+
+@pytest.mark.parametrize(
+    ("ours", "flax"),
+    [(Dense(5), nn.Dense(5)), (LayerNorm(), nn.LayerNorm())],
+    ids=["dense", "norm"],
+)
+def test_fast_layers_equal_flax_in_value_and_gradient_under_vmap(ours, flax):
+    x = normal(6, 2, 3, 4)
+    variables = random_variables(flax, x[0])
+
+    def with_gradient(layer, x):
+        value, pull_back = jax.vjp(layer.apply, variables, x)
+        return value, pull_back(value)
+
+    both = jax.jit(jax.vmap(lambda x: (with_gradient(ours, x), with_gradient(flax, x))))(x)
+    for got, expected in zip(*map(jax.tree.leaves, both), strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
 def test_noisy_dense_is_plain_without_a_noise_key():

@@ -1,0 +1,1 @@
+"""Actor-critic agents that learn continuous actions from replay."""

@@ -1,0 +1,83 @@
+"""Actors: how a head's output becomes actions in [-1, 1]."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.distributions import Gaussian, TanhGaussian
+from jaxrl.networks.heads import Head, PolicyHead
+
+_LOG_STD_RANGE = -20.0, 2.0
+
+
+class Actor(Protocol):
+    """Each method takes the head's output for R rows."""
+
+    @property
+    def trails(self) -> bool:
+        """Whether targets use a trailing copy of the actor."""
+
+    def distribution(self, output: Any, centre: Any = 0.0, radius: Any = 1.0) -> Any:
+        """What exploring draws from, scaled to the bounds; its mode is the greedy action."""
+
+    def improve(self, output: Any, key: Array) -> tuple[Array, Array]:
+        """Differentiable actions for the actor's loss, and their log-densities, `[R]`."""
+
+    def target(self, output: Any, key: Array) -> tuple[Array, Array]:
+        """The same for the critic's target."""
+
+
+@dataclass(frozen=True)
+class SoftActor:
+    """A Gaussian squashed by tanh (Haarnoja et al., 2018)."""
+
+    trails = False
+
+    def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> TanhGaussian:
+        return TanhGaussian(output.mean, jnp.clip(output.log_std, *_LOG_STD_RANGE), centre, radius)
+
+    def improve(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
+        action, log_prob = self.distribution(output).sample_and_log_prob(key)
+        return action, log_prob.reshape(len(action), -1).sum(-1)
+
+    def target(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
+        return self.improve(output, key)
+
+
+class ActionHead(Head):
+    """Actions before tanh, close to 0 at first: `[R, F] -> [R, *action_shape]`."""
+
+    action_shape: tuple[int, ...]
+
+    @nn.compact
+    def __call__(self, features: Array) -> Array:
+        flat = PolicyHead(math.prod(self.action_shape))(self._hidden_layers(features))
+        return flat.reshape(len(features), *self.action_shape)
+
+
+@dataclass(frozen=True)
+class DeterministicActor:
+    """The tanh of a head, with noise to explore and to smooth targets (Fujimoto et al., 2018)."""
+
+    exploration_noise: float
+    target_noise: float
+    target_noise_clip: float
+    trails = True
+
+    def distribution(self, output: Array, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:
+        log_std = jnp.broadcast_to(jnp.log(radius * self.exploration_noise), output.shape)
+        return Gaussian(centre + radius * jnp.tanh(output), log_std)
+
+    def improve(self, output: Array, key: Array) -> tuple[Array, Array]:
+        return jnp.tanh(output), jnp.zeros(len(output))
+
+    def target(self, output: Array, key: Array) -> tuple[Array, Array]:
+        action, log_prob = self.improve(output, key)
+        noise = self.target_noise * jax.random.normal(key, action.shape)
+        noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
+        return jnp.clip(action + noise, -1.0, 1.0), log_prob

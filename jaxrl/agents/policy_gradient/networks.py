@@ -1,0 +1,92 @@
+"""An actor and a critic behind one interface, whether or not they share a torso."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import flax.linen as nn
+import jax
+from jax import Array
+
+from jaxrl.networks.modes import Mode
+from jaxrl.networks.network import Inputs, Memory, Network, Weights
+from jaxrl.types import PyTree, Rollout, TimeStep
+
+
+class Heads(nn.Module):
+    """A policy head, a value head or both on the same features; the outputs come by name."""
+
+    policy: nn.Module | None = None
+    value: nn.Module | None = None
+
+    def __call__(self, features: Array) -> dict[str, Any]:
+        heads = {"policy": self.policy, "value": self.value}
+        return {name: head(features) for name, head in heads.items() if head is not None}
+
+
+@dataclass(frozen=True)
+class Networks:
+    """Networks that end in `Heads`. Weights, memories and inputs are tuples, one for each."""
+
+    members: tuple[Network, ...]
+
+    @property
+    def has_critic(self) -> bool:
+        """Whether there is a "value" output."""
+        return self.members[-1].head.value is not None
+
+    def init(self, key: Array) -> tuple[Weights, ...]:
+        """Fresh weights."""
+        return tuple(one.init(jax.random.fold_in(key, i)) for i, one in enumerate(self.members))
+
+    def initial_memory(self, batch: int) -> tuple[Memory, ...]:
+        """The memories of `batch` environments before their first rows."""
+        return tuple(network.initial_memory(batch) for network in self.members)
+
+    @staticmethod
+    def params(weights: tuple[Weights, ...]) -> PyTree:
+        """What is trained."""
+        return tuple(own.params for own in weights)
+
+    @staticmethod
+    def with_params(weights: tuple[Weights, ...], params: PyTree) -> tuple[Weights, ...]:
+        """The weights with other parameters."""
+        return tuple(replace(own, params=new) for own, new in zip(weights, params, strict=True))
+
+    def inputs(self, rollout: Rollout) -> tuple[Inputs, ...]:
+        """The inputs for all T+1 rows of a rollout."""
+        pairs = zip(self.members, rollout.memory, strict=True)
+        return tuple(network.inputs(memory, rollout.timestep) for network, memory in pairs)
+
+    def step(
+        self, weights: tuple[Weights, ...], memory: PyTree, row: TimeStep, mode: Mode, key: Array
+    ) -> tuple[dict[str, Any], tuple[Memory, ...]]:
+        """The outputs for one row, `[B]`, and the memories after it."""
+        outputs, memories = {}, []
+        for index, (network, own) in enumerate(zip(self.members, weights, strict=True)):
+            own_key = jax.random.fold_in(key, index)
+            features, after = network.step(own, memory and memory[index], row, mode, own_key)
+            outputs |= network.read(own, features, mode, own_key)
+            memories.append(after)
+        return outputs, tuple(memories)
+
+    def unroll(
+        self,
+        weights: tuple[Weights, ...],
+        inputs: tuple[Inputs, ...],
+        mode: Mode,
+        key: Array,
+        mask: Array | None = None,
+    ) -> tuple[dict[str, Any], tuple[Weights, ...]]:
+        """The outputs for T rows, `[T * B]`, and the weights with their new batch statistics."""
+        outputs, updated = {}, []
+        for index, (network, own) in enumerate(zip(self.members, weights, strict=True)):
+            own_key = jax.random.fold_in(key, index)
+            features = network.features(own, inputs[index], mode, own_key, mask)
+            outputs |= network.read(own, features.rows, mode, own_key)
+            updated.append(replace(own, batch_stats=features.batch_stats))
+        return outputs, tuple(updated)
+
+    def observe(self, weights: tuple[Weights, ...], rollout: Rollout) -> tuple[Weights, ...]:
+        """Add a rollout's observations to the normalisers."""
+        pairs = zip(self.members, weights, strict=True)
+        return tuple(network.observe(own, rollout) for network, own in pairs)

@@ -1,0 +1,93 @@
+"""Acting on a network's action values, however they are learned."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import jax
+from jax import Array
+
+from jaxrl import losses
+from jaxrl.agents.exploration import Epsilon
+from jaxrl.agents.q_learning.value_models import Atoms, Read, ValueModel, midpoints
+from jaxrl.agents.recipe import Assembled
+from jaxrl.agents.rewards import Policy, Rewards
+from jaxrl.distributions import EpsilonGreedy
+from jaxrl.networks.modes import Mode
+from jaxrl.networks.network import Memory, Network, Weights
+from jaxrl.types import PyTree, TimeStep
+
+
+@dataclass(frozen=True)
+class Risk:
+    """Scores an action by the mean of its quantiles at `count` distorted fractions."""
+
+    distort: Callable[[Array], Array]
+    count: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValueAgent(Assembled):
+    """What all agents with a Q network have in common.
+
+    Attributes:
+        model: What the network's head represents.
+        rescale_values: The head learns `losses.rescale_value` of the return.
+        risk: How actions are scored; None is by their mean return.
+    """
+
+    network: Network
+    model: ValueModel
+    rewards: Rewards
+    epsilon: Epsilon
+    rescale_values: bool = False
+    risk: Risk | None = None
+
+    def initial_memory(self, batch: int) -> Memory:
+        return self.network.initial_memory(batch)
+
+    def policy(self, state: PyTree) -> Policy:
+        return Policy(state.weights, self.rewards.scale(state.returns))
+
+    def parameters(self, state: PyTree) -> PyTree:
+        return state.weights.params
+
+    def distribution(self, policy: Policy, memory: Memory, timestep: TimeStep) -> EpsilonGreedy:
+        """The policy that explores at the end of training."""
+        scores = self._scores(self._evaluating(policy, memory, timestep))
+        return EpsilonGreedy(scores, self.epsilon.end, timestep.action_mask)
+
+    def values(
+        self, policy: Policy, memory: Memory, timestep: TimeStep, action: Array | None = None
+    ) -> Array:
+        """Each action's mean return, `[B, A]`, whatever the attitude to risk."""
+        return policy.in_task_units(self._atoms(self._evaluating(policy, memory, timestep)).mean())
+
+    def _head(self, weights: Weights, features: Array, mode: Mode, key: Array) -> Read:
+        return partial(self.network.read, weights, features, mode, key)
+
+    def _evaluating(self, policy: Policy, memory: Memory, row: TimeStep) -> Read:
+        return self._step(jax.random.key(0), policy, memory, row, explore=False)[0]
+
+    def _step(
+        self, key: Array, policy: Policy, memory: Memory, row: TimeStep, *, explore: bool
+    ) -> tuple[Read, Memory]:
+        mode = Mode.ACT if explore else Mode.EVALUATE
+        features, memory = self.network.step(policy.weights, memory, row, mode, key)
+        return self._head(policy.weights, features, mode, key), memory
+
+    def _unscaled(self, values: Array) -> Array:
+        return losses.unscale_value(values) if self.rescale_values else values
+
+    def _rescaled(self, values: Array) -> Array:
+        return losses.rescale_value(values) if self.rescale_values else values
+
+    def _atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        return self.model.atoms(read, key).map(self._unscaled)
+
+    def _scores(self, read: Read, atoms: Atoms | None = None) -> Array:
+        """What actions are chosen by, `[R, A]`. `atoms`, if at hand, save running the head."""
+        if self.risk is None:
+            return (atoms or self._atoms(read)).mean()
+        taus = self.risk.distort(midpoints(self.risk.count))
+        return self._unscaled(self.model.quantiles(read, taus)).mean(-1)

@@ -1,0 +1,104 @@
+"""Target rules, which say what is backed up, and how the target network follows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from jaxrl.agents.off_policy import Batch
+from jaxrl.agents.q_learning.value_models import Atoms, taken
+from jaxrl.agents.updates import when
+from jaxrl.distributions import Categorical, greedy
+from jaxrl.networks.network import Weights
+from jaxrl.types import Step
+
+
+class TargetRule(Protocol):
+    """Turns the return of each next action into the return of a transition."""
+
+    def __call__(
+        self, batch: Batch, after: Atoms, scores: Array, source_scores: Callable[[], Array]
+    ) -> Atoms:
+        """The target, `[R, M]`.
+
+        Args:
+            batch: The transitions.
+            after: The target network's returns at their destinations, `[R, A, M]`.
+            scores: What actions are chosen by there, `[R, A]`.
+            source_scores: Gives the target network's scores at their sources, `[R, A]`.
+        """
+
+
+def _backed_up(batch: Batch, after: Atoms, policy: Array, bonus: Array | float) -> Atoms:
+    """`reward + bonus + discount * after`, with `after` averaged over a policy, `[R, A]`."""
+    values, probs = jax.tree.map(
+        lambda x: (policy[..., None] * x).sum(1), (after.values, after.probs)
+    )
+    return Atoms((batch.reward + bonus)[:, None] + batch.discount[:, None] * values, probs)
+
+
+@dataclass(frozen=True)
+class Greedy:
+    """Back up the whole return distribution of the legal action with the best score."""
+
+    def __call__(
+        self, batch: Batch, after: Atoms, scores: Array, source_scores: Callable[[], Array]
+    ) -> Atoms:
+        best = jax.nn.one_hot(greedy(scores, batch.next_mask), scores.shape[-1])
+        return _backed_up(batch, after, best, 0.0)
+
+
+@dataclass(frozen=True)
+class Munchausen:
+    """Back up a soft value, and pay the log-policy as a bonus (Vieillard et al., 2020).
+
+    With `pi = softmax(scores / temperature)` and `l = temperature * log pi`, the target is
+    `r + alpha * max(l(s, a), clip) + discount * sum_b pi(b) * (Z(s', b) - l(s', b))`.
+    """
+
+    temperature: float = 0.03
+    alpha: float = 0.9
+    clip: float = -1.0
+
+    def __call__(
+        self, batch: Batch, after: Atoms, scores: Array, source_scores: Callable[[], Array]
+    ) -> Atoms:
+        policy = Categorical(scores / self.temperature, batch.next_mask)
+        log_probs = Categorical(source_scores() / self.temperature, batch.mask).log_probs
+        bonus = self.alpha * jnp.maximum(
+            self.temperature * taken(log_probs, batch.action), self.clip
+        )
+        bonus += batch.discount * self.temperature * policy.entropy()
+        return _backed_up(batch, after, policy.probs, bonus)
+
+
+@dataclass(frozen=True)
+class TargetNetwork:
+    """A copy of the weights that trails them.
+
+    It moves by `polyak_rate` after each update; or else it is replaced every `period_steps`
+    environment steps; or, if that is 0, there is none and the online weights serve.
+    """
+
+    period_steps: int
+    polyak_rate: float | None = None
+
+    def init(self, weights: Weights) -> Weights | None:
+        """The copy before training."""
+        return weights if self.period_steps or self.polyak_rate is not None else None
+
+    def after_update(self, target: Weights | None, weights: Weights) -> Weights | None:
+        """The copy after a gradient step."""
+        if self.polyak_rate is None:
+            return target
+        return optax.incremental_update(weights, target, self.polyak_rate)  # type: ignore[arg-type,return-value]
+
+    def after_rollout(self, target: Weights | None, weights: Weights, step: Step) -> Weights | None:
+        """The copy after an iteration."""
+        if target is None or self.polyak_rate is not None:
+            return target
+        return when(step.crosses(self.period_steps), lambda _: weights, target)

@@ -1,0 +1,249 @@
+"""Value models: what a head's output says about returns, and the loss that teaches it.
+
+`read(*arguments)` runs the head on R rows of features. A is the number of actions.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import losses
+
+Read: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Atoms:
+    """A discrete distribution of the return: values in order of their fraction, `[..., N]`.
+
+    `probs` has the same shape, or is None where the atoms are equally likely.
+    """
+
+    values: Array
+    probs: Array | None = None
+
+    def mean(self) -> Array:
+        """`[...]`."""
+        return self.values.mean(-1) if self.probs is None else (self.values * self.probs).sum(-1)
+
+    def map(self, function: Callable[[Array], Array]) -> "Atoms":
+        """The distribution of an increasing function of the return."""
+        return Atoms(function(self.values), self.probs)
+
+    def quantiles(self, taus: Array) -> Array:
+        """The atoms in which the fractions `taus`, `[K]` or `[..., K]`, fall: `[..., K]`."""
+        count = self.values.shape[-1]
+        taus = jnp.broadcast_to(taus, (*self.values.shape[:-1], taus.shape[-1]))
+        if self.probs is None:
+            index = (taus * count).astype(jnp.int32)
+        else:
+            index = (self.probs.cumsum(-1)[..., None, :] < taus[..., None]).sum(-1)
+        return jnp.take_along_axis(self.values, index.clip(0, count - 1), -1)
+
+
+@dataclass(frozen=True)
+class Fit:
+    """How the prediction for the actions taken meets its target.
+
+    Attributes:
+        loss: `[R]`.
+        error: The size of the mistake, from which replay takes priorities, `[R]`.
+        prediction: `[R, N]`.
+    """
+
+    loss: Array
+    error: Array
+    prediction: Atoms
+
+
+class ValueModel(Protocol):
+    """One way to represent the return of each action."""
+
+    def head_arguments(self) -> tuple[Array, ...]:
+        """What the head takes after the features, as an example for initialising it."""
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        """`[R, A, N]`. With a key they are a target for `fit`, and may be samples."""
+
+    def quantiles(self, read: Read, taus: Array) -> Array:
+        """`[K] -> [R, A, K]`."""
+
+    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
+        """Compare the prediction for `action`, `[R]`, with `target`, `[R, M]`."""
+
+
+def midpoints(count: int) -> Array:
+    """The middles of `count` equal parts of [0, 1]."""
+    return (jnp.arange(count) + 0.5) / count
+
+
+def taken(by_action: Array, action: Array) -> Array:
+    """`[R, A, ...], [R] -> [R, ...]`. A sum, since a gather's gradient is a slow scatter."""
+    chosen = jax.nn.one_hot(action, by_action.shape[1], dtype=bool)
+    return jnp.where(jnp.expand_dims(chosen, range(2, by_action.ndim)), by_action, 0).sum(1)
+
+
+def _stratified(key: Array, rows: int, count: int) -> Array:
+    """For each row, one uniform fraction in each of `count` equal parts of [0, 1]."""
+    return (jnp.arange(count)[None] + jax.random.uniform(key, (rows, count))) / count
+
+
+@dataclass(frozen=True)
+class _Model:
+    loss: Callable[..., Array]
+
+    def head_arguments(self) -> tuple[Array, ...]:
+        return ()
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        raise NotImplementedError
+
+    def quantiles(self, read: Read, taus: Array) -> Array:
+        return self.atoms(read).quantiles(taus)
+
+
+@dataclass(frozen=True)
+class Scalar(_Model):
+    """The head gives expected returns, `[R, A]`. The loss is `loss(q [R], targets [R])`."""
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        return Atoms(read()[..., None])
+
+    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
+        q, targets = taken(read(), action), target.mean()
+        return Fit(self.loss(q, targets), targets - q, Atoms(q[:, None]))
+
+
+@dataclass(frozen=True)
+class FixedSupport(_Model):
+    """The head gives logits over `count` evenly spaced returns (Bellemare et al., 2017).
+
+    The loss is `loss(logits [R, N], target_probs [R, N])`.
+    """
+
+    low: float
+    high: float
+    count: int
+
+    def _distribution(self, logits: Array) -> Atoms:
+        return Atoms(jnp.broadcast_to(self._support(), logits.shape), jax.nn.softmax(logits))
+
+    def _support(self) -> Array:
+        return jnp.linspace(self.low, self.high, self.count)
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        return self._distribution(read())
+
+    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
+        assert target.probs is not None, "targets come from `atoms`"
+        logits = taken(read(), action)
+        probs = losses.categorical_projection(self._support(), target.values, target.probs)
+        loss = self.loss(logits, probs)
+        return Fit(loss, loss, self._distribution(logits))
+
+
+@dataclass(frozen=True)
+class FixedQuantiles(_Model):
+    """The head gives the quantiles at N midpoints (Dabney, Rowland et al., 2018).
+
+    The loss, as for the models below, is `loss(quantiles [R, N], taus [R, N], targets [R, M])`.
+    """
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        return Atoms(read())
+
+    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
+        quantiles = taken(read(), action)
+        taus = jnp.broadcast_to(midpoints(quantiles.shape[-1]), quantiles.shape)
+        loss = self.loss(quantiles, taus, target.values)
+        return Fit(loss, loss, Atoms(quantiles))
+
+
+@dataclass(frozen=True)
+class SampledQuantiles(_Model):
+    """The head gives the quantile at any fraction (Dabney, Ostrovski et al., 2018).
+
+    Each row of an update draws its own `count` and `target_count` fractions, stratified. Acting
+    uses `acting_count` midpoints, so the greedy policy is deterministic.
+    """
+
+    count: int
+    target_count: int
+    acting_count: int
+
+    def head_arguments(self) -> tuple[Array, ...]:
+        return (midpoints(1),)
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        if key is None:
+            return Atoms(read(midpoints(self.acting_count)))
+        rows = len(jax.eval_shape(read, midpoints(1)))
+        return Atoms(read(_stratified(key, rows, self.target_count)))
+
+    def quantiles(self, read: Read, taus: Array) -> Array:
+        return read(taus)
+
+    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
+        taus = _stratified(key, len(action), self.count)
+        quantiles = taken(read(taus), action)
+        loss = self.loss(quantiles, taus, target.values)
+        return Fit(loss, loss, Atoms(quantiles))
+
+
+class ProposingHead(nn.Module):
+    """An implicit quantile head, and logits for the widths of `count` intervals of fractions.
+
+    The logits are multiplied by `rate`. Under Adam that slows their learning by the same factor,
+    which FQF needs, without a second optimizer.
+    """
+
+    quantiles: nn.Module
+    count: int
+    rate: float
+
+    @nn.compact
+    def __call__(self, features: Array, taus: Array | None) -> Array:
+        """The quantiles at `taus`, `[R, A, K]`; or for None the logits, `[R, count]`."""
+        propose = nn.Dense(self.count, kernel_init=nn.initializers.zeros, name="fractions")
+        logits = self.rate * propose(jax.lax.stop_gradient(features))
+        return logits if taus is None else self.quantiles(features, taus)
+
+
+@dataclass(frozen=True)
+class LearnedQuantiles(_Model):
+    """A `ProposingHead` chooses each state's fractions (Yang et al., 2019).
+
+    The return is a staircase with steps of unequal width, and targets are samples from it.
+    """
+
+    entropy_coefficient: float
+
+    def head_arguments(self) -> tuple[Array, ...]:
+        return (midpoints(1),)
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        widths = jax.nn.softmax(read(None))
+        values = read(widths.cumsum(-1) - widths / 2)
+        staircase = Atoms(values, jnp.broadcast_to(widths[:, None], values.shape))
+        if key is None:
+            return staircase
+        return Atoms(staircase.quantiles(_stratified(key, *widths.shape)[:, None]))
+
+    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
+        logits = read(None)
+        widths = jax.nn.softmax(logits)
+        edges = widths.cumsum(-1)
+        taus, inner = jax.lax.stop_gradient(edges - widths / 2), edges[:, :-1]
+        quantiles = taken(read(taus), action)
+        at_edges = taken(read(jax.lax.stop_gradient(inner)), action)
+        proposal = losses.fraction_loss(inner, at_edges, quantiles)
+        proposal -= self.entropy_coefficient * losses.entropy(logits)
+        loss = self.loss(quantiles, taus, target.values)
+        # The proposal's value means nothing, so only its gradient is added.
+        total = loss + (proposal - jax.lax.stop_gradient(proposal))
+        return Fit(total, loss, Atoms(quantiles, widths))
