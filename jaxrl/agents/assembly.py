@@ -14,7 +14,7 @@ from jax import Array
 from jaxrl import losses
 from jaxrl.agents.exploration import Epsilon
 from jaxrl.agents.off_policy import ReplayLoop
-from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.optimizer import Optimizer, packed_if_small
 from jaxrl.agents.options import Options, ReplayOptions
 from jaxrl.agents.rewards import Rewards
 from jaxrl.errors import UsageError
@@ -99,6 +99,7 @@ def make_optimizer(options: Options) -> Optimizer:
     chain = [optax.adam(options.learning_rate, eps=options.adam_epsilon)]
     if options.max_grad_norm is not None:
         chain.insert(0, optax.clip_by_global_norm(options.max_grad_norm))
+    chain = [packed_if_small(optax.chain(*chain))]
     if options.weight_decay is not None:
         chain.insert(0, optax.add_decayed_weights(options.weight_decay, _kernels))
     return Optimizer(optax.chain(*chain), anneal=options.anneal_learning_rate)

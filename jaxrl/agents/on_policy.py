@@ -15,6 +15,8 @@ from jaxrl.networks.network import merge_time
 from jaxrl.sharding import split_over_devices
 from jaxrl.types import Metrics, PyTree, Rollout
 
+_MOST_INDEX_BITS = 16
+
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
@@ -83,10 +85,23 @@ class Epochs:
                 "lower it, or raise num_envs or rollout_length"
             )
         size = count // minibatches
-        orders = jax.vmap(lambda key: jax.random.permutation(key, count))(
-            jax.random.split(key, self.epochs)
-        )
+        orders = _shuffles(key, self.epochs, count)
         return orders[:, : minibatches * size].reshape(-1, size)
+
+
+def _shuffles(key: Array, number: int, count: int) -> Array:
+    """`[number, count]` permutations.
+
+    Each index sits under random high bits, since XLA sorts one array several times faster than
+    the pairs that `jax.random.permutation` sorts. Rare ties leave two neighbours in order.
+    """
+    index_bits = (count - 1).bit_length()
+    if index_bits > _MOST_INDEX_BITS:
+        keys = jax.random.split(key, number)
+        return jax.vmap(lambda key: jax.random.permutation(key, count))(keys)
+    high = jax.random.bits(key, (number, count), jnp.uint32) << index_bits
+    packed = jax.lax.sort(high | jnp.arange(count, dtype=jnp.uint32)[None], is_stable=False)
+    return (packed & (2**index_bits - 1)).astype(jnp.int32)
 
 
 def _take(tree: PyTree, indices: Array | None, axis: int) -> PyTree:

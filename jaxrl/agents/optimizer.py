@@ -7,8 +7,30 @@ from typing import Any
 import jax
 import optax
 from jax import Array
+from jax.flatten_util import ravel_pytree
 
 from jaxrl.types import Metrics, PyTree, Step
+
+_MOST_PARAMETERS_PACKED = 20_000
+
+
+def _is_small(tree: PyTree) -> bool:
+    return optax.tree.size(tree) <= _MOST_PARAMETERS_PACKED
+
+
+def packed_if_small(transform: optax.GradientTransformation) -> optax.GradientTransformation:
+    """An optimizer that ignores shapes, run on one vector if the network is small.
+
+    There a kernel for each array and each moment costs more, to run and to compile, than the sums.
+    """
+
+    def chosen(tree: PyTree) -> optax.GradientTransformation:
+        return optax.flatten(transform) if _is_small(tree) else transform
+
+    return optax.GradientTransformation(
+        lambda params: chosen(params).init(params),
+        lambda updates, state, params=None: chosen(updates).update(updates, state, params),
+    )
 
 
 @dataclass(frozen=True)
@@ -42,5 +64,6 @@ class Optimizer:
         )
         if self.anneal:
             updates = optax.tree.scale(1 - step.fraction, updates)
-        metrics = {"loss": value, "gradient_norm": optax.tree.norm(grads)}
+        norm = optax.tree.norm(ravel_pytree(grads)[0] if _is_small(grads) else grads)
+        metrics = {"loss": value, "gradient_norm": norm}
         return Descent(optax.apply_updates(params, updates), state, aux, metrics)

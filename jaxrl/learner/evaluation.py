@@ -9,11 +9,10 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.learner.compiling import compiled
+from jaxrl.learner.batching import reset_envs, step_envs
 from jaxrl.learner.devices import Layout
 from jaxrl.learner.host import by_run, for_host
 from jaxrl.learner.plan import Identity, Plan, Stream
-from jaxrl.learner.scan import reset_envs, step_envs
 from jaxrl.spaces import to_env_action
 from jaxrl.types import PyTree, Step, TimeStep
 
@@ -69,19 +68,16 @@ class Evaluator:
         most = _MOST_HOST_EPISODES_AT_ONCE if plan.on_host else _MOST_JAX_EPISODES_AT_ONCE
         self._rounds = -(-episodes // most)
         self._batch = -(-episodes // self._rounds)
-        self._play_in_jax = compiled(layout.over_runs(self._play_one), layout)
-        self._act_for_host = compiled(self._act_all, layout)
+        self._play_in_jax = layout.jit(layout.over_runs(self._play_one))
+        self._act_for_host = layout.jit(self._act_all)
 
     def __call__(self, policies: PyTree) -> list[Evaluation]:
         """Evaluate one policy for each run; `policies` has a leading axis of runs."""
         actors = self._layout.place((self._plan.identities(), policies))
         if self._plan.on_host:
-            rounds = self._play_on_host(actors)
+            rounds = self._play_on_host(actors[0])
         else:
-            rounds = [
-                self._layout.fetch(self._play_in_jax(actors, np.int32(index)))
-                for index in range(self._rounds)
-            ]
+            rounds = [self._play_round(actors, index) for index in range(self._rounds)]
         scores = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, : self._episodes], *rounds)
         return [
             Evaluation(returns=returns.astype(float), lengths=lengths, cut=int(playing.sum()))
@@ -89,6 +85,13 @@ class Evaluator:
                 scores.returns, scores.lengths, scores.playing, strict=True
             )
         ]
+
+    def _play_round(self, actors: list[PyTree], index: int) -> _Scores:
+        def play(lane: PyTree) -> _Scores:
+            return self._play_in_jax(lane, np.int32(index))
+
+        first = self._layout.each(play, actors[:1])  # Alone, so that it compiles only once.
+        return self._layout.fetch(first + self._layout.each(play, actors[1:]))
 
     def _act_one(self, run: PyTree, key: Array) -> tuple[Array, PyTree]:
         (identity, policy), memory, timestep = run
@@ -121,17 +124,17 @@ class Evaluator:
         def act(run: PyTree) -> tuple[Array, PyTree]:
             return self._act_one(run, jax.random.fold_in(run[0][0].key(Stream.EVALUATION), time))
 
-        runs = actors, memory, by_run(timestep, self._layout.runs)
+        runs = actors, memory, by_run(timestep, self._layout.width)
         actions, memory = self._layout.over_runs(act)(runs)
         return for_host(actions), memory
 
     def _play_on_host(self, actors: PyTree) -> list[_Scores]:
         agent, env = self._plan.example
-        runs, rounds, time = self._layout.runs, [], 0
+        runs, rounds, time = self._layout.width, [], 0
         no_memory = jax.tree.map(lambda x: np.stack([x] * runs), agent.initial_memory(self._batch))
         with closing(env.open(self._plan.host_seeds(Stream.EVALUATION, self._batch))) as envs:
             for _ in range(self._rounds):
-                timestep, memory = envs.reset(), self._layout.place(no_memory)
+                timestep, memory = envs.reset(), self._layout.place(no_memory)[0]
                 scores = _no_scores(runs * self._batch)
                 while scores.playing.any() and scores.lengths.max() < self._max_steps:
                     actions, memory = self._act_for_host(actors, memory, timestep, np.int32(time))

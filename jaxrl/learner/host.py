@@ -9,14 +9,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.learner.compiling import compiled
 from jaxrl.learner.devices import Layout
-from jaxrl.learner.plan import Identity, Stream
+from jaxrl.learner.plan import Identity, Plan, Stream
 from jaxrl.learner.run import RunState, Trainee, iteration_keys
 from jaxrl.spaces import to_env_action, zero_timestep
 from jaxrl.types import HostBatch, PyTree, Rollout, TimeStep
-
-_BLOCK_STEPS = 64
 
 
 @register_dataclass
@@ -26,6 +23,31 @@ class Draft:
 
     rollout: Rollout
     memory: PyTree
+
+
+def _packed(timestep: TimeStep, iteration: int, row: int) -> tuple[PyTree, PyTree, np.ndarray]:
+    """A row and its place, with all the scalars in one array, since each transfer has a price."""
+    floats = np.concatenate([timestep.reward, timestep.discount], dtype=np.float32).view(np.int32)
+    scalars = floats, timestep.first, timestep.last, (iteration, row)
+    return timestep.obs, timestep.action_mask, np.concatenate(scalars, dtype=np.int32)
+
+
+def _unpacked(packed: tuple[PyTree, PyTree, Array]) -> tuple[TimeStep, Array, Array]:
+    obs, mask, scalars = packed
+    reward, discount, first, last = scalars[:-2].reshape(4, -1)
+    timestep = TimeStep(
+        obs=obs,
+        reward=reward.view(jnp.float32),
+        discount=discount.view(jnp.float32),
+        first=first != 0,
+        last=last != 0,
+        action_mask=mask,
+    )
+    return timestep, scalars[-2], scalars[-1]
+
+
+def _zeros(shapes: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
 def _set_row(rows: PyTree, index: Array | int, row: PyTree) -> PyTree:
@@ -47,26 +69,26 @@ def for_host(actions: Array) -> Array:
 class HostLoop:
     """Steps all runs' environments together. Learning and the next action are one call."""
 
-    def __init__(self, trainee: Trainee, layout: Layout) -> None:
-        self._trainee, self._plan, self._layout = trainee, trainee.plan, layout
-        self.block = max(1, _BLOCK_STEPS // self._plan.iteration_size)
-        self.init = trainee.init
-        self._blank = compiled(layout.over_runs(self._blank_draft), layout)
-        self._act = compiled(self._act_all, layout, donate=1)
-        self._learn_and_act = compiled(self._learn_and_act_all, layout, donate=(0, 1))
+    def __init__(self, trainee: Trainee, plan: Plan, layout: Layout) -> None:
+        self._trainee, self._plan, self._layout = trainee, plan, layout
+        self._act = layout.jit(self._act_all, donate=1)
+        self._learn_and_act = layout.jit(self._learn_and_act_all, donate=(0, 1))
         self._envs: HostBatch | None = None
         self._draft: Draft | None = None
         self._actions: Any = None
 
     def lower(self, state: RunState) -> list[jax.stages.Lowered]:
-        """The loop's programs for a placed state, which may be abstract."""
-        draft = self._blank.lower(state).compile().out_info
-        rows = self._layout.runs * self._plan.num_envs
-        timestep = jax.tree.map(np.asarray, zero_timestep(self._plan.example[1].spec, rows))
-        clock = np.zeros(2, np.int32)
+        """The loop's programs for a lane, which may be abstract."""
+        rows = self._layout.width * self._plan.num_envs
+        shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, rows))
+        packed, draft = _packed(_zeros(shapes), 0, 0), self._blank_draft(state)
+        actor = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._layout.sharding),
+            jax.eval_shape(self._actor, state),
+        )
         return [
-            self._act.lower(self._actor(state), draft, timestep, clock),
-            self._learn_and_act.lower(state, draft, timestep, clock),
+            self._act.lower(actor, draft, packed),
+            self._learn_and_act.lower(state, draft, packed),
         ]
 
     def start(self, state: RunState, iteration: int) -> RunState:
@@ -74,11 +96,10 @@ class HostLoop:
         self.close()
         seeds = self._plan.host_seeds(Stream.RESET, self._plan.num_envs, iteration)
         self._envs = self._plan.example[1].open(seeds)
-        clock = np.array([iteration, 0], np.int32)
         self._draft, self._actions = self._act(
-            self._actor(state), self._blank(state), self._envs.reset(), clock
+            self._actor(state), self._blank_draft(state), _packed(self._envs.reset(), iteration, 0)
         )
-        unfinished = self._layout.place(np.zeros(state.tally.unfinished.shape, np.float32))
+        (unfinished,) = self._layout.place(_zeros(state.tally.unfinished))
         return replace(state, tally=replace(state.tally, unfinished=unfinished))
 
     def advance(self, state: RunState, start: int, stop: int) -> RunState:
@@ -98,12 +119,10 @@ class HostLoop:
                 except Exception as error:
                     error.state, error.iteration = state, iteration  # type: ignore[attr-defined]
                     raise
-                clock = np.array([iteration, row], np.int32)
+                packed = _packed(timestep, iteration, row)
                 if row < length:
-                    self._draft, self._actions = self._act(actor, self._draft, timestep, clock)
-            state, self._draft, self._actions = self._learn_and_act(
-                state, self._draft, timestep, clock
-            )
+                    self._draft, self._actions = self._act(actor, self._draft, packed)
+            state, self._draft, self._actions = self._learn_and_act(state, self._draft, packed)
         return state
 
     def close(self) -> None:
@@ -116,14 +135,25 @@ class HostLoop:
         return state.identity, self._trainee.policy(state)
 
     def _blank_draft(self, state: RunState) -> Draft:
-        rollout = self._trainee.blank_rollout(*self._actor(state))
-        return Draft(rollout, rollout.memory)
+        """Zeros, but for the memory, which may start otherwise."""
 
-    def _act_all(
-        self, actor: tuple[Identity, PyTree], draft: Draft, timestep: TimeStep, clock: Array
+        def blank(run: RunState) -> Rollout:
+            return self._trainee.blank_rollout(*self._actor(run))
+
+        rollout = _zeros(jax.eval_shape(self._layout.over_runs(blank), state))
+        memory = jax.tree.map(
+            lambda x: np.stack([x] * self._layout.width), self._trainee.initial_memory()
+        )
+        return self._layout.place(Draft(replace(rollout, memory=memory), memory))[0]
+
+    def _act_all(self, actor: tuple[Identity, PyTree], draft: Draft, packed: Any) -> PyTree:
+        return self._act_on(actor, draft, *_unpacked(packed))
+
+    def _act_on(
+        self, actor: PyTree, draft: Draft, timestep: TimeStep, iteration: Array, row: Array
     ) -> tuple[Draft, Array]:
-        runs = actor, draft, by_run(timestep, self._layout.runs)
-        draft, actions = self._layout.over_runs(self._act_one)(runs, *clock)
+        runs = actor, draft, by_run(timestep, self._layout.width)
+        draft, actions = self._layout.over_runs(self._act_one)(runs, iteration, row)
         return draft, for_host(actions)
 
     def _act_one(self, run: PyTree, iteration: Array, row: Array) -> tuple[Draft, Array]:
@@ -140,13 +170,13 @@ class HostLoop:
         )
         return Draft(rollout, memory), action
 
-    def _learn_and_act_all(
-        self, state: RunState, draft: Draft, timestep: TimeStep, clock: Array
-    ) -> tuple[RunState, Draft, Array]:
-        runs = state, draft, by_run(timestep, self._layout.runs)
-        state, draft = self._layout.over_runs(self._learn_one)(runs, clock[0])
-        next_clock = jnp.array([clock[0] + 1, 0])
-        return state, *self._act_all(self._actor(state), draft, timestep, next_clock)
+    def _learn_and_act_all(self, state: RunState, draft: Draft, packed: Any) -> PyTree:
+        timestep, iteration, _ = _unpacked(packed)
+        runs = state, draft, by_run(timestep, self._layout.width)
+        state, draft = self._layout.over_runs(self._learn_one)(runs, iteration)
+        return state, *self._act_on(
+            self._actor(state), draft, timestep, iteration + 1, jnp.int32(0)
+        )
 
     def _learn_one(self, run: PyTree, iteration: Array) -> tuple[RunState, Draft]:
         state, draft, timestep = run

@@ -1,47 +1,52 @@
 """A batch of runs in training, whichever loop their task needs."""
 
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import TypeAlias
 
 import jax
-from jax import Array
+import numpy as np
 
-from jaxrl.learner.compiling import compiled
 from jaxrl.learner.devices import Layout
 from jaxrl.learner.host import HostLoop
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.run import RunState, Trainee
 from jaxrl.learner.scan import ScanLoop
-from jaxrl.learner.tally import Divergence, Report, Tally, all_finite, cleared, to_report
+from jaxrl.learner.tally import Divergence, Report, cleared, to_reports
 from jaxrl.types import PyTree
+
+Lanes: TypeAlias = Sequence[RunState]
+
+# On a CPU `vmap` pays only while a lane's temporaries stay in the cache.
+_LANE_BYTES = 1_500_000
+_WIDEST_LANE = 8
 
 
 class Learner:
     """Trains a plan's runs in pieces, so that the caller can log and save between them.
 
-    The state is one pytree of arrays with a leading axis of runs.
-
-    Attributes:
-        iterations: The budget.
-        iteration_size: Environment steps in an iteration of one run.
-        block: Iterations that are best run together.
+    Args:
+        plan: The runs.
+        trainee: That of a plan which differs only in its runs, so that nothing is traced again.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-        self._trainee, self._layout = Trainee(plan), Layout.of(plan)
-        self.loop = (HostLoop if plan.on_host else ScanLoop)(self._trainee, self._layout)
-        self.iterations, self.iteration_size = plan.iterations, plan.iteration_size
-        self.block = self.loop.block
+    def __init__(self, plan: Plan, trainee: Trainee | None = None) -> None:
+        self.plan, self._trainee = plan, trainee or Trainee(plan)
+        self._layout = layout = Layout.of(plan)
+        if layout.lanes > 1:
+            widest = _LANE_BYTES // max(self._trainee.footprint.working, 1)
+            self._layout = layout = Layout.of(plan, min(widest, _WIDEST_LANE))
+        self.loop = (HostLoop if plan.on_host else ScanLoop)(self._trainee, plan, layout)
         self._iteration = 0
-        self._init = compiled(self._layout.over_runs(self.loop.init), self._layout)
-        self._inspect = compiled(self._layout.over_runs(self._inspect_one), self._layout)
+        self._init = layout.jit(layout.over_runs(self._trainee.init))
+        self._identities = layout.place(plan.identities())
 
     @cached_property
-    def _placed_shapes(self) -> RunState:
+    def _lane_shapes(self) -> RunState:
         with self._layout.context():
-            shapes = self._init.eval_shape(self._layout.place(self.plan.identities()))
+            shapes = self._init.eval_shape(self._identities[0])
         sharding = self._layout.sharding
         return jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes
@@ -49,80 +54,67 @@ class Learner:
 
     def abstract_state(self) -> RunState:
         """The shapes and dtypes of a snapshot, found without allocating one."""
+        runs = len(self.plan.seeds)
         return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct((self._layout.runs, *x.shape[1:]), x.dtype),
-            self._placed_shapes,
+            lambda x: jax.ShapeDtypeStruct((runs, *x.shape[1:]), x.dtype), self._lane_shapes
         )
 
-    @property
-    def parameters(self) -> int:
-        """How many numbers each run trains."""
-        agent = self.plan.example[0]
-        trained = getattr(agent, "parameters", agent.policy)(self.abstract_state().agent)
-        return sum(leaf.size for leaf in jax.tree.leaves(trained)) // self._layout.runs
+    def lower(self) -> list[jax.stages.Lowered]:
+        """The training programs of a lane."""
+        with self._layout.context():
+            return self.loop.lower(self._lane_shapes)
 
-    def compile(self) -> None:
+    def compile(self, *, resuming: bool = False) -> None:
         """Compile now, so that the time it takes is not counted as training."""
-        self._programs  # noqa: B018
+        if jax.config.jax_disable_jit:
+            return
+        with ThreadPoolExecutor() as threads, self._layout.context():
+            first = [] if resuming else [self._init.lower(self._identities[0])]
+            jobs = [threads.submit(program.compile) for program in first]
+            jobs += [threads.submit(program.compile) for program in self.lower()]
+            for job in jobs:
+                job.result()
 
-    def working_bytes(self) -> int:
-        """The temporary memory that training needs beside its state. Finding it compiles."""
-        largest = max(program.memory_analysis().temp_size_in_bytes for program in self._programs)
-        return largest * self._layout.mesh.size
-
-    @cached_property
-    def _programs(self) -> list[Any]:
-        state = self._placed_shapes
-        with self._layout.context():
-            inspect = self._inspect.lower((state.tally, self._trainee.policy(state)))
-            return [lowered.compile() for lowered in (*self.loop.lower(state), inspect)]
-
-    def init(self) -> RunState:
+    def init(self) -> Lanes:
         """The state before training."""
-        with self._layout.context():
-            state = self._init(self._layout.place(self.plan.identities()))
-        return jax.block_until_ready(self.loop.start(state, 0))
+        return [
+            self.loop.start(lane, 0) for lane in self._layout.each(self._init, self._identities)
+        ]
 
-    def snapshot(self, state: RunState) -> RunState:
-        """A copy on the host that does not depend on the number of devices."""
-        return self._layout.fetch(state)
+    def snapshot(self, lanes: Lanes) -> RunState:
+        """A copy on the host, `[runs]`, that does not depend on the devices or cores."""
+        return self._layout.fetch(lanes)
 
-    def resume(self, snapshot: RunState, iteration: int) -> RunState:
+    def resume(self, snapshot: RunState, iteration: int) -> Lanes:
         """The state to go on from. Episodes of a task outside JAX start again."""
         self._iteration = iteration
-        return self.loop.start(self._layout.place(snapshot), iteration)
+        return [self.loop.start(lane, iteration) for lane in self._layout.place(snapshot)]
 
-    def advance(self, state: RunState, start: int, stop: int) -> RunState:
-        """Run iterations `start` to `stop - 1` and wait for them. `state` is donated."""
+    def advance(self, lanes: Lanes, start: int, stop: int) -> Lanes:
+        """Run iterations `start` to `stop - 1` and wait for them. `lanes` are donated."""
         self._iteration = stop
-        with self._layout.context():
-            return jax.block_until_ready(self.loop.advance(state, start, stop))
+        return self._layout.each(lambda lane: self.loop.advance(lane, start, stop), lanes)
 
-    def drain(self, state: RunState) -> tuple[RunState, list[Report]]:
+    def drain(self, lanes: Lanes) -> tuple[Lanes, list[Report]]:
         """Each run's report since the last drain, and the state with those totals cleared."""
-        with self._layout.context():
-            tally, finite = self._inspect((state.tally, self._trainee.policy(state)))
-        totals, finite = self._layout.fetch((state.tally, finite))
+        tallies = self._layout.fetch([lane.tally for lane in lanes])
+        finite = np.ones(len(self.plan.seeds), bool)
+        for leaf in jax.tree.leaves(self.policies(lanes)):
+            finite &= np.isfinite(leaf).reshape(len(finite), -1).all(-1)
         bad_parameters = Divergence(max(self._iteration - 1, 0), "parameters")
         reports = [
-            to_report(
-                jax.tree.map(lambda x, run=run: x[run], totals),
-                self._trainee.metric_names,
-                None if finite[run] else bad_parameters,
+            report if healthy or report.divergence else replace(report, divergence=bad_parameters)
+            for report, healthy in zip(
+                to_reports(tallies, self._trainee.metric_names), finite, strict=True
             )
-            for run in range(self._layout.runs)
         ]
-        return replace(state, tally=tally), reports
+        fresh = self._layout.place(cleared(tallies))
+        return [replace(lane, tally=new) for lane, new in zip(lanes, fresh, strict=True)], reports
 
-    def policies(self, state: RunState) -> PyTree:
+    def policies(self, lanes: Lanes) -> PyTree:
         """Each run's policy, on the host."""
-        return self._layout.fetch(self._trainee.policy(state))
+        return self._layout.fetch([self._trainee.policy(lane) for lane in lanes])
 
     def close(self) -> None:
         """Release the environments."""
         self.loop.close()
-
-    @staticmethod
-    def _inspect_one(run: tuple[Tally, PyTree]) -> tuple[Tally, Array]:
-        tally, policy = run
-        return cleared(tally), all_finite(policy)

@@ -13,6 +13,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.errors import UsageError
+from jaxrl.keys import fused_key
 from jaxrl.types import Agent, HostEnv, Step
 
 _MOST_ITERATIONS = 2**31 - 1
@@ -38,7 +39,7 @@ class Identity:
 
     def key(self, stream: Stream) -> Array:
         """The root key of one stream."""
-        return jax.random.fold_in(jax.random.key(self.seed), stream)
+        return jax.random.fold_in(fused_key(self.seed), stream)
 
 
 @dataclass(frozen=True, kw_only=True)

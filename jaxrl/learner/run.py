@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.keys import fused_key
+from jaxrl.learner.batching import Collector, reset_envs, strongly_typed
+from jaxrl.learner.footprint import Footprint, footprint
 from jaxrl.learner.plan import Identity, Plan, Stream
 from jaxrl.learner.tally import Tally, empty_tally, metric_names, record
 from jaxrl.spaces import zero_timestep
@@ -36,11 +39,6 @@ def iteration_keys(identity: Identity, iteration: Array) -> tuple[Array, Array, 
         jax.random.fold_in(identity.key(Stream.TRAINING), iteration), 3
     )
     return acting, envs, learning
-
-
-def strongly_typed(tree: PyTree) -> PyTree:
-    """Drop weak types, which a checkpoint would lose and so cause a second compilation."""
-    return jax.tree.map(lambda x: jnp.asarray(x, jnp.asarray(x).dtype), tree)
 
 
 class Trainee:
@@ -88,26 +86,57 @@ class Trainee:
         agent, env = self.plan.example
         timestep, memory = zero_timestep(env.spec, self.plan.num_envs), self.initial_memory()
         action, _, extras = jax.eval_shape(
-            self.act, identity, jax.random.key(0), policy, memory, timestep, self.plan.step(0)
+            self.act, identity, fused_key(0), policy, memory, timestep, self.plan.step(0)
         )
         return Rollout.blank(agent.rollout_length, timestep, action, extras, memory)
 
     @cached_property
-    def metric_names(self) -> list[str]:
-        """The names of the agent's metrics."""
+    def _learning(self) -> tuple[Any, Metrics]:
+        """The jaxpr of one call of `learn`, and the shapes of its metrics."""
 
-        def metrics(identities: Identity) -> Metrics:
-            identity = jax.tree.map(lambda x: x[0], identities)
+        def metrics(identity: Identity) -> Metrics:
             state = self._init(identity)
             rollout = self.blank_rollout(identity, self.plan.example[0].policy(state))
-            return self._learn(identity, jax.random.key(0), state, rollout, self.plan.step(0))[1]
+            return self._learn(identity, fused_key(0), state, rollout, self.plan.step(0))[1]
 
-        return metric_names(jax.eval_shape(metrics, self.plan.identities()))
+        return jax.make_jaxpr(metrics, return_shape=True)(self._first_identity)
+
+    @property
+    def _first_identity(self) -> Identity:
+        return jax.tree.map(lambda x: x[0], self.plan.identities())
+
+    @cached_property
+    def _shapes(self) -> RunState:
+        return jax.eval_shape(self.init, self._first_identity)
+
+    @property
+    def metric_names(self) -> list[str]:
+        """The names of the agent's metrics."""
+        return metric_names(self._learning[1])
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """The memory that one run takes."""
+        return footprint(self._shapes, self._learning[0].jaxpr)
+
+    @property
+    def parameters(self) -> int:
+        """How many numbers one run trains."""
+        agent = self.plan.example[0]
+        trained = jax.eval_shape(getattr(agent, "parameters", agent.policy), self._shapes.agent)
+        return sum(leaf.size for leaf in jax.tree.leaves(trained))
 
     def init(self, identity: Identity) -> RunState:
-        """A run's state before training, without its collector."""
-        tally = empty_tally(self.plan.num_envs, self.metric_names)
-        return RunState(identity=identity, agent=self._init(identity), tally=tally)
+        """A run's state before training."""
+        collector, envs = None, self.plan.num_envs
+        if not self.plan.on_host:
+            keys = jax.random.split(identity.key(Stream.RESET), envs)
+            env = self.plan.build(identity.floats)[1]
+            collector = Collector(*reset_envs(env, keys), self.initial_memory())
+        tally = empty_tally(envs, self.metric_names)
+        return RunState(
+            identity=identity, agent=self._init(identity), tally=tally, collector=collector
+        )
 
     def learn(self, key: Array, state: RunState, rollout: Rollout, step: Step) -> RunState:
         """Learn from a rollout and tally it."""

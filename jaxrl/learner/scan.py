@@ -9,27 +9,17 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.learner.compiling import compiled
+from jaxrl.learner.batching import Collector, reset_envs, step_envs
 from jaxrl.learner.devices import Layout
-from jaxrl.learner.plan import Identity, Stream
-from jaxrl.learner.run import RunState, Trainee, iteration_keys, strongly_typed
+from jaxrl.learner.footprint import size_in_bytes
+from jaxrl.learner.plan import Identity, Plan
+from jaxrl.learner.run import RunState, Trainee, iteration_keys
 from jaxrl.sharding import split_over_devices
-from jaxrl.spaces import array_dtype, space_tree, to_env_action
 from jaxrl.types import Env, PyTree, Rollout, Step, TimeStep
 
 _BLOCK_STEPS = 1024
 # Larger episode starts, such as a physics engine's, are not worth holding for a whole block.
 _MOST_BYTES_PER_EARLY_START = 256
-
-
-@register_dataclass
-@dataclass(frozen=True)
-class Collector:
-    """B environments, their latest row, and the agent's memory before that row."""
-
-    envs: PyTree
-    timestep: TimeStep
-    memory: PyTree
 
 
 @register_dataclass
@@ -41,25 +31,6 @@ class Draws:
     step_keys: Array
     reset_keys: Array
     starts: tuple[PyTree, TimeStep] | None
-
-
-def _conformed(env: Env, result: tuple[PyTree, TimeStep]) -> tuple[PyTree, TimeStep]:
-    """Give a task's output the dtypes that its spec promises, so that it can be carried."""
-    state, timestep = strongly_typed(result)
-    spaces = space_tree(env.spec.observation_space)
-    obs = jax.tree.map(lambda x, space: x.astype(array_dtype(space)), timestep.obs, spaces)
-    return state, replace(timestep, obs=obs)
-
-
-def reset_envs(env: Env, keys: Array) -> tuple[PyTree, TimeStep]:
-    """Start an episode for each key, `[B]`."""
-    return _conformed(env, jax.vmap(env.reset)(keys))
-
-
-def step_envs(env: Env, keys: Array, states: PyTree, actions: Array) -> tuple[PyTree, TimeStep]:
-    """Step B environments with an agent's actions."""
-    actions = to_env_action(env.spec.action_space, actions)
-    return _conformed(env, jax.vmap(env.step)(keys, states, actions))
 
 
 def _where_rows(condition: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
@@ -76,20 +47,13 @@ class ScanLoop:
     compiled program and no result depends on where training pauses.
     """
 
-    def __init__(self, trainee: Trainee, layout: Layout) -> None:
-        self._trainee, self._plan, self._layout = trainee, trainee.plan, layout
-        self.block = max(1, _BLOCK_STEPS // self._plan.iteration_size)
-        self.train_block = compiled(layout.over_runs(self._train_block), layout, donate=0)
-
-    def init(self, identity: Identity) -> RunState:
-        """One run's state before training."""
-        _, env = self._plan.build(identity.floats)
-        keys = jax.random.split(identity.key(Stream.RESET), self._plan.num_envs)
-        collector = Collector(*reset_envs(env, keys), self._trainee.initial_memory())
-        return replace(self._trainee.init(identity), collector=collector)
+    def __init__(self, trainee: Trainee, plan: Plan, layout: Layout) -> None:
+        self._trainee, self._plan = trainee, plan
+        self.block = max(1, _BLOCK_STEPS // plan.iteration_size)
+        self.train_block = layout.jit(layout.over_runs(self._train_block), donate=0)
 
     def lower(self, state: RunState) -> list[jax.stages.Lowered]:
-        """The loop's programs for a placed state, which may be abstract."""
+        """The loop's programs for a lane, which may be abstract."""
         return [self.train_block.lower(state, *self._bounds(0, 0))]
 
     def start(self, state: RunState, iteration: int) -> RunState:
@@ -130,9 +94,9 @@ class ScanLoop:
         """An iteration's draws, `[T]`, and its key for learning."""
         shape = (self._plan.example[0].rollout_length, self._plan.num_envs)
         act_key, env_key, learn_key = iteration_keys(identity, iteration)
-        step_keys, reset_keys = (jax.random.split(key, shape) for key in jax.random.split(env_key))
+        step_keys, reset_keys = jax.random.split(env_key, (2, *shape))
         starts = jax.vmap(lambda keys: reset_envs(env, keys))(reset_keys)
-        size = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(starts))
+        size = size_in_bytes(starts)
         draws = Draws(
             act_key=jax.random.split(act_key, shape[0]),
             step_keys=step_keys,

@@ -1,5 +1,6 @@
 """Episode statistics, metric sums and divergence, gathered on the device between log rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -108,37 +109,41 @@ def record(tally: Tally, rollout: Rollout, metrics: Metrics, iteration: Array) -
 
 def cleared(tally: Tally) -> Tally:
     """The tally after a report: unfinished episodes and divergence carry on."""
-    return replace(
-        tally,
-        finished=jnp.zeros_like(tally.finished),
-        sums=jnp.zeros_like(tally.sums),
-        counts=jnp.zeros_like(tally.counts),
-    )
+    totals = {name: getattr(tally, name) for name in ("finished", "sums", "counts")}
+    return replace(tally, **jax.tree.map(np.zeros_like, totals))
 
 
-def to_report(tally: Tally, names: Sequence[str], otherwise: Divergence | None) -> Report:
-    """Read one run's tally on the host. `otherwise` is a divergence found outside the tally."""
-    updates, learning_iterations, transitions, episodes = np.asarray(tally.counts).tolist()
+def to_reports(tallies: Tally, names: Sequence[str]) -> list[Report]:
+    """Read the tallies of several runs, `[runs]`, on the host."""
+    parts = tallies.finished, tallies.sums, tallies.counts, tallies.went_bad
+    return [_report(names, *run) for run in zip(*(x.tolist() for x in parts), strict=True)]
 
-    def mean(total: Array, count: int) -> float | None:
-        return float(total) / count if count and np.isfinite(total) else None
+
+def _report(
+    names: Sequence[str], ended: list[float], sums: list[float], counts: list[int], bad: list[int]
+) -> Report:
+    updates, learning_iterations, transitions, episodes = counts
+
+    def mean(total: float, count: int) -> float | None:
+        return total / count if count and math.isfinite(total) else None
+
+    def earliest(one: Divergence) -> tuple[int, int]:
+        return one.iteration, (*_CAUSES_FIRST, one.quantity).index(one.quantity)
 
     metrics = {
-        "episode_return": mean(tally.finished[0], episodes),
-        "episode_length": mean(tally.finished[1], episodes),
-        **{name: mean(tally.sums[i], learning_iterations) for i, name in enumerate(names)},
+        "episode_return": mean(ended[0], episodes),
+        "episode_length": mean(ended[1], episodes),
+        **{name: mean(sums[i], learning_iterations) for i, name in enumerate(names)},
     }
-    causes = {name: rank for rank, name in enumerate(_CAUSES_FIRST)}
-    bad = [
-        Divergence(int(iteration), name)
-        for name, iteration in zip([*_INPUTS, *names], tally.went_bad[:-1], strict=True)
+    divergences = [
+        Divergence(iteration, name)
+        for name, iteration in zip([*_INPUTS, *names], bad[:-1], strict=True)
         if iteration != _HEALTHY
     ]
-    bad.sort(key=lambda one: (one.iteration, causes.get(one.quantity, len(causes))))
     return Report(
         metrics=metrics,
         updates=updates,
         transitions=transitions,
         episodes=episodes,
-        divergence=bad[0] if bad else otherwise,
+        divergence=min(divergences, key=earliest, default=None),
     )

@@ -3,6 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
+from functools import reduce
 from typing import Any, TypeAlias
 
 import chex
@@ -18,9 +19,32 @@ from jaxrl.types import PyTree
 
 Activation: TypeAlias = str | Callable[[Array], Array]
 
+# tanh(x) = x * P(x^2) / Q(x^2) to float32's precision, highest power first. It is 1 from _FLAT.
+_TANH_P = 1.34198732e-08, 2.06612997e-05, 0.00349899834, 0.133839822, 1.0
+_TANH_Q = 7.80475041e-07, 0.000329104207, 0.025890215, 0.467173037, 1.0
+_FLAT = 9.0
+
+
+def _rational_tanh(x: Array) -> Array:
+    x = jnp.where(x > _FLAT, _FLAT, jnp.where(x < -_FLAT, -_FLAT, x))
+    square = x * x
+    above, below = (reduce(lambda y, c: y * square + c, part) for part in (_TANH_P, _TANH_Q))
+    return x * above / below
+
+
+@jax.custom_jvp
+def tanh(x: Array) -> Array:
+    """`jnp.tanh` within 3e-7. XLA's own does not vectorise on a CPU, and takes ten times longer."""
+    if x.dtype != jnp.float32:
+        return jnp.tanh(x)
+    return jax.lax.platform_dependent(x, cpu=_rational_tanh, default=jnp.tanh)
+
+
+tanh.defjvps(lambda tangent, y, _: tangent * (1 - y * y))
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
-    "tanh": nn.tanh,
+    "tanh": tanh,
     "selu": nn.selu,
     "elu": nn.elu,
     "gelu": nn.gelu,
@@ -110,7 +134,7 @@ class Part(nn.Module, kw_only=True):
     bias_init: Initializer = BIAS_INIT
 
     @property
-    def inits(self) -> dict[str, Initializer]:
+    def inits(self) -> dict[str, Any]:
         """The initialisers as keywords for a layer or another part."""
         return {"kernel_init": self.kernel_init, "bias_init": self.bias_init}
 

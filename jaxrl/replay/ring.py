@@ -118,12 +118,17 @@ class Replay:
 
             return jax.tree.map(write_leaf, storage, rows)
 
-        state = replace(
-            state,
-            timestep=write(state.timestep, rollout.timestep),
-            action=write(state.action, rollout.action),
-            memory=write(state.memory, memory, stride),
-        )
+        def write_all(_: Array, ring: ReplayState) -> ReplayState:
+            return replace(
+                ring,
+                timestep=write(ring.timestep, rollout.timestep),
+                action=write(ring.action, rollout.action),
+                memory=write(ring.memory, memory, stride),
+            )
+
+        # This loop runs once. Without it XLA may fuse a write into a read, on a copy of the ring.
+        once = (step.iteration >= 0).astype(jnp.int32)
+        state = jax.lax.fori_loop(0, once, write_all, state)
         return replace(state, sampler=self._renew_slots(state, step))
 
     def draw(self, key: Array, state: ReplayState, step: Step, shape: tuple[int, ...]) -> Array:

@@ -34,7 +34,8 @@ def check_agent(agent: Any, origin: str) -> Agent:
     """Refuse an object that lacks part of the `Agent` protocol."""
     if missing := [name for name in _PROTOCOL if not hasattr(agent, name)]:
         raise UsageError(
-            f"{origin} must be a jaxrl.Agent, but {type(agent).__name__} has no {', '.join(missing)}"
+            f"{origin} must be a jaxrl.Agent, "
+            f"but {type(agent).__name__} has no {', '.join(missing)}"
         )
     return agent
 

@@ -61,7 +61,8 @@ class Networks:
         self, weights: tuple[Weights, ...], memory: PyTree, row: TimeStep, mode: Mode, key: Array
     ) -> tuple[dict[str, Any], tuple[Memory, ...]]:
         """The outputs for one row, `[B]`, and the memories after it."""
-        outputs, memories = {}, []
+        outputs: dict[str, Any] = {}
+        memories = []
         for index, (network, own) in enumerate(zip(self.members, weights, strict=True)):
             own_key = jax.random.fold_in(key, index)
             features, after = network.step(own, memory and memory[index], row, mode, own_key)
@@ -78,7 +79,8 @@ class Networks:
         mask: Array | None = None,
     ) -> tuple[dict[str, Any], tuple[Weights, ...]]:
         """The outputs for T rows, `[T * B]`, and the weights with their new batch statistics."""
-        outputs, updated = {}, []
+        outputs: dict[str, Any] = {}
+        updated = []
         for index, (network, own) in enumerate(zip(self.members, weights, strict=True)):
             own_key = jax.random.fold_in(key, index)
             features = network.features(own, inputs[index], mode, own_key, mask)

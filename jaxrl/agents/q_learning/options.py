@@ -117,6 +117,9 @@ class ImplicitOptions(EmbeddingOptions):
 
     num_target_quantiles: Annotated[int, count("Samples of the return in a target.")] = 8
     num_acting_quantiles: Annotated[int, count("Quantiles that score an action.")] = 32
+    shared_fractions: Annotated[
+        bool, About("Draw an update's fractions once for the batch, which is faster.")
+    ] = True
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -102,7 +102,11 @@ def _embedding_head(spec: EnvSpec, options: q.EmbeddingOptions) -> nn.Module:
 def _implicit(spec: EnvSpec, options: q.ImplicitOptions) -> DistributionalQLearning:
     acting = options.num_acting_quantiles
     model = value_models.SampledQuantiles(
-        _quantile_loss(options), options.num_quantiles, options.num_target_quantiles, acting
+        _quantile_loss(options),
+        options.num_quantiles,
+        options.num_target_quantiles,
+        acting,
+        options.shared_fractions,
     )
     return _distributional(spec, options, _embedding_head(spec, options), model, acting)
 

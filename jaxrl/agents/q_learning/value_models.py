@@ -168,13 +168,15 @@ class FixedQuantiles(_Model):
 class SampledQuantiles(_Model):
     """The head gives the quantile at any fraction (Dabney, Ostrovski et al., 2018).
 
-    Each row of an update draws its own `count` and `target_count` fractions, stratified. Acting
-    uses `acting_count` midpoints, so the greedy policy is deterministic.
+    An update draws `count` and `target_count` fractions, stratified: for each row, or if they
+    are `shared` once for the batch. Acting uses `acting_count` midpoints, so the greedy policy is
+    deterministic.
     """
 
     count: int
     target_count: int
     acting_count: int
+    shared: bool = False
 
     def head_arguments(self) -> tuple[Array, ...]:
         return (midpoints(1),)
@@ -183,16 +185,19 @@ class SampledQuantiles(_Model):
         if key is None:
             return Atoms(read(midpoints(self.acting_count)))
         rows = len(jax.eval_shape(read, midpoints(1)))
-        return Atoms(read(_stratified(key, rows, self.target_count)))
+        return Atoms(read(self._fractions(key, rows, self.target_count)))
 
     def quantiles(self, read: Read, taus: Array) -> Array:
         return read(taus)
 
     def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
-        taus = _stratified(key, len(action), self.count)
+        taus = self._fractions(key, len(action), self.count)
         quantiles = taken(read(taus), action)
-        loss = self.loss(quantiles, taus, target.values)
+        loss = self.loss(quantiles, jnp.broadcast_to(taus, quantiles.shape), target.values)
         return Fit(loss, loss, Atoms(quantiles))
+
+    def _fractions(self, key: Array, rows: int, count: int) -> Array:
+        return _stratified(key, 1, count)[0] if self.shared else _stratified(key, rows, count)
 
 
 class ProposingHead(nn.Module):
