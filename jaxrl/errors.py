@@ -1,17 +1,25 @@
-"""The error raised for bad input, and the wording that goes with it."""
+"""The errors that users meet, and the wording that goes with them."""
 
 import difflib
 import importlib
 from collections.abc import Iterable
 from types import ModuleType
 
-__all__ = ["UsageError"]
+__all__ = ["EnvFailure", "Stopped", "UsageError"]
 
 _MOST_CHOICES_LISTED = 20
 
 
 class UsageError(ValueError):
     """Bad input. The message is one line that names the cause and the fix."""
+
+
+class EnvFailure(RuntimeError):
+    """A task outside JAX raised, or returned something unusable. The message names both."""
+
+
+class Stopped(RuntimeError):
+    """Training stopped early because another process did. Running it again resumes it."""
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:

@@ -15,6 +15,12 @@ from jaxrl.types import EnvSpec
 Built = TypeVar("Built")
 
 
+class UnusedSetting(UsageError):
+    """A setting that the others leave without effect."""
+
+    setting = ""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Assembled:
     """The plain attributes of the `Agent` protocol. `recipe` fills in the name and settings."""
@@ -66,7 +72,9 @@ def recipe(
                 value = settings.pop(setting)
                 usual = (declared[setting].check(source[setting]) for source in (shipped, standard))
                 if isinstance(value, jax.core.Tracer) or value not in usual:
-                    raise UsageError(f"{setting} has no effect {reason}; remove it")
+                    complaint = UnusedSetting(f"{setting} has no effect {reason}; remove it")
+                    complaint.setting = setting
+                    raise complaint
             custom = {part: CUSTOM for part, value in parts.items() if value is not None}
             try:
                 agent: Any = assemble(spec, options)

@@ -47,7 +47,7 @@ def save(
 
 
 def save_learning_curve(
-    path: str | os.PathLike[str], curves: Mapping[str, _Curve], *, title: str
+    path: str | os.PathLike[str] | IO[bytes], curves: Mapping[str, _Curve], *, title: str
 ) -> None:
     """Write a picture with one thin line for each run; `curves` maps a name to (steps, returns)."""
     figure, axes = style.new_axes(title, "Environment steps", "Episode return")

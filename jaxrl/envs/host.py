@@ -9,12 +9,9 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl.envs.wrappers import hide_in_row
+from jaxrl.errors import EnvFailure
 from jaxrl.spaces import array_dtype, mask_size
 from jaxrl.types import EnvSpec, HostBatch, PyTree, TimeStep
-
-
-class EnvFailure(RuntimeError):
-    """A task outside JAX raised, or returned something unusable. The message names both."""
 
 
 class BadOutput(ValueError):

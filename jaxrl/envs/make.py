@@ -1,19 +1,19 @@
 """`make_env`: from a name or an object to a task."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 import gymnasium
 
 from jaxrl.envs.atari import Atari, atari_task, is_atari
-from jaxrl.envs.builtin import builtin_settings, builtin_task
-from jaxrl.envs.gymnasium_ids import find_registered, registered_task
+from jaxrl.envs.builtin import builtin_class, builtin_settings, builtin_task
+from jaxrl.envs.gymnasium_ids import PREFIX, find_registered, registered_task
 from jaxrl.envs.gymnasium_objects import object_task
 from jaxrl.envs.host import HostTask
-from jaxrl.envs.wrappers import COMMON_SETTINGS, hide_in_spec, jax_task
+from jaxrl.envs.wrappers import COMMON_SETTINGS, JaxTask, hide_in_spec, jax_task
 from jaxrl.errors import UsageError
-from jaxrl.settings import Setting, check_settings, settings_of
+from jaxrl.settings import CUSTOM, Setting, check_settings, settings_of
 from jaxrl.task_names import builtin_name
 from jaxrl.types import HostEnv
 
@@ -27,6 +27,27 @@ def task_settings(name: str) -> dict[str, Setting]:
         return builtin_settings(builtin)
     find_registered(name)
     return settings_of(Atari) if is_atari(name) else {}
+
+
+def is_named(env: Any) -> bool:
+    """Whether `make_env` gives this task again from its spec's name and settings."""
+    if isinstance(env, HostTask):
+        return env.spec.name != CUSTOM
+    name = builtin_name(env.spec.name)
+    return isinstance(env, JaxTask) and name is not None and type(env.env) is builtin_class(name)
+
+
+def settings_of_task(env: Any) -> dict[str, Setting]:
+    """The settings of a task that is already made: by its name, or a dataclass's fields."""
+    if is_named(env):
+        return task_settings(env.spec.name)
+    return settings_of(type(env)) if is_dataclass(env) else {}
+
+
+def module_of_task(name: str) -> str | None:
+    """The module that making a named task would import, if it is not one of jaxrl's extras."""
+    module = name.removeprefix(PREFIX).rpartition(":")[0]
+    return None if module in ("", "ale_py", "jaxrl.gym") else module
 
 
 def make_env(task: Any, /, **settings: Any) -> Any:

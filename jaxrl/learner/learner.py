@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -30,18 +30,32 @@ class Learner:
     Args:
         plan: The runs.
         trainee: That of a plan which differs only in its runs, so that nothing is traced again.
+        like: An earlier learner, whose compiled programs this one uses if they fit.
     """
 
-    def __init__(self, plan: Plan, trainee: Trainee | None = None) -> None:
-        self.plan, self._trainee = plan, trainee or Trainee(plan)
-        self._layout = layout = Layout.of(plan)
-        if layout.lanes > 1:
+    def __init__(
+        self, plan: Plan, trainee: Trainee | None = None, like: "Learner | None" = None
+    ) -> None:
+        self.plan = plan
+        self._trainee: Trainee = trainee or Trainee(plan)
+        self._layout: Layout = Layout.of(plan)
+        self._iteration, runs = 0, len(plan.seeds)
+        if self._layout.lanes > 1:
             widest = _LANE_BYTES // max(self._trainee.footprint.working, 1)
-            self._layout = layout = Layout.of(plan, min(widest, _WIDEST_LANE))
-        self.loop = (HostLoop if plan.on_host else ScanLoop)(self._trainee, plan, layout)
-        self._iteration = 0
-        self._init = layout.jit(layout.over_runs(self._trainee.init))
-        self._identities = layout.place(plan.identities())
+            self._layout = Layout.of(plan, min(widest, _WIDEST_LANE))
+        reusable = like is not None and like._trainee is self._trainee and not plan.on_host
+        if like and reusable and runs % like._layout.width == 0 and self._is_laid_out_as(like):
+            self._layout = replace(like._layout, lanes=runs // like._layout.width)
+            self.loop: HostLoop | ScanLoop = like.loop
+            self._init: Any = like._init
+        else:
+            self.loop = (HostLoop if plan.on_host else ScanLoop)(self._trainee, plan, self._layout)
+            self._init = self._layout.jit(self._layout.over_runs(self._trainee.init))
+        self._identities = self._layout.place(plan.identities())
+
+    def _is_laid_out_as(self, other: "Learner") -> bool:
+        ours, theirs = self._layout, other._layout
+        return ours.mesh == theirs.mesh and (ours.width == theirs.width or theirs.lanes > 1)
 
     @cached_property
     def _lane_shapes(self) -> RunState:

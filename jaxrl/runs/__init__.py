@@ -1,0 +1,30 @@
+"""Runs and sweeps: their settings, folders, checkpoints and policies.
+
+Names load on first use, so that reading a config or a run folder does not import JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jaxrl.runs.loading import load_policy
+    from jaxrl.runs.policy import Policy
+    from jaxrl.runs.results import Result, SweepResult
+    from jaxrl.runs.training import sweep, train
+
+__all__ = ["Policy", "Result", "SweepResult", "load_policy", "sweep", "train"]
+
+_HOMES = {
+    "Policy": "policy",
+    "Result": "results",
+    "SweepResult": "results",
+    "load_policy": "loading",
+    "sweep": "training",
+    "train": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,6 +1,7 @@
 """The functions that build agents: a built-in one by name, or the user's own."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 import os
@@ -62,11 +63,15 @@ class Builder:
         return self.name in AGENTS
 
     @cached_property
+    def keywords(self) -> list[str]:
+        """The names in the function's signature, of settings and of built parts."""
+        return list(inspect.signature(self.function).parameters)[1:]
+
+    @cached_property
     def own(self) -> dict[str, Setting]:
         """The settings in the function's signature."""
-        keywords = list(inspect.signature(self.function).parameters)[1:]
         found = settings_of(self.function)
-        return {name: found[name] for name in keywords if name in found and name != "tuned"}
+        return {name: found[name] for name in self.keywords if name in found and name != "tuned"}
 
     @cached_property
     def forwards(self) -> bool:
@@ -98,7 +103,9 @@ class Builder:
                 )
             if "num_envs" not in self.own:
                 given.pop("num_envs", None)
-            return self._call(spec, read_values(self.own, given, owner=self.name), tuned=tuned)
+            built = {k: given.pop(k) for k in self.keywords if k in given and k not in self.own}
+            own = read_values(self.own, given, owner=self.name)
+            return self._call(spec, own | built, tuned=tuned)
         own = {
             name: read_value(self.own[name], given.pop(name)) for name in given.keys() & self.own
         }
@@ -215,6 +222,8 @@ def import_module(name: str) -> ModuleType:
 def find_builder(agent: str | Callable[..., Any]) -> Builder:
     """The builder for a built-in agent's name, for `module:function`, or for a function."""
     if callable(agent):
+        if isinstance(agent, functools.partial):  # No module holds it.
+            return Builder(f"partial({find_builder(agent.func).name.replace(':', '.')})", agent)
         name = getattr(agent, "__name__", type(agent).__name__)
         if name in AGENTS and getattr(agents, name, None) is agent:
             return Builder(name, agent)

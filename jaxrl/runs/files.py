@@ -4,16 +4,17 @@ import fcntl
 import json
 import math
 import os
+import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-import numpy as np
-
+from jaxrl.errors import UsageError
 from jaxrl.settings import CUSTOM
 
 PARTIAL = ".partial"
+_CLAIM_TRIES = 5
 
 
 @contextmanager
@@ -50,7 +51,15 @@ def jsonable(value: Any) -> Any:
         return float(value) if math.isfinite(value) else None
     if value is None or isinstance(value, int | str):
         return value
-    return jsonable(np.asarray(value).tolist()) if hasattr(value, "__array__") else CUSTOM
+    return jsonable(value.tolist()) if hasattr(value, "tolist") else CUSTOM
+
+
+def as_cell(value: Any) -> Any:
+    """A value for a CSV file. Text that a spreadsheet would run as a formula gets a quote mark."""
+    if isinstance(value, list | tuple | dict):
+        value = json.dumps(value)
+    is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+    return f"'{value}" if is_formula else value
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -60,17 +69,46 @@ def write_json(path: Path, content: Any) -> None:
 
 
 @contextmanager
-def locked(path: Path, *, shared: bool = False, wait: bool = True) -> Iterator[None]:
+def locked(path: Path, *, wait: bool = True) -> Iterator[None]:
     """Hold a lock, which the system releases however the process ends.
 
     Raises:
         BlockingIOError: Another holder has it, and `wait` is off.
     """
     with path.open("a+") as file:
-        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        fcntl.flock(file, kind | (0 if wait else fcntl.LOCK_NB))
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
         try:
             yield
         finally:
             # Closing is not enough while a forked child still has the file open.
             fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextmanager
+def claimed(folder: Path, name: str = ".lock") -> Iterator[None]:
+    """Hold a folder's lock, or refuse because another process has it."""
+    with ExitStack() as stack:
+        for tries_left in reversed(range(_CLAIM_TRIES)):  # `is_claimed` holds it for a moment.
+            try:
+                stack.enter_context(locked(folder / name, wait=False))
+                break
+            except BlockingIOError:
+                if not tries_left:
+                    raise in_use(folder) from None
+                time.sleep(0.05)
+        yield
+
+
+def in_use(folder: Path) -> UsageError:
+    """The error for a folder that another process is training in."""
+    return UsageError(f"{folder} is in use by another process; let it end, or stop it")
+
+
+def is_claimed(folder: Path, name: str = ".lock") -> bool:
+    """Whether a live process holds a folder's lock."""
+    try:
+        with (folder / name).open() as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False

@@ -19,7 +19,8 @@ class Interrupts:
     Ctrl-C becomes `KeyboardInterrupt`, and SIGTERM becomes `SystemExit(143)`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *more_signals: int) -> None:
+        self._signals = (*_SIGNALS, *more_signals)
         self._signal: int | None = None
         self._received_at = 0.0
         self._waits = True
@@ -27,7 +28,9 @@ class Interrupts:
 
     def __enter__(self) -> "Interrupts":
         if threading.current_thread() is threading.main_thread():
-            self._previous = {number: signal.signal(number, self._receive) for number in _SIGNALS}
+            self._previous = {
+                number: signal.signal(number, self._receive) for number in self._signals
+            }
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:

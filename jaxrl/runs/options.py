@@ -1,12 +1,12 @@
 """The settings of a run that belong to neither its agent nor its task."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from jaxrl.settings import About, settings_of
 
 _MOST_STEPS = 2**62
-_MOST_SEEDS = 100_000
+MOST_RUNS = 100_000
 
 
 def _period(description: str) -> About:
@@ -20,11 +20,12 @@ class Options:
     steps: Annotated[
         int | None, _period("Environment steps for each seed; by default the tuned budget")
     ] = None
-    seeds: Annotated[int, About("How many seeds to train", at_least=1, at_most=_MOST_SEEDS)] = 1
+    seeds: Annotated[int, About("How many seeds to train", at_least=1, at_most=MOST_RUNS)] = 1
     seed: Annotated[int, About("The first seed", at_least=0, at_most=2**32 - 1)] = 0
     num_envs: Annotated[
         int | None, About("Environments for each seed; by default the agent's", at_least=1)
     ] = None
+    tuned: Annotated[bool, About("Start from the settings tuned for the task")] = True
     data_parallel: Annotated[bool, About("Split each run over the devices")] = False
     eval_episodes: Annotated[
         int | None,
@@ -50,13 +51,40 @@ class Options:
     ] = None
     tensorboard: Annotated[bool, About("Also log to DIR/tensorboard")] = False
     wandb: Annotated[str | None, About("Also log to this Weights & Biases project")] = None
+    workers: Annotated[
+        int | None,
+        About(
+            "Processes; by default one, or one a core in a Gymnasium sweep",
+            at_least=1,
+            at_most=1024,
+        ),
+    ] = None
+
+    samples: Annotated[int, About("Draws of the random settings", at_least=1)] = 16
+    sampler: Annotated[Literal["random", "optuna"], About("What draws them")] = "random"
+    round_size: Annotated[int, About("Optuna's suggestions at a time", at_least=1)] = 8
+    confirm_seeds: Annotated[
+        int | None,
+        About(
+            "Fresh seeds for the best setting; by default as many", at_least=0, at_most=MOST_RUNS
+        ),
+    ] = None
 
 
 OPTIONS = settings_of(Options)
+SWEEP_OPTIONS = ("samples", "sampler", "round_size", "confirm_seeds")
 
 # These change no result, so a resumed run may change them.
 FREE_OPTIONS = frozenset(
-    {"eval_every", "log_every", "checkpoint_every", "max_memory_gb", "tensorboard", "wandb"}
+    {
+        "eval_every",
+        "log_every",
+        "checkpoint_every",
+        "max_memory_gb",
+        "tensorboard",
+        "wandb",
+        "workers",
+    }
 )
 
 

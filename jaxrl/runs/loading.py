@@ -1,0 +1,70 @@
+"""`load_policy`: from a run folder back to a policy, and to the task that it learned."""
+
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl.envs import make_env
+from jaxrl.errors import UsageError
+from jaxrl.runs.builders import check_agent, custom_parts, find_builder, is_agent
+from jaxrl.runs.experiment import TASK, build_leniently
+from jaxrl.runs.folder import read_config, read_summary
+from jaxrl.runs.policy import Policy, stored_policy
+from jaxrl.runs.resolve import agent_settings, read_task, stored_builder, stored_task
+from jaxrl.runs.search import Point
+from jaxrl.runs.values import respell
+from jaxrl.types import Agent, EnvSpec
+
+
+def load_policy(
+    folder: str | os.PathLike[str],
+    run: int = 0,
+    *,
+    env: Any = None,
+    agent: Any = None,
+    risk: str | None = None,
+    imports: Collection[str] = (),
+) -> Policy:
+    """The latest policy of a run. Loading unpickles nothing, and needs no simulator.
+
+    Args:
+        folder: A run folder.
+        run: An index into the `runs` of its summary.
+        env: Another task that the parameters fit, or its name.
+        agent: The agent, or the function that builds it, if it was not a built-in one as it comes.
+        risk: Act with this attitude to risk, such as "cvar:0.25", instead of the trained one.
+        imports: The modules that may be imported, if the run names one.
+    """
+    config = read_config(folder)
+    if is_agent(agent) and risk is not None:
+        raise UsageError("the agent is already built; give risk where you build it")
+
+    def agent_for(spec: EnvSpec, point: Point) -> Agent:
+        if is_agent(agent):
+            return check_agent(agent, "the agent")
+        builder = stored_builder(config, imports) if agent is None else find_builder(agent)
+        settings = agent_settings(config | point)
+        if builder.name != config["agent"]:  # A function that builds the parts which were custom.
+            settings = {k: x for k, x in settings.items() if k not in custom_parts(settings)}
+        if risk is not None:
+            if "risk" not in settings:
+                raise UsageError(f"risk needs a return distribution, which {config['agent']} lacks")
+            settings["risk"] = risk
+        return build_leniently(builder, spec, settings, tuned=not builder.built_in)[0]
+
+    other = None if env is None else make_env(env).spec
+    return stored_policy(Path(folder).expanduser(), run, agent_for, other)
+
+
+def load_task(
+    folder: str | os.PathLike[str],
+    run: int,
+    settings: Mapping[str, Any] | None = None,
+    imports: Collection[str] = (),
+) -> Any:
+    """The task that a run trained on, with any of its `settings` changed."""
+    config, point = read_config(folder), read_summary(folder)["runs"][run]["settings"]
+    varied = {name.removeprefix(TASK): x for name, x in point.items() if name.startswith(TASK)}
+    stored = config["env_settings"] | varied
+    return read_task(stored_task(config, imports), stored | respell(settings or {}, stored))

@@ -1,0 +1,66 @@
+"""A stored policy at play: its score, and a film of one episode."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+from PIL import Image
+
+from jaxrl.envs.as_gymnasium import AsGymnasium
+from jaxrl.envs.gymnasium_task import GymnasiumBatch
+from jaxrl.errors import UsageError
+from jaxrl.learner import Evaluation, Evaluator, Plan
+from jaxrl.runs.files import replacing
+from jaxrl.runs.policy import Policy
+from jaxrl.types import HostEnv, TimeStep
+
+_MOST_FRAMES = 1000
+_FRAME_MILLISECONDS = 40
+
+
+def evaluate(
+    policy: Policy, env: Any, *, episodes: int, seed: int, max_steps: int | None = None
+) -> Evaluation:
+    """Greedy episodes. With a run's own seed they are those of its `eval_return`."""
+    plan = Plan(build=lambda _: (policy.agent, env), seeds=[seed], steps=1, num_envs=1)
+    parameters = jax.tree.map(lambda x: np.asarray(x)[None], policy.parameters)
+    return Evaluator(plan, episodes=episodes, max_steps=max_steps)(parameters)[0]
+
+
+def one_instance(env: Any, seed: int, *, render: bool = False) -> Any:
+    """A `HostBatch` of one instance of any task."""
+    if isinstance(env, HostEnv):
+        return env.open([seed], **({"render": True} if render else {}))
+    if render and not hasattr(env, "render"):
+        raise UsageError(f"{env.spec.name} has no render method, so it gives no pictures")
+    return GymnasiumBatch(env.spec, [AsGymnasium(env, "rgb_array" if render else None)], [seed])
+
+
+def first_of(rows: TimeStep) -> TimeStep:
+    """A batch's first instance."""
+    return jax.tree.map(lambda x: x[0], rows)
+
+
+def _frames(policy: Policy, env: Any, seed: int) -> Iterator[Image.Image]:
+    with closing(one_instance(env, seed, render=True)) as instance:
+        row, memory = first_of(instance.reset()), None
+        while True:
+            yield Image.fromarray(instance.render()[0]).quantize()
+            if row.last:
+                return
+            action, memory = policy.act(row.obs, memory, float(row.reward), row.action_mask)
+            row = first_of(instance.step(np.asarray(action)[None]))
+
+
+def record_video(policy: Policy, env: Any, path: Path, seed: int) -> int:
+    """Write a GIF of one greedy episode, or of its first 1000 steps, and count its frames."""
+    first, *rest = islice(_frames(policy, env, seed), _MOST_FRAMES)
+    with replacing(path, "wb") as file:
+        first.save(
+            file, "GIF", save_all=True, append_images=rest, duration=_FRAME_MILLISECONDS, loop=0
+        )
+    return 1 + len(rest)

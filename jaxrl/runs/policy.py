@@ -1,0 +1,160 @@
+"""A trained policy that acts on raw Gymnasium observations."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import spaces
+from jax import Array
+
+from jaxrl.envs.gymnasium_task import convert_observation
+from jaxrl.envs.host import flat_mask
+from jaxrl.errors import UsageError
+from jaxrl.runs.arrays import filled
+from jaxrl.runs.folder import read_summary
+from jaxrl.runs.policy_file import policy_path, read_policy
+from jaxrl.runs.search import Point
+from jaxrl.spaces import mask_size, to_env_action, zero_timestep
+from jaxrl.types import Agent, EnvSpec, PyTree, Step, TimeStep
+
+__all__ = ["Policy"]
+
+
+def _one(batched: PyTree) -> PyTree:
+    return jax.tree.map(lambda x: x[0] if np.ndim(x) else x, batched)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Policy:
+    """Every method takes one observation as the task gives it; a memory of None starts an episode.
+
+    Attributes:
+        agent: The agent that was trained.
+        parameters: The part of its state that acting needs, normalisers included.
+        spec: The task's spaces.
+    """
+
+    agent: Agent = dataclasses.field(repr=False)
+    parameters: PyTree = dataclasses.field(repr=False)
+    spec: EnvSpec
+
+    def act(
+        self,
+        obs: Any,
+        memory: Any = None,
+        reward: float = 0.0,
+        action_mask: Any = None,
+        key: Array | None = None,
+    ) -> tuple[Any, Any]:
+        """An action that the task accepts, and the memory to pass with the next observation.
+
+        It is greedy, or given a JAX `key` sampled as at the end of training.
+        """
+        if self.spec.masked and action_mask is None:
+            raise UsageError("this task has masks; pass action_mask=info['action_mask']")
+        action, after = self._act(
+            self.parameters, *self._inputs(obs, memory, reward, action_mask), key
+        )
+        return to_env_action(self.spec.action_space, np.array(action))[()], (after,)
+
+    def distribution(self, obs: Any, memory: Any = None, action_mask: Any = None) -> Any:
+        """The distribution over actions, of which discrete ones count from 0."""
+        return _one(self._ask("distribution", obs, memory, action_mask))
+
+    def values(self, obs: Any, memory: Any = None, action: Any = None) -> np.ndarray:
+        """In the task's units: `[actions]` from a Q agent, else a scalar; or that of `action`."""
+        space = self.spec.action_space
+        if action is None or not isinstance(space, spaces.Box):
+            values = np.asarray(self._ask("values", obs, memory, None))[0]
+            if action is None or not values.ndim:
+                return values
+            if action not in space:
+                raise UsageError(f"the action {action!r} is not in {space}")
+            return values[int(action) - space.start]  # type: ignore[attr-defined]
+        if np.size(action) != np.prod(space.shape):
+            raise UsageError(f"the action has shape {np.shape(action)}, not {space.shape}")
+        action = np.asarray(action, np.float32).reshape(1, *space.shape)
+        return np.asarray(self._ask("values", obs, memory, None, action))[0]
+
+    def quantiles(self, obs: Any, taus: Any, memory: Any = None) -> np.ndarray:
+        """The return's quantiles at the fractions `taus`: `[actions, len(taus)]`."""
+        taus = np.atleast_1d(np.asarray(taus, np.float32))
+        if taus.ndim != 1 or not ((taus >= 0) & (taus <= 1)).all():
+            raise UsageError(f"taus must be a list of fractions from 0 to 1, not {taus.tolist()}")
+        return np.asarray(self._ask("quantiles", obs, memory, None, taus))[0]
+
+    def _inputs(self, obs: Any, memory: Any, reward: float, mask: Any) -> tuple[PyTree, TimeStep]:
+        space = self.spec.action_space
+        if mask is not None:
+            mask = flat_mask(space, mask)
+            if mask.size != mask_size(space) or not mask.any():
+                raise UsageError(f"action_mask needs {mask_size(space)} entries, and a legal one")
+        elif self.spec.masked:
+            mask = np.ones(mask_size(space), bool)
+        fields: dict[str, Any] = {
+            "obs": convert_observation(self.spec.observation_space, obs),
+            "reward": np.float32(reward),
+            "discount": np.float32(1),
+            "first": np.bool_(memory is None),
+            "last": np.False_,
+            "action_mask": mask,
+        }
+        row = jax.tree.map(lambda x: np.asarray(x)[None], TimeStep(**fields))
+        return self._no_memory if memory is None else memory[0], row
+
+    @cached_property
+    def _no_memory(self) -> PyTree:
+        return self.agent.initial_memory(1)
+
+    @cached_property
+    def _act(self) -> Callable[..., Any]:
+        def act(parameters: PyTree, memory: PyTree, row: TimeStep, key: Array | None) -> Any:
+            explore, key = key is not None, jax.random.key(0) if key is None else key
+            chosen = self.agent.act(key, parameters, memory, row, Step.final(), explore=explore)
+            return chosen[0][0], chosen[1]
+
+        return jax.jit(act)
+
+    @cached_property
+    def _call(self) -> Callable[..., Any]:
+        return jax.jit(lambda method, *args: getattr(self.agent, method)(*args), static_argnums=0)
+
+    def _ask(self, method: str, obs: Any, memory: Any, mask: Any, *arguments: Any) -> Any:
+        if not hasattr(self.agent, method):
+            raise UsageError(f"this {self.agent.name} agent has no {method}")
+        return self._call(
+            method, self.parameters, *self._inputs(obs, memory, 0.0, mask), *arguments
+        )
+
+
+def stored_policy(
+    folder: Path,
+    run: int,
+    agent_for: Callable[[EnvSpec, Point], Agent],
+    other: EnvSpec | None = None,
+) -> Policy:
+    """A run's policy, for its own task or an `other`. `agent_for` takes its varied settings."""
+    runs = read_summary(folder)["runs"]
+    if not isinstance(run, int | np.integer) or not 0 <= run < len(runs):
+        raise UsageError(f"run must be from 0 to {len(runs) - 1} in {folder}, not {run}")
+    if runs[run]["status"] == "diverged":
+        raise UsageError(f"run {run} in {folder} diverged, so it has no policy; choose another")
+    if not policy_path(folder, run).exists():
+        raise UsageError(f"run {run} in {folder} has no policy until its first checkpoint")
+    arrays, spec = read_policy(policy_path(folder, run))
+    if other is not None:
+        limit = other.max_episode_steps or spec.max_episode_steps  # REINFORCE is built with one.
+        spec = dataclasses.replace(other, max_episode_steps=limit)
+    agent = agent_for(spec, runs[run]["settings"])
+    init = partial(agent.init, jax.random.key(0))
+    shapes = jax.eval_shape(lambda: agent.policy(init(zero_timestep(spec, 1))))
+    try:
+        parameters = filled(shapes, arrays)
+    except ValueError as error:
+        raise UsageError(f"the policy does not fit {agent.name} on {spec.name}: {error}") from None
+    return Policy(agent, jax.tree.map(jnp.asarray, parameters), spec)

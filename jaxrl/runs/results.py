@@ -1,0 +1,127 @@
+"""What `train` and `sweep` return."""
+
+import csv
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.runs.experiment import Experiment
+from jaxrl.runs.files import as_cell, replacing
+from jaxrl.runs.folder import PICTURE, curves, read_metrics, read_summary
+from jaxrl.runs.policy import Policy, stored_policy
+from jaxrl.runs.search import Point
+
+__all__ = ["Result", "SweepResult"]
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished `train`.
+
+    Attributes:
+        folder: The run folder. Without `out` it is a temporary one, removed with this result.
+    """
+
+    folder: Path
+    _experiment: Experiment = field(repr=False)
+    _temporary: Any = field(repr=False)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        """`summary.json`."""
+        return read_summary(self.folder)
+
+    @cached_property
+    def metrics(self) -> dict[str, np.ndarray]:
+        """Each column of `metrics.csv`, `[rows]`, by run and step. A missing value is NaN."""
+        return read_metrics(self.folder)
+
+    @property
+    def eval_returns(self) -> np.ndarray:
+        """Each run's final score, `[runs]`; NaN if it diverged."""
+        return np.array([run["eval_return"] for run in self.summary["runs"]], float)
+
+    def policy(self, run: int = 0) -> Policy:
+        """A run's final policy."""
+        return stored_policy(self.folder, run, self._experiment.agent_for)
+
+
+@dataclass(frozen=True)
+class SweepResult(Result):
+    """A finished `sweep`."""
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        """The labels of `scores`: each grid setting, then "sample" if any were drawn, then "seed"."""
+        search, options = self._experiment.search, self._experiment.options
+        samples = {"sample": list(range(options.samples))} if search.random else {}
+        seeds = list(range(options.seed, options.seed + options.seeds))
+        return {**{name: list(x) for name, x in search.grid.items()}, **samples, "seed": seeds}
+
+    @property
+    def scores(self) -> np.ndarray:
+        """`eval_returns`, with an axis for each of `axes`."""
+        return self.eval_returns.reshape([len(labels) for labels in self.axes.values()])
+
+    @property
+    def table(self) -> list[dict[str, Any]]:
+        """A row for each run, as `pandas.DataFrame` takes them; also in `results.csv`."""
+        return tidy_table(self.summary)
+
+    @property
+    def best(self) -> dict[str, Any] | None:
+        """The best `settings`, their `sweep_return`, and their `eval_return` on fresh `seeds`.
+
+        It is None if every setting had a run that diverged.
+        """
+        return self.summary.get("best")
+
+
+def tidy_table(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A row for each run: its index, varied settings, seed, status, steps and score."""
+    names = "seed", "status", "steps", "eval_return"
+    return [
+        {"run": index, **run["settings"], **{name: run[name] for name in names}}
+        for index, run in enumerate(summary["runs"])
+    ]
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Replace a CSV file."""
+    with replacing(path) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(as_cell, rows[0]))
+        writer.writerows(map(as_cell, row.values()) for row in rows)
+
+
+def point_scores(runs: Sequence[Mapping[str, Any]], seeds: int) -> list[tuple[Point, float | None]]:
+    """Each point of a sweep and its mean score, which is None unless all its seeds have one."""
+    points = []
+    for start in range(0, len(runs), seeds):
+        scores = [run["eval_return"] for run in runs[start : start + seeds]]
+        points.append((runs[start]["settings"], None if None in scores else float(np.mean(scores))))
+    return points
+
+
+def describe_point(point: Point) -> str:
+    """`gamma=0.9, hidden=[64, 64]`."""
+    return ", ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in point.items()
+    )
+
+
+def draw_learning_curve(folder: Path) -> None:
+    """Replace a run folder's picture."""
+    from jaxrl.analysis.plots import save_learning_curve  # Late, since Matplotlib loads slowly.
+
+    summary = read_summary(folder)
+    names = [describe_point({**run["settings"], "seed": run["seed"]}) for run in summary["runs"]]
+    lines = {names[run]: curve for run, curve in curves(read_metrics(folder)).items()}
+    with replacing(folder / PICTURE, "wb") as file:
+        save_learning_curve(file, lines, title=f"{summary['agent']} on {summary['env']}")

@@ -1,0 +1,166 @@
+"""`train` and `sweep`."""
+
+import dataclasses
+import os
+import tempfile
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from jaxrl.errors import UsageError
+from jaxrl.names import AGENTS
+from jaxrl.runs.builders import custom_parts, is_agent
+from jaxrl.runs.execution import Manner, execute, prepare
+from jaxrl.runs.experiment import Experiment
+from jaxrl.runs.folder import read_summary
+from jaxrl.runs.ledger import Ledger
+from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table, write_table
+from jaxrl.runs.search import Search
+from jaxrl.runs.watching import Watcher
+
+_CONFIRMATION, _TABLE = "confirmation", "results.csv"
+
+
+def train(
+    agent: Any,
+    env: Any,
+    *,
+    steps: int | None = None,
+    seeds: int | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    progress: bool = True,
+    **settings: Any,
+) -> Result:
+    """Train an agent on a task, and score its final policy.
+
+    Args:
+        agent: A built agent; or a name, `module:function` or a function that builds one.
+        env: A task, or whatever `make_env` takes.
+        steps: Environment steps for each seed; by default the tuned budget.
+        seeds: How many seeds to train; by default 1.
+        seed: The first of them; by default 0.
+        out: The run folder. If it holds this run, the run resumes.
+        callback: Gets each row of metrics as a dict.
+        progress: Show a progress bar on the standard error.
+        **settings: The other options of `jaxrl train`, such as `eval_episodes`, and the
+            settings of an agent that is not built yet.
+    """
+    given = _given(agent, env, settings, steps=steps, seeds=seeds, seed=seed)
+    return carry_out(given, out, Manner(progress=progress, callback=callback), sweeping=False)
+
+
+def sweep(
+    agent: Any,
+    env: Any,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    random: Mapping[str, str | Sequence[Any]] | None = None,
+    steps: int | None = None,
+    seeds: int | None = None,
+    seed: int | None = None,
+    out: str | os.PathLike[str] | None = None,
+    callback: Callable[[dict[str, Any]], Any] | None = None,
+    progress: bool = True,
+    slurm: Mapping[str, Any] | None = None,
+    **settings: Any,
+) -> SweepResult:
+    """Train every setting of a search on every seed, then the best one on fresh seeds.
+
+    Floats share one compiled program; each combination of other settings compiles once.
+
+    Args:
+        agent: A function that builds an agent, its name, or `module:function`.
+        env: As in `train`.
+        grid: For each setting, its values. A task's settings are `"env.NAME"`.
+        random: For each setting, `"uniform:LOW:HIGH"`, `"log:LOW:HIGH"` or a list of choices.
+        steps: As in `train`.
+        seeds: For each setting.
+        seed: The first of them. It also decides the random draws.
+        out: As in `train`.
+        callback: As in `train`.
+        progress: As in `train`.
+        slurm: submitit's parameters, such as `{"partition": "gpu"}`, to run as a job array.
+        **settings: The other options of `jaxrl sweep`, such as `samples`, and fixed settings.
+    """
+    if is_agent(agent):
+        if agent.name not in AGENTS or custom_parts(agent.settings):
+            raise UsageError("a sweep builds its agents; pass the function that builds this one")
+        agent, settings = agent.name, {**agent.settings, **settings}
+    named = {"steps": steps, "seeds": seeds, "seed": seed, "grid": grid, "random": random}
+    manner = Manner(progress=progress, callback=callback, slurm=slurm)
+    result = carry_out(_given(agent, env, settings, **named), out, manner, sweeping=True)
+    assert isinstance(result, SweepResult), "a sweep has a search"
+    return result
+
+
+def _given(agent: Any, env: Any, settings: Mapping[str, Any], **named: Any) -> dict[str, Any]:
+    chosen = {name: value for name, value in named.items() if value is not None}
+    return {"agent": agent, "env": env, **settings, **chosen}
+
+
+def carry_out(
+    given: Mapping[str, Any],
+    out: str | os.PathLike[str] | None,
+    manner: Manner,
+    *,
+    sweeping: bool,
+    imports: Collection[str] = (),
+) -> Result:
+    """Run the experiment that the entries of a config describe."""
+    temporary = None
+    if out is None:
+        if manner.slurm is not None or jax.process_count() > 1:
+            raise UsageError("several machines need an out folder that they share; give one")
+        temporary = tempfile.TemporaryDirectory(prefix="jaxrl-")
+        out, manner = temporary.name, dataclasses.replace(manner, keep=False)
+    folder = Path(out).expanduser()
+    experiment = prepare(given, folder, imports)
+    if sweeping and not experiment.search.names:
+        raise UsageError("the sweep is empty; give it a grid, as in --grid gamma=0.9,0.99")
+    if experiment.search.names and not sweeping:
+        raise UsageError("these settings describe a sweep; run them with sweep, not train")
+    if sweeping and experiment.options.eval_episodes == 0:
+        raise UsageError("a sweep compares scores, so eval_episodes must be at least 1")
+    worked = execute(experiment, folder, manner)
+    if sweeping:
+        worked |= _confirm_best(experiment, folder, manner, anew=worked)
+    if not worked:
+        Watcher().say(f"{folder} is already finished; a larger steps would extend it")
+    return (SweepResult if sweeping else Result)(folder, experiment, temporary)
+
+
+def _confirm_best(experiment: Experiment, folder: Path, manner: Manner, *, anew: bool) -> bool:
+    """Train the best point on fresh seeds: the largest of many noisy scores is too high."""
+    summary, options = read_summary(folder), experiment.options
+    if not anew and summary.get("best_at_steps") == options.steps:
+        return False
+    points = point_scores(summary["runs"], options.seeds)
+    scored = [(score, -index) for index, (_, score) in enumerate(points) if score is not None]
+    best = None
+    if scored:
+        score, index = max(scored)
+        point, count = points[-index][0], options.confirm_seeds
+        best = {"settings": point, "sweep_return": score, "eval_return": None}
+        if count != 0:
+            fresh = dataclasses.replace(
+                options, seed=options.seed + options.seeds, seeds=count or options.seeds
+            )
+            alone = dataclasses.replace(
+                experiment,
+                options=dataclasses.replace(fresh, sampler="random", wandb=None),
+                search=Search(grid={name: [value] for name, value in point.items()}, random={}),
+            )
+            inner = folder / _CONFIRMATION / f"setting-{-index}"
+            execute(alone, inner, dataclasses.replace(manner, callback=None))
+            runs = read_summary(inner)["runs"]
+            best["eval_return"] = point_scores(runs, len(runs))[0][1]
+            best |= {"seeds": [run["seed"] for run in runs]}
+            best |= {"eval_returns": [run["eval_return"] for run in runs]}
+    with Ledger(folder).summary() as summary:
+        summary |= {"best": best, "best_at_steps": options.steps}
+        write_table(folder / _TABLE, tidy_table(summary))
+    return True
