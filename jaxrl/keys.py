@@ -37,7 +37,7 @@ def _counters(shape: tuple[int, ...]) -> Array:
     return lax.iota(np.uint32, math.prod(shape)).reshape(shape)
 
 
-def _fold_in(key: Array, data: Array) -> Array:
+def _fold_in(key: Array, data: Array | int) -> Array:
     # Both halves of a new key come from one kernel, in which each lane keeps its own half.
     counter = jnp.broadcast_to(jnp.asarray(data, jnp.uint32)[..., None], (*jnp.shape(data), 2))
     is_left = lax.broadcasted_iota(np.uint32, counter.shape, counter.ndim - 1) == 0

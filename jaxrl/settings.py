@@ -115,7 +115,8 @@ def _is_kind(value: Any, kind: type) -> bool:
 
 
 def _describe(name: str, annotation: Any, default: Any) -> Setting | None:
-    about, optional, many, choices = About(), False, False, ()
+    about, optional, many = About(), False, False
+    choices: tuple[Any, ...] = ()
     if typing.get_origin(annotation) is Annotated:
         annotation, *notes = typing.get_args(annotation)
         about = next((note for note in notes if isinstance(note, About)), about)
@@ -157,7 +158,7 @@ def settings_of(function: Callable[..., Any]) -> dict[str, Setting]:
         if default is parameter.empty:
             continue
         if annotation is parameter.empty or isinstance(annotation, str):
-            declared = {kind.__name__: kind for kind in _SCALARS}
+            declared: dict[Any, Any] = {kind.__name__: kind for kind in _SCALARS}
             is_tuple = isinstance(default, tuple) and default
             inferred = tuple[type(default[0]), ...] if is_tuple else type(default)  # type: ignore[misc]
             annotation = declared.get(annotation, inferred)

@@ -235,10 +235,10 @@ def heat_map(
                 ha="center",
                 va="center",
                 fontsize=9 if scores.shape[1] <= 8 else 7,
-                color=style.INK if mesh.norm(score) > 0.6 else "white",
+                color=style.INK if np.ravel(mesh.norm(np.array([score])))[0] > 0.6 else "white",
             )
     if diverged is not None and np.any(diverged):
-        row, column = np.nonzero(diverged)
+        row, column = np.nonzero(np.asarray(diverged))
         (cross,) = axes.plot(column + 0.85, row + 0.8, "X", color=style.ALERT, mec="white", ms=9)
         style.add_legend(figure, [(cross, "a run diverged")])
     bar = figure.colorbar(mesh, ax=axes)

@@ -14,7 +14,7 @@ from jaxrl.cli.parsing import Arguments, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.names import AGENTS
 from jaxrl.runs.config import read_config_file
-from jaxrl.runs.folder import SUMMARY
+from jaxrl.runs.folder import SUMMARY, describe_point
 from jaxrl.runs.options import OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.values import guess, read_values, respell
 
@@ -104,8 +104,6 @@ def _new_folder(given: Mapping[str, Any]) -> Path:
 
 
 def _outcome(summary: Mapping[str, Any]) -> list[str]:
-    from jaxrl.runs.results import describe_point
-
     by_point: dict[str, list[Any]] = {}
     for run in summary["runs"]:
         by_point.setdefault(describe_point(run["settings"]), []).append(run)

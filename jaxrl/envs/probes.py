@@ -70,7 +70,7 @@ class Constant:
         if self.grid:
             if seen != Constant._observation_space(self):
                 raise UsageError("grid needs a probe whose observation is [-1] or [1]; remove it")
-            seen = spaces.Dict(grid=spaces.MultiDiscrete([[3]]), hand=spaces.Discrete(3))
+            seen = spaces.Dict(grid=spaces.MultiDiscrete(np.array([[3]])), hand=spaces.Discrete(3))
         action_spaces: dict[str, Space[Any]] = {
             "discrete": spaces.Discrete(2),
             "continuous": spaces.Box(-1, 1, (1,)),

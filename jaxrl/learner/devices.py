@@ -101,7 +101,7 @@ class Layout:
             with self.context():
                 return jax.block_until_ready(function(lane))
 
-        if len(lanes) == 1 or jax.config.jax_disable_jit:
+        if len(lanes) == 1 or jax.config.values["jax_disable_jit"]:
             return [call(lane) for lane in lanes]
         with ThreadPoolExecutor(cores()) as threads:
             return list(threads.map(call, lanes))

@@ -80,7 +80,7 @@ class Learner:
 
     def compile(self, *, resuming: bool = False) -> None:
         """Compile now, so that the time it takes is not counted as training."""
-        if jax.config.jax_disable_jit:
+        if jax.config.values["jax_disable_jit"]:
             return
         with ThreadPoolExecutor() as threads, self._layout.context():
             first = [] if resuming else [self._init.lower(self._identities[0])]

@@ -68,7 +68,9 @@ def _space_to_depth(images: Array, blocks: Sequence[int], block: Sequence[int]) 
 def _convolve(
     images: Array, kernel: Array, strides: Sequence[int], padding: Padding, **options: Any
 ) -> Array:
-    native = partial(lax.conv_general_dilated, window_strides=strides, padding=padding, **options)
+    native: Any = partial(
+        lax.conv_general_dilated, window_strides=strides, padding=padding, **options
+    )
     dilations = (*options["lhs_dilation"], *options["rhs_dilation"])
     if images.ndim != 4 or options["feature_group_count"] != 1 or set(dilations) != {1}:
         return native(images, kernel)

@@ -28,8 +28,11 @@ _FLAT = 9.0
 def _rational_tanh(x: Array) -> Array:
     x = jnp.where(x > _FLAT, _FLAT, jnp.where(x < -_FLAT, -_FLAT, x))
     square = x * x
-    above, below = (reduce(lambda y, c: y * square + c, part) for part in (_TANH_P, _TANH_Q))
-    return x * above / below
+
+    def polynomial(coefficients: tuple[Any, ...]) -> Array:
+        return reduce(lambda total, coefficient: total * square + coefficient, coefficients)
+
+    return x * polynomial(_TANH_P) / polynomial(_TANH_Q)
 
 
 @jax.custom_jvp

@@ -31,7 +31,7 @@ class Mode(Enum):
     TARGET = "target"
 
 
-def _train_keyword(module: nn.Module, train: bool) -> dict[str, bool]:
+def _train_keyword(module: nn.Module, train: bool) -> dict[str, Any]:
     return {"train": train} if "train" in inspect.signature(module.__call__).parameters else {}
 
 

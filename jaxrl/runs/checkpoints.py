@@ -36,7 +36,12 @@ def _checkpointer() -> Any:
     alone = ocp.options.MultiprocessingOptions(
         primary_host=jax.process_index(), active_processes={jax.process_index()}
     )
-    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    # The snapshot is already a copy, and a second one might not fit.
+    uncopied = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, uncopied))
+    handler = ocp.PyTreeCheckpointHandler(
+        multiprocessing_options=alone, type_handler_registry=registry
+    )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)
 
 

@@ -1,6 +1,5 @@
 """Config files in TOML, YAML and JSON, read as people write them."""
 
-import codecs
 import json
 import os
 import re
@@ -17,6 +16,7 @@ MOST_BYTES = 256 * 1024
 MOST_DEPTH = 8
 MOST_VALUES = 10_000
 
+_ENCODINGS = ["utf_16", "utf_32", "cp1252"]
 _TOO_DEEP = f"it nests deeper than {MOST_DEPTH} levels"
 _TOO_MANY = f"it holds more than {MOST_VALUES} values"
 # Strings and comments are matched too, only so that the search steps over them.
@@ -43,7 +43,7 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     if parse is None:
         raise UsageError(f"a config's name must end in .toml, .yaml, .yml or .json, unlike {path}")
     try:
-        tree = parse(_read_text(path))
+        tree = parse(read_text(path))
         if not isinstance(tree, dict):
             raise ValueError("it must hold names with values, such as agent and env")
         _check_size(tree)
@@ -60,18 +60,21 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
     return config
 
 
-def _read_text(path: Path) -> str:
+def read_text(path: Path) -> str:
+    """A small text file in any usual encoding, with plain line ends and spaces."""
     with path.open("rb") as file:
         data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
         raise ValueError(f"it is larger than {MOST_BYTES // 1024} KB")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = data.decode("utf-16")
-    else:
-        try:
-            text = data.decode("utf-8-sig")
-        except UnicodeDecodeError:
-            text = data.decode("cp1252")
+    try:
+        text = data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        from charset_normalizer import from_bytes
+
+        decoded = from_bytes(data, cp_isolation=_ENCODINGS).best()
+        if decoded is None:
+            raise ValueError("it is not text; save it as UTF-8") from None
+        text = str(decoded)
     return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
@@ -98,7 +101,8 @@ def _check_size(tree: Any) -> None:
 
 
 def _flatten(tree: dict[str, Any]) -> dict[str, Any]:
-    config, of_task = {}, []
+    config: dict[str, Any] = {}
+    of_task: list[tuple[str, Any]] = []
     for name, value in _unique(tree.items()).items():
         if plain_name(name) == "env_settings":
             if value and not isinstance(value, dict):

@@ -33,7 +33,9 @@ def export_policy(policy: Policy, path: Path) -> str:
         row = TimeStep.start(given["obs"], action_mask=given.get("action_mask"))
         row = jax.tree.map(lambda x: x[None], replace(row, first=given.get("first", row.first)))
         kept = zip(blank, given.get("memory", ()), strict=True)
-        memory = layout.unflatten([jnp.where(row.first[0], new, old) for new, old in kept])
+        memory = jax.tree.unflatten(
+            layout, [jnp.where(row.first[0], new, old) for new, old in kept]
+        )
         action, memory, _ = agent.act(
             jax.random.key(0), policy.parameters, memory, row, Step.final(), explore=False
         )

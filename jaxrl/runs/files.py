@@ -1,11 +1,12 @@
 """Writing files so that a kill or a full disk never leaves half of one, and locking them."""
 
+import csv
 import fcntl
 import json
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -54,12 +55,20 @@ def jsonable(value: Any) -> Any:
     return jsonable(value.tolist()) if hasattr(value, "tolist") else CUSTOM
 
 
-def as_cell(value: Any) -> Any:
+def _as_cell(value: Any) -> Any:
     """A value for a CSV file. Text that a spreadsheet would run as a formula gets a quote mark."""
     if isinstance(value, list | tuple | dict):
         value = json.dumps(value)
     is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{value}" if is_formula else value
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Replace a CSV file."""
+    with replacing(path) as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(_as_cell, rows[0]))
+        writer.writerows(map(_as_cell, row.values()) for row in rows)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -117,3 +117,11 @@ def curves(
     runs, starts = np.unique(metrics["run"][known], return_index=True)
     steps, values = (np.split(metrics[name][known], starts[1:]) for name in ("step", column))
     return dict(zip(runs.tolist(), zip(steps, values, strict=True), strict=False))
+
+
+def describe_point(point: Mapping[str, Any]) -> str:
+    """`gamma=0.9, hidden=[64, 64]`."""
+    return ", ".join(
+        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
+        for name, value in point.items()
+    )

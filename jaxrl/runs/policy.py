@@ -88,6 +88,12 @@ class Policy:
             raise UsageError(f"taus must be a list of fractions from 0 to 1, not {taus.tolist()}")
         return np.asarray(self._ask("quantiles", obs, memory, None, taus))[0]
 
+    def with_parameters(self, parameters: PyTree) -> "Policy":
+        """This policy with other parameters. The two share what they compile."""
+        other = dataclasses.replace(self, parameters=parameters)
+        vars(other).update(_act=self._act, _call=self._call)
+        return other
+
     def _inputs(self, obs: Any, memory: Any, reward: float, mask: Any) -> tuple[PyTree, TimeStep]:
         space = self.spec.action_space
         if mask is not None:

@@ -1,7 +1,5 @@
 """What `train` and `sweep` return."""
 
-import csv
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -11,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxrl.runs.experiment import Experiment
-from jaxrl.runs.files import as_cell, replacing
-from jaxrl.runs.folder import PICTURE, curves, read_metrics, read_summary
+from jaxrl.runs.files import replacing
+from jaxrl.runs.folder import PICTURE, curves, describe_point, read_metrics, read_summary
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.search import Point
 
@@ -57,7 +55,7 @@ class SweepResult(Result):
 
     @property
     def axes(self) -> dict[str, list[Any]]:
-        """The labels of `scores`: each grid setting, then "sample" if any were drawn, then "seed"."""
+        """The labels of `scores`: the grid's settings, "sample" if any were drawn, and "seed"."""
         search, options = self._experiment.search, self._experiment.options
         samples = {"sample": list(range(options.samples))} if search.random else {}
         seeds = list(range(options.seed, options.seed + options.seeds))
@@ -91,14 +89,6 @@ def tidy_table(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
     ]
 
 
-def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
-    """Replace a CSV file."""
-    with replacing(path) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(as_cell, rows[0]))
-        writer.writerows(map(as_cell, row.values()) for row in rows)
-
-
 def point_scores(runs: Sequence[Mapping[str, Any]], seeds: int) -> list[tuple[Point, float | None]]:
     """Each point of a sweep and its mean score, which is None unless all its seeds have one."""
     points = []
@@ -106,14 +96,6 @@ def point_scores(runs: Sequence[Mapping[str, Any]], seeds: int) -> list[tuple[Po
         scores = [run["eval_return"] for run in runs[start : start + seeds]]
         points.append((runs[start]["settings"], None if None in scores else float(np.mean(scores))))
     return points
-
-
-def describe_point(point: Point) -> str:
-    """`gamma=0.9, hidden=[64, 64]`."""
-    return ", ".join(
-        f"{name}={value if isinstance(value, str) else json.dumps(value)}"
-        for name, value in point.items()
-    )
 
 
 def draw_learning_curve(folder: Path) -> None:

@@ -85,7 +85,7 @@ class Search:
         random = np.random.default_rng(options.seed)
         samples = [
             {
-                name: x.draw(random) if isinstance(x, Range) else x[random.integers(len(x))]
+                name: x.draw(random) if isinstance(x, Range) else x[int(random.integers(len(x)))]
                 for name, x in self.random.items()
             }
             for _ in range(options.samples if self.random else 1)

@@ -14,9 +14,10 @@ from jaxrl.names import AGENTS
 from jaxrl.runs.builders import custom_parts, is_agent
 from jaxrl.runs.execution import Manner, execute, prepare
 from jaxrl.runs.experiment import Experiment
+from jaxrl.runs.files import write_table
 from jaxrl.runs.folder import read_summary
 from jaxrl.runs.ledger import Ledger
-from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table, write_table
+from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
 from jaxrl.runs.search import Search
 from jaxrl.runs.watching import Watcher
 

@@ -115,7 +115,7 @@ def check_loggers(options: Options) -> None:
 
 def open_loggers(
     stack: ExitStack, options: Options, folder: Path, config: Mapping[str, Any]
-) -> list[Callable[[Row], None]]:
+) -> list[Callable[[Any], Any]]:
     """The listeners that the options ask for. `stack` closes them."""
     writers: dict[Any, Any] = {}
 

@@ -23,7 +23,12 @@ from jaxrl.networks.heads import ValueHead
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec
 
-_SHARED = {"activation": "tanh", "max_grad_norm": 0.5, "adam_epsilon": 1e-5}
+_SHARED = {
+    "activation": "tanh",
+    "max_grad_norm": 0.5,
+    "adam_epsilon": 1e-5,
+    "anneal_learning_rate": True,
+}
 # The variance of the customary orthogonal initialiser of gain sqrt(2), without its QR step.
 _KERNEL_INIT = nn.initializers.he_normal()
 
@@ -156,7 +161,7 @@ def a2c(spec: EnvSpec, options: AdvantageOptions) -> PolicyGradient:
     return _agent(spec, options, estimator=GAE(options.gae_lambda), **_one_step(options))
 
 
-@recipe(ProximalOptions, **_SHARED, num_envs=8, rollout_length=64, anneal_learning_rate=True)
+@recipe(ProximalOptions, **_SHARED, num_envs=8, rollout_length=64)
 def ppo(spec: EnvSpec, options: ProximalOptions) -> PolicyGradient:
     """Proximal policy optimisation (Schulman et al., 2017).
 

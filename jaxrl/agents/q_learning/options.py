@@ -24,7 +24,7 @@ class QOptions(ReplayOptions):
 
     target_period_steps: Annotated[
         int, About("Environment steps between target copies; 0 for no target network.", at_least=0)
-    ] = 500
+    ] = 256
     polyak_rate: Annotated[
         float | None, About("Instead, move the target this far each update.", above=0, at_most=1)
     ] = None

@@ -22,7 +22,13 @@ from jaxrl.errors import UsageError
 from jaxrl.networks.heads import ImplicitQuantileHead, QHead, QuantileHead
 from jaxrl.types import EnvSpec
 
-_SHARED = {"num_envs": 4, "rollout_length": 4, "updates_per_rollout": 4, "max_grad_norm": 10.0}
+_SHARED = {
+    "num_envs": 8,
+    "rollout_length": 4,
+    "updates_per_rollout": 8,
+    "anneal_learning_rate": True,
+    "max_grad_norm": 10.0,
+}
 _IMPLICIT = _SHARED | {"num_quantiles": 8}
 _STAIRCASE_FRACTIONS = 200  # Reading a staircase runs no network, so it can be read finely.
 
@@ -128,7 +134,7 @@ def mdqn(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
 
 @recipe(
     q.ScalarOptions,
-    **_SHARED | {"rollout_length": 8, "updates_per_rollout": 2},
+    **_SHARED | {"rollout_length": 8},
     batch_size=16,
     memory="lstm",
     double_q=True,

@@ -1,0 +1,166 @@
+"""Training an agent on the probe tasks."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnasium import spaces
+from jax import Array
+
+from jaxrl.envs import make_env
+from jaxrl.envs.as_gymnasium import AsGymnasium
+from jaxrl.errors import UsageError
+from jaxrl.learner import Evaluator, Learner, Plan
+from jaxrl.learner.tally import Report
+from jaxrl.runs.builders import Builder
+from jaxrl.runs.policy import Policy
+from jaxrl.types import Agent, EnvSpec, PyTree, TimeStep
+
+_ITERATIONS, _LEAST_STEPS, _EPISODES = 500, 8000, 40
+# Given to an agent that takes them, unless the user chose otherwise.
+_QUICK = {
+    "gamma": 0.8,
+    "num_envs": 8,
+    "rollout_length": 4,
+    "updates_per_rollout": 4,
+    "minibatches": 2,
+    "epochs": 2,
+    "batch_size": 32,
+    "warmup_steps": 200,
+    "replay_capacity": 4000,
+    "target_period_steps": 128,
+    "learning_rate": 5e-3,
+    "anneal_learning_rate": True,
+    "hidden": (32, 32),
+    "memory_size": 16,
+    "sequence_length": 6,
+    "burn_in": 2,
+    "support_min": -2.0,
+    "support_max": 8.0,
+    "kappa": 0.0,
+    "tune_temperature": False,
+    "temperature": 0.2,
+}
+_QUICK_POLYAK_RATE = 0.05
+_KINDS: dict[type, str] = {
+    spaces.Discrete: "discrete",
+    spaces.Box: "continuous",
+    spaces.MultiDiscrete: "multidiscrete",
+    spaces.MultiBinary: "multibinary",
+}
+
+
+@dataclass(frozen=True)
+class Trained:
+    """An agent after one probe: its policy, greedy return, and report on the end of training."""
+
+    policy: Policy
+    score: float
+    report: Report
+
+
+@dataclass(frozen=True)
+class _OneOf:
+    """One of several probes, chosen by a traced number so that they share a compiled program."""
+
+    probes: Sequence[Any]
+    index: Any
+    spec: EnvSpec
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        return jax.lax.switch(jnp.int32(self.index), [one.reset for one in self.probes], key)
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        steps = [one.step for one in self.probes]
+        return jax.lax.switch(jnp.int32(self.index), steps, key, state, action)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prober:
+    """An agent's builder, with settings and a form of the probes that suit it.
+
+    Attributes:
+        form: The probes' settings, `actions` and `grid`.
+    """
+
+    builder: Builder
+    settings: Mapping[str, Any]
+    form: Mapping[str, Any]
+    steps: int | None
+    seed: int
+    host: bool
+
+    @staticmethod
+    def of(
+        builder: Builder, given: Mapping[str, Any], task: EnvSpec | None, **how: Any
+    ) -> "Prober":
+        """With the first form that the agent accepts, and the quick settings that it takes."""
+        kinds = [_KINDS[type(task.action_space)]] if task else list(_KINDS.values())
+        forms = [{"actions": kind, "grid": grid} for grid in (False, True) for kind in kinds]
+        refusals = []
+        for form in forms:
+            prober = Prober(builder=builder, settings=given, form=form, **how)
+            try:
+                agent = prober.agent(prober.probe("TimeLimit").spec)
+            except UsageError as refusal:
+                refusals.append(refusal)
+                continue
+            polyak = (
+                {"polyak_rate": _QUICK_POLYAK_RATE} if agent.settings.get("polyak_rate") else {}
+            )
+            for name, value in (_QUICK | polyak).items():
+                if name in agent.settings and name not in given:
+                    with suppress(UsageError):
+                        quicker = replace(prober, settings={**prober.settings, name: value})
+                        quicker.agent(prober.probe("TimeLimit").spec)
+                        prober = quicker
+            return prober
+        raise refusals[0]
+
+    def probe(self, name: str, **settings: Any) -> Any:
+        """A probe task in this form."""
+        return make_env(f"Probe/{name}-v0", **self.form, **settings)
+
+    def agent(self, spec: EnvSpec) -> Agent:
+        """The agent for a probe."""
+        return self.builder.build(spec, self.settings, tuned=False)
+
+    def train(self, probes: Sequence[Any]) -> list[Trained]:
+        """Train on probes that have the same spaces."""
+        limit = max(probe.spec.max_episode_steps for probe in probes)
+        spec = replace(probes[0].spec, max_episode_steps=limit)
+        agent = self.agent(spec)
+        if self.host:
+            tasks = [make_env(partial(AsGymnasium, probe)) for probe in probes]
+            return [self._train(agent, spec, lambda _, task=task: task, 1)[0] for task in tasks]
+        return self._train(agent, spec, lambda index: _OneOf(probes, index, spec), len(probes))
+
+    def _train(self, agent: Agent, spec: EnvSpec, task: Any, count: int) -> list[Trained]:
+        usual = max(_ITERATIONS * agent.num_envs * agent.rollout_length, _LEAST_STEPS)
+        plan = Plan(
+            build=lambda floats: (agent, task(floats["probe"])),
+            seeds=[self.seed] * count,
+            steps=self.steps or usual,
+            num_envs=agent.num_envs,
+            floats={"probe": range(count)},
+        )
+        with closing(Learner(plan)) as learner:
+            learner.compile()
+            late = plan.iterations * 9 // 10
+            state, _ = learner.drain(learner.advance(learner.init(), 0, late))
+            state, reports = learner.drain(learner.advance(state, late, plan.iterations))
+            policies = learner.policies(state)
+        played = Evaluator(plan, episodes=_EPISODES)(policies)
+        first = Policy(agent, None, spec)
+        return [
+            Trained(
+                first.with_parameters(jax.tree.map(lambda x, run=run: x[run], policies)),
+                float(played[run].returns.mean()),
+                reports[run],
+            )
+            for run in range(count)
+        ]
