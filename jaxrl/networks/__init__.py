@@ -18,6 +18,7 @@ from jaxrl.networks.inception import InceptionV3
 from jaxrl.networks.layers import NoisyDense, check_rank
 from jaxrl.networks.modes import Mode, apply
 from jaxrl.networks.network import Network, Weights
+from jaxrl.networks.patches import extract_patches, score_patches
 from jaxrl.networks.pixels import (
     ImageSoftmaxHead,
     VideoSoftmaxHead,
@@ -81,8 +82,10 @@ __all__ = [
     "board_cnn",
     "check_rank",
     "default_torso",
+    "extract_patches",
     "pixel_cross_entropy",
     "pixel_preview",
+    "score_patches",
     "sharded_call",
     "tagging_accuracy",
     "tagging_loss",

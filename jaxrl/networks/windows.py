@@ -35,7 +35,7 @@ def _as_frames(obs: Array, channels: int, network: nn.Module) -> Array:
     return frames.reshape(-1, height, width, channels)
 
 
-def _read(core: GRUCore | LSTMCore, window: Array) -> Array:
+def _read(core: nn.Module, window: Array) -> Array:
     """A core's outputs over `[B, T, F]`, from a blank memory."""
     batch, length = window.shape[:2]
     never_first = jnp.zeros((length, batch), bool)

@@ -1,0 +1,39 @@
+"""Every agent at its smallest, with a task that suits it."""
+
+import jaxrl
+from jaxrl.learner import Plan
+
+_SMALL = {
+    "num_envs": 2,
+    "rollout_length": 4,
+    "hidden": (5,),
+    "batch_size": 6,
+    "updates_per_rollout": 2,
+    "warmup_steps": 0,
+    "replay_capacity": 96,
+    "target_period_steps": 20,
+    "num_quantiles": 3,
+    "num_atoms": 7,
+    "epochs": 2,
+    "minibatches": 2,
+    "memory_size": 4,
+    "sequence_length": 6,
+    "burn_in": 1,
+    "filters": 2,
+}
+_TASKS = dict.fromkeys(["sac", "tqc", "td3"], "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
+
+
+def small(name, env=None, **settings):
+    sizes = {"size": 3} if name == "deictic" else {}
+    env = env or jaxrl.make_env(_TASKS.get(name, "CartPole-v1"), max_episode_steps=3, **sizes)
+    build = getattr(jaxrl.agents, name)
+    taken = build(env.spec, tuned=False, **settings).settings
+    sizes = {key: value for key, value in _SMALL.items() if key in taken}
+    return build(env.spec, tuned=False, **sizes | settings), env
+
+
+def plan_of(agent, env, seeds=(0,), steps=240, **more):
+    return Plan(
+        build=lambda _: (agent, env), seeds=seeds, steps=steps, num_envs=agent.num_envs, **more
+    )

@@ -1,0 +1,115 @@
+"""What every agent must do. Each is compiled once, for all the checks on it."""
+
+from dataclasses import replace
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.learner import Learner, Trainee
+from jaxrl.names import AGENTS
+from jaxrl.runs.arrays import filled, named_arrays
+from jaxrl.spaces import zero_timestep
+from tests.agents.small import plan_of, small
+
+# Switches are spread over the agents, so that each is covered without another compilation.
+SETTINGS = {
+    "dqn": {"n_step": 3, "prioritized": True, "normalize_observations": True, "frame_stack": 2},
+    "qrdqn": {"polyak_rate": 0.1, "risk": "wang:-0.5", "normalize_rewards": True},
+    "iqn": {"memory": "gru", "prioritized": True, "shared_fractions": False},
+    "mdqn": {"compute_dtype": "bfloat16", "weight_decay": 1e-3},
+    "a2c": {"memory": "transformer", "shared_torso": True},
+    "ppo": {"normalize_observations": True, "normalize_rewards": True, "value_clip": 0.2},
+    "td3": {"n_step": 2, "prioritized": True},
+}
+
+
+class Scrambling:
+    """An agent that, if its `scramble` is set, first ruins whatever must not matter."""
+
+    def __init__(self, agent, scramble):
+        self._agent, self._scramble = agent, scramble
+
+    def __getattr__(self, name):
+        return getattr(self._agent, name)
+
+    def learn(self, key, state, rollout, step):
+        rows = rollout.timestep
+
+        def ruin(where, tree):
+            def leaf(x):
+                mask = jnp.expand_dims(where & (self._scramble > 0), range(2, x.ndim))
+                return jnp.where(mask, (1 - x) * (77 if x.dtype.kind == "f" else 1), x)
+
+            return jax.tree.map(leaf, tree)
+
+        reward, discount = ruin(rows.first, (rows.reward, rows.discount))
+        # These agents keep in their extras what they need of a last row: its value or its memory.
+        needed = self.name in ("pqn", "deictic") or self.settings.get("sequence_length")
+        rollout = replace(
+            rollout,
+            timestep=replace(rows, reward=reward, discount=discount),
+            action=ruin(rows.last[:-1], rollout.action),
+            extras=rollout.extras if needed else ruin(rows.last[:-1], rollout.extras),
+        )
+        return self._agent.learn(key, state, rollout, step)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_the_contract(name):
+    agent, env = small(name, **SETTINGS.get(name, {}))
+    plan = replace(
+        plan_of(agent, env, seeds=(0, 0, 1), floats={"scramble": (0, 1, 0)}),
+        build=lambda floats: (Scrambling(agent, floats["scramble"]), env),
+    )
+    learner = Learner(plan)
+    learner.compile()
+    first = learner.snapshot(learner.init())
+    lanes = learner.advance(learner.init(), 0, plan.iterations)
+    whole, policies = learner.snapshot(lanes), learner.policies(lanes)
+    chex.assert_trees_all_equal_shapes_and_dtypes(first, whole, learner.abstract_state())
+
+    report, scrambled, other_seed = learner.drain(lanes)[1]
+    assert report.divergence is None
+    assert report.updates > 0
+    assert report.metrics["gradient_norm"] > 0
+    assert report == scrambled != other_seed
+    chex.assert_trees_all_equal(*(jax.tree.map(lambda x, i=i: x[i], policies) for i in (0, 1)))
+
+    # Stopping mid-episode, going through named arrays and resuming changes no bit.
+    stored = named_arrays(learner.snapshot(learner.advance(learner.init(), 0, 7)))
+    lanes = learner.resume(filled(learner.abstract_state(), stored), 7)
+    chex.assert_trees_all_equal(learner.snapshot(learner.advance(lanes, 7, plan.iterations)), whole)
+    assert learner.loop.train_block._cache_size() == 1
+
+    lane = jax.tree.map(lambda x: x[:1], first)
+    bounds = np.zeros(3, np.int32)
+    exported = jax.export.export(learner.loop.train_block, platforms=["cuda", "tpu"])(lane, *bounds)
+    assert exported.platforms == ("cuda", "tpu")
+
+    seen = (
+        jax.tree.map(lambda x: x[0], policies),
+        agent.initial_memory(3),
+        zero_timestep(env.spec, 3),
+    )
+    assert jax.eval_shape(agent.values, *seen).shape[0] == 3
+    assert jax.eval_shape(lambda: agent.distribution(*seen).mode()).shape[0] == 3
+    if hasattr(agent, "quantiles"):
+        assert jax.eval_shape(agent.quantiles, *seen, jnp.ones(5)).shape[::2] == (3, 5)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_every_float_setting_can_be_traced_and_the_settings_build_the_agent_again(name):
+    agent, env = small(name)
+    build = getattr(jaxrl.agents, name)
+    assert build(env.spec, **agent.settings, tuned=False).settings == agent.settings
+    floats = {key: [value] for key, value in agent.settings.items() if isinstance(value, float)}
+    plan = replace(
+        plan_of(agent, env, floats=floats),
+        build=lambda varied: (build(env.spec, tuned=False, **{**agent.settings, **varied}), env),
+    )
+    assert "gamma" in floats
+    assert "loss" in Trainee(plan).metric_names

@@ -1,0 +1,92 @@
+import tomllib
+from importlib import resources
+
+import jax
+import numpy as np
+import optax
+import pytest
+from gymnasium import spaces
+
+import jaxrl
+from jaxrl import EnvSpec, Step, UsageError, agents
+from jaxrl.agents.tuning import tuned_settings
+from jaxrl.names import AGENTS
+from jaxrl.spaces import zero_timestep
+
+BOX = spaces.Box(-1, 1, (2,))
+DISCRETE = EnvSpec(observation_space=BOX, action_space=spaces.Discrete(3))
+CONTINUOUS = EnvSpec(observation_space=BOX, action_space=BOX)
+
+
+@pytest.mark.parametrize(
+    ("name", "spec", "settings", "message"),
+    [
+        ("dqn", CONTINUOUS, {}, "needs Discrete actions.*use sac"),
+        ("sac", DISCRETE, {}, "needs a Box"),
+        ("deictic", DISCRETE, {}, "needs observations Dict"),
+        ("reinforce", DISCRETE, {}, "--env.max-episode-steps"),
+        ("dqn", DISCRETE, {"gama": 0.9}, "did you mean 'gamma'"),
+        ("dqn", DISCRETE, {"gamma": 1.5}, "gamma must be at most 1"),
+        ("dqn", DISCRETE, {"risk": "cvar:0.25"}, "unknown dqn setting 'risk'"),
+        ("dqn", DISCRETE, {"burn_in": 9}, "burn_in has no effect without memory"),
+        ("dqn", DISCRETE, {"double_q": True, "target_period_steps": 0}, "double_q has no effect"),
+        ("r2d2", DISCRETE, {"n_step": 20}, "exceeds sequence_length"),
+        ("c51", DISCRETE, {"support_min": 200}, "must be below support_max"),
+        ("tqc", CONTINUOUS, {"dropped_quantiles": 25}, "must be below num_quantiles"),
+        ("ppo", DISCRETE, {"optimizer": optax.sgd(1), "learning_rate": 0.5}, "your own optimizer"),
+    ],
+)
+def test_what_is_undefined_is_refused_by_name(name, spec, settings, message):
+    with pytest.raises(UsageError, match=message):
+        getattr(agents, name)(spec, **settings)
+
+
+def test_given_settings_win_over_tuned_ones_and_those_over_defaults():
+    spec = jaxrl.make_env("CartPole-v1").spec
+    assert (
+        agents.dqn(spec).settings["n_step"]
+        == tuned_settings("dqn", "gymnasium:CartPole-v1")["n_step"]
+        > 1
+    )
+    assert agents.dqn(spec, n_step=2).settings["n_step"] == 2
+    assert agents.dqn(spec, tuned=False).settings["n_step"] == 1
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_every_tuned_table_builds(name):
+    assert name in agents.__all__
+    tables, like = [], name
+    while like:
+        file = tomllib.loads((resources.files(agents) / "tuned" / f"{like}.toml").read_text())
+        like = file.pop("like", None)
+        tables += file
+    like = jaxrl.make_env({"deictic": "BlockArrange/Pair-v0"}.get(name, "CartPole-v1")).spec
+    action_space = BOX if name in ("sac", "tqc", "td3") else like.action_space
+    for task in {table.split("|")[0] for table in tables}:
+        spec = EnvSpec(
+            observation_space=like.observation_space,
+            action_space=action_space,
+            name=task,
+            max_episode_steps=9,
+        )
+        assert getattr(agents, name)(spec).settings.keys() >= tuned_settings(name, task).keys()
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (spaces.Discrete(4, start=-2), spaces.Discrete(3, start=5)),
+        (spaces.Box(0, 9, (), np.int64), spaces.Box(-np.inf, 3, (2, 3), np.float64)),
+        (spaces.Tuple([BOX, spaces.MultiBinary([2, 2])]), spaces.MultiDiscrete([[2, 3]])),
+        (spaces.Dict(a=spaces.Box(0, 255, (9, 9, 3), np.uint8), b=BOX), spaces.MultiBinary(3)),
+    ],
+)
+def test_odd_spaces_give_actions_of_the_right_shape(observations, actions):
+    spec = EnvSpec(observation_space=observations, action_space=actions)
+    agent, key, row = agents.ppo(spec, memory="lstm"), jax.random.key(0), zero_timestep(spec, 5)
+
+    def act():
+        policy, memory = agent.policy(agent.init(key, row)), agent.initial_memory(5)
+        return agent.act(key, policy, memory, row, Step.final(), explore=True)[0]
+
+    assert jax.eval_shape(act).shape == (5, *actions.shape)

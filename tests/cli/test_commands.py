@@ -1,0 +1,90 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from jaxrl.runs.folder import read_config, read_summary
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("trian", "did you mean 'train'"),
+        ("train", "name an agent and a task"),
+        ("train iqm CartPole-v1", "did you mean 'iqn'"),
+        ("train dqn CartPol-v1", "did you mean 'CartPole-v1'"),
+        ("train dqn CartPole-v1 --gama 0.9", "did you mean 'gamma'"),
+        ("train dqn CartPole-v1 --stepz 9", "did you mean 'steps'"),
+        ("train dqn CartPole-v1 --env.gravty 9", "did you mean 'gravity'"),
+        ("train dqn CartPole-v1 --gamma -1", "gamma must be at least 0"),
+        ("train dqn CartPole-v1 --gamma nan", "gamma must be a number"),
+        ("train dqn CartPole-v1 --steps 0", "steps must be at least 1"),
+        ("train dqn CartPole-v1 --steps 1.5", "whole number"),
+        ("train dqn CartPole-v1 --steps 1 --steps 2", "given twice"),
+        ("train dqn CartPole-v1 --out", "--out needs a value"),
+        ("train dqn CartPole-v1 extra", "one word too many"),
+        ("train dqn CartPole-v1 --grid gamma=0.5", "run them with sweep"),
+        ("train dqn CartPole-v1 --replay-capacity 1 --n-step 9", "replay_capacity 1 is too small"),
+        ("train dqn Pendulum-v1", "needs Discrete actions"),
+        ("train nowhere:agent CartPole-v1", "cannot import 'nowhere'"),
+        ("train --config none.toml", "No such file"),
+        ("sweep dqn CartPole-v1 --grid gamma", "NAME=VALUE"),
+        ("sweep dqn CartPole-v1 --grid gamma=0.5 --process-id 0 --out x", "--coordinator"),
+        ("eval nowhere", "no folder"),
+        ("export .", "not a run folder"),
+        ("report", "at least one run folder"),
+        ("check", "name an agent"),
+    ],
+)
+def test_bad_input_gets_one_line_and_exit_code_2(command, words, message):
+    code, out, err = command(*words.split())
+    assert (code, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not any(Path().iterdir())
+
+
+def test_a_missing_extra_gives_its_install_command(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboardX", None)
+    code, _, err = command("train", "dqn", "CartPole-v1", "--tensorboard")
+    assert (code, "pip install '.[tensorboard]'" in err) == (2, True)
+
+
+def test_help_and_list_do_not_import_jax():
+    script = """
+import sys
+from jaxrl.cli import main
+for words in "--help", "list", "train -h", "sweep -h", "eval -h", "export -h", "report -h", "check -h":
+    assert main(words.split()) == 0
+assert "jax" not in sys.modules
+"""
+    assert "MinAtar/Breakout-v1" in subprocess.check_output(
+        [sys.executable, "-c", script], text=True
+    )
+
+
+def test_an_agents_help_shows_its_settings_as_tuned(command):
+    out = command("train", "dqn", "CartPole-v1", "--help")[1]
+    assert "--[no-]prioritized" in out
+    assert "Rewards in a target [5]" in out
+    assert "--env.gravity FLOAT" in out
+
+
+def test_flags_win_over_the_config_and_each_run_gets_a_new_folder(command):
+    Path("a.yaml").write_text("agent: tests.tiny:linear\nenv: CartPole-v1\nsteps: 32\ngamma: 0.1\n")
+    for _ in range(2):
+        code, _, err = command("train", "--config", "a.yaml", "--gamma=0.2", "--eval-episodes", "0")
+        assert (code, "100%  return" in err) == (0, True)
+    first, second = sorted(Path("runs").iterdir())
+    assert read_config(first) == read_config(second)
+    assert (read_config(first)["gamma"], read_summary(first)["steps"]) == (0.2, 32)
+    assert (first / "metrics.csv").read_text().startswith("run,seed,step,")
+
+
+def test_the_exit_code_says_when_every_run_diverged(command):
+    words = "train tests.tiny:linear CartPole-v1 --learning-rate 1e30 --steps 1k --out nan"
+    code, out, _ = command(*words.split())
+    assert (code, "1 of 1 diverged" in out) == (3, True)
+    (run,) = read_summary("nan")["runs"]
+    assert (run["eval_return"], run["divergence"]) == (None, {"step": 32, "quantity": "loss"})
+    assert "diverged" in command("eval", "nan", "--import", "tests.tiny")[2]

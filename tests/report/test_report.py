@@ -1,0 +1,110 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from jaxrl import UsageError
+from jaxrl.report.baselines import Baseline, read_baselines
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+def write_run(name, scores, agent="dqn", env="CartPole-v1", points=({},), **config):
+    """A folder with a run for each score at each point: a number, or a status."""
+    Path(name).mkdir(parents=True)
+    runs = [
+        {"seed": seed, "settings": point, "steps": 20}
+        | (
+            {"status": x, "eval_return": None}
+            if isinstance(x, str)
+            else {"status": "finished", "eval_return": x}
+        )
+        for point in points
+        for seed, x in enumerate(scores)
+    ]
+    head = {"format_version": 1, "agent": agent, "env": env}
+    Path(name, "summary.json").write_text(json.dumps(head | {"runs": runs}))
+    Path(name, "config.json").write_text(json.dumps(head | {"env_settings": {}} | config))
+    rows = [
+        f"{i},{run['seed']},{step},{step + i}\n" for i, run in enumerate(runs) for step in (10, 20)
+    ]
+    Path(name, "metrics.csv").write_text("run,seed,step,episode_return\n" + "".join(rows) + "0,0,3")
+
+
+def table():
+    return {row["name"]: row for row in csv.DictReader(Path("report_files/table.csv").open())}
+
+
+def kinds():
+    return {re.sub(r"figure-\d+-", "", path.stem) for path in Path("report_files").glob("*.pdf")}
+
+
+def test_diverged_and_unfinished_runs_are_shown_and_names_stay_text(command):
+    write_run("<script>", [100, 200, 300, "diverged"], gamma=0.5)
+    write_run("=1+1", [50, 60, "running"], gamma=0.9)
+    write_run("a_b&$c%", ["running"], gamma=0.9)
+    Path("paper.csv").write_text("env;name;score\nCartPole-v1;<b>;499,5\n")
+    assert command("report", ".", "--baseline", "paper.csv")[0] == 0
+    rows, page = table(), Path("report.html").read_text()
+    assert [rows["<script>"][x] for x in ("iqm", "mean", "diverged")] == ["150.0", "152.5", "1"]
+    assert [rows["'=1+1"][x] for x in ("iqm", "unfinished")] == ["55.0", "1"]
+    assert rows["<b>"]["published"] == "499.5"
+    assert not re.search(r'<script|<b>|(src|href)="(http|//)', page)
+    assert all(
+        text in page for text in ("&lt;script&gt;", "Too few seeds", "Diverged runs", "gamma")
+    )
+    latex = Path("report_files/table.tex").read_text()
+    assert r"\textless{}script\textgreater{}" in latex
+    assert r"a\_b\&\$c\%" in latex
+    assert kinds() == {"curves", "scores", "improvement"}
+
+
+def test_sweeps_and_several_tasks_get_their_figures(command):
+    points = [{"gamma": gamma, "noisy": noisy} for gamma in (0.5, 0.9) for noisy in (False, True)]
+    write_run("sweep", [1, 2], points=points, grid={"gamma": [], "noisy": []})
+    write_run("other", [3, 4], env="Acrobot-v1")
+    assert command("report", "sweep", "other")[0] == 0
+    assert kinds() >= {"sensitivity", "heat-map", "aggregate", "profiles"}
+    assert len(table()) == 5
+
+
+def test_only_an_earlier_report_is_replaced(command):
+    write_run("run", [1])
+    Path("mine.html").write_text("precious")
+    assert "is not a report" in command("report", "run", "--out", "mine.html")[2]
+    assert Path("mine.html").read_text() == "precious"
+    assert [command("report", "run")[0] for _ in range(2)] == [0, 0]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("env,name,score\nA-v0,Müller,-1443.5\nB-v0,x,1\n", "utf-8"),
+        ('Task,Agent,Return\r\na-v0,Müller,"-1,443.5"\r\n', "utf-8-sig"),
+        ("sep=;\nPublished scores;;\n\nenv;name;score\nA-v0;Müller;-1.443,5\n;;\n", "cp1252"),
+        (
+            "game\tMüller\tother\nA-v0\t\N{MINUS SIGN}1\N{NARROW NO-BREAK SPACE}443,5\tn/a\n",
+            "utf-16",
+        ),
+    ],
+)
+def test_baselines_as_spreadsheets_save_them(tmp_path, text, encoding):
+    (tmp_path / "b.csv").write_bytes(text.encode(encoding))
+    assert read_baselines(tmp_path / "b.csv", ["A-v0"]) == [Baseline("A-v0", "Müller", -1443.5)]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("env;name;score\nA-v0;x;1.443\n", "'1.443' on line 2 may be a decimal or thousands"),
+        ("env,name,score\nA-v0,x,14,5\n", "line 2 has more cells"),
+        ("env,name,score\nA-v0,x,high\n", "line 2 has 'high'"),
+        ("a,b\n1,2\n", "needs the columns"),
+    ],
+)
+def test_a_doubtful_baseline_is_refused(tmp_path, text, message):
+    (tmp_path / "b.csv").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        read_baselines(tmp_path / "b.csv", ["A-v0"])
