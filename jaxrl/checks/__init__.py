@@ -27,7 +27,7 @@ def check(
         agent: A function that builds an agent, its name, or `module:function`. It is built again
             for each probe, with small and quick settings wherever it takes them.
         env: A task, or whatever `make_env` takes. The probes then use its kind of actions.
-        steps: On each probe; by default 500 iterations.
+        steps: On each probe; by default 500 iterations, and 2000 if anything seems wrong.
         seed: Of the training and the episodes.
         host: Run the probes as Gymnasium tasks, through the host loop.
         **settings: The agent's.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -22,6 +23,7 @@ from jaxrl.types import EnvSpec, Step
 _TOLERANCE = 0.1
 _LIMIT = 5  # That of Probe/TimeLimit-v0.
 _GOOD_SCORE = 0.9
+_SECOND_CHANCE = 4
 _TAUS = np.array([0.15, 0.5, 0.85])
 _FLATTEST_TANH_GAUSSIAN = 0.684  # Its entropy, a little below the uniform's log 2.
 
@@ -42,6 +44,13 @@ def check_agent(
     if task is not None:
         builder.build(task, given)
     prober = Prober.of(builder, given, task, **how)
+    findings = _findings(prober)
+    if prober.steps is None and any(one.status == "wrong" for one in findings):
+        return _findings(replace(prober, patience=_SECOND_CHANCE))  # It may only be slow.
+    return findings
+
+
+def _findings(prober: Prober) -> list[Finding]:
     probes = [prober.probe(name) for name in ("Value", "Discount", "TimeLimit", "Bandit")]
     if hasattr(prober.agent(probes[2].spec), "quantiles"):
         probes.append(prober.probe("Distribution", rewards="uniform"))

@@ -33,7 +33,6 @@ _QUICK = {
     "warmup_steps": 200,
     "replay_capacity": 4000,
     "target_period_steps": 128,
-    "learning_rate": 5e-3,
     "anneal_learning_rate": True,
     "hidden": (32, 32),
     "memory_size": 16,
@@ -45,7 +44,7 @@ _QUICK = {
     "tune_temperature": False,
     "temperature": 0.2,
 }
-_QUICK_POLYAK_RATE = 0.05
+_LEAST_RATES = {"learning_rate": 5e-3, "polyak_rate": 0.05}
 _KINDS: dict[type, str] = {
     spaces.Discrete: "discrete",
     spaces.Box: "continuous",
@@ -85,6 +84,7 @@ class Prober:
 
     Attributes:
         form: The probes' settings, `actions` and `grid`.
+        patience: Multiplies the default budget.
     """
 
     builder: Builder
@@ -93,6 +93,7 @@ class Prober:
     steps: int | None
     seed: int
     host: bool
+    patience: int = 1
 
     @staticmethod
     def of(
@@ -109,10 +110,12 @@ class Prober:
             except UsageError as refusal:
                 refusals.append(refusal)
                 continue
-            polyak = (
-                {"polyak_rate": _QUICK_POLYAK_RATE} if agent.settings.get("polyak_rate") else {}
-            )
-            for name, value in (_QUICK | polyak).items():
+            quick = _QUICK | {
+                name: max(agent.settings[name], least)
+                for name, least in _LEAST_RATES.items()
+                if agent.settings.get(name)
+            }
+            for name, value in quick.items():
                 if name in agent.settings and name not in given:
                     with suppress(UsageError):
                         quicker = replace(prober, settings={**prober.settings, name: value})
@@ -144,7 +147,7 @@ class Prober:
         plan = Plan(
             build=lambda floats: (agent, task(floats["probe"])),
             seeds=[self.seed] * count,
-            steps=self.steps or usual,
+            steps=self.steps or usual * self.patience,
             num_envs=agent.num_envs,
             floats={"probe": range(count)},
         )

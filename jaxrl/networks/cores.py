@@ -164,7 +164,7 @@ class TransformerCore(Part):
             bias = self.param(
                 f"distance_bias_{layer}", _recency_bias, (self.heads, self.window + 1)
             )
-            x = x + self._attend(rows, bias[:, jnp.clip(distance, 0, self.window)], visible)
+            x = x + self._attend(rows, jnp.take(bias, distance.clip(0, self.window), 1), visible)
             inner = nn.relu(Dense(2 * self.size, **self.inits)(LayerNorm()(x)))
             x = x + Dense(self.size, **self.inits)(inner)
 

@@ -22,7 +22,8 @@ _TOO_MANY = f"it holds more than {MOST_VALUES} values"
 # Strings and comments are matched too, only so that the search steps over them.
 _SKIPPED = r"""(?s:"{3}.*?"{3}|'{3}.*?'{3})|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+'|#.*"""
 _LOOSE_NUMBER = re.compile(
-    _SKIPPED + r"|(?<=[=:\[,])\s*+(\d[\d_.]*+ ?[kKmMbB]|\d++_[\d_]++|-?\.\d++)(?=\s*+(?:[,\]}#]|$))"
+    _SKIPPED + r"|(?<=[=:\[,])\s*+(\d[\d_.]*+ ?[kKmMbB]|\d++_[\d_]++|-?\.\d++)"
+    r"(?=[ \t]*+(?:[,\]}#]|$))"
     r"|(?<=[=:\[,])\s*+(True|False|TRUE|FALSE|None)\b",
     re.MULTILINE,
 )

@@ -64,7 +64,7 @@ class Errand:
 
     def run(self, *signals: int) -> None:
         """Train the batches. `signals` stop it cleanly, as SIGTERM does."""
-        sys.path += [entry for entry in self.path if entry not in sys.path]
+        sys.path[:] = dict.fromkeys([*self.path, *sys.path])
         experiment, entries = pickle.loads(self.payload)
         gymnasium.registry.update(entries)
         enable_compilation_cache()

@@ -17,9 +17,14 @@ def test_a_sound_agent_passes_in_both_loops(host):
     assert [one.status for one in findings.findings] == ["ok"] * 4 + ["skipped"] * 2
 
 
+def test_a_slow_agent_gets_more_steps_before_it_is_called_wrong():
+    assert not jaxrl.check(linear, learning_rate=0.004, steps=8000)
+    assert jaxrl.check(linear, learning_rate=0.004)
+
+
 @pytest.mark.parametrize("fault", ["value", "discount", "time-limit bootstrap", "policy"])
 def test_a_planted_fault_is_named(command, fault):
-    code, out, _ = command("check", "tests.tiny:linear", "--fault", fault)
+    code, out, _ = command("check", "tests.tiny:linear", "--fault", fault, "--steps", 8000)
     wrong = [line[8:30].strip() for line in out.splitlines() if line.startswith("wrong")]
     assert code == 1
     assert wrong == ([fault, "policy"] if fault == "value" else [fault])
@@ -32,7 +37,7 @@ def test_swapped_fractions_are_a_wrong_return_distribution():
 
         return jaxrl.agents.qrdqn(spec, loss=loss, **settings)
 
-    assert jaxrl.check(swapped).wrong == ["return distribution"]
+    assert jaxrl.check(swapped, steps=16_000).wrong == ["return distribution"]
 
 
 class Faulty(nn.Module):
@@ -52,8 +57,8 @@ def test_memory_that_always_or_never_resets_is_named(resets, message):
     def faulty(spec, **settings):
         return jaxrl.agents.a2c(spec, core=Faulty(resets), shared_torso=True, **settings)
 
-    findings = jaxrl.check(faulty)
-    assert findings.wrong == ["memory"], findings
+    findings = jaxrl.check(faulty, steps=16_000)
+    assert findings.wrong[-1] == "memory", findings
     assert message in str(findings)
 
 

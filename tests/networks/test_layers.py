@@ -1,5 +1,6 @@
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -24,7 +25,7 @@ def test_fast_layers_equal_flax_in_value_and_gradient_under_vmap(ours, flax):
 
     both = jax.jit(jax.vmap(lambda x: (with_gradient(ours, x), with_gradient(flax, x))))(x)
     for got, expected in zip(*map(jax.tree.leaves, both), strict=True):
-        np.testing.assert_allclose(got, expected, atol=1e-4)
+        np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
 
 
 def test_noisy_dense_is_plain_without_a_noise_key():

@@ -1,0 +1,101 @@
+"""Time jaxrl beside its peers, and rewrite the tables and the chart of docs/performance.md.
+
+    python -m experiments.benchmarks [NAME ...] [--pairs 5] [--steps N]
+
+The peers are installed on first use. Run it on a quiet machine.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any
+
+from experiments.benchmarks import sides, tables
+from experiments.benchmarks.environments import python_of
+from experiments.benchmarks.workloads import WORKLOADS, Workload
+
+_LOSS = "quantile-huber"
+_MOST_UPDATES_APART = 0.001  # The sides may start learning a step apart.
+
+
+def check_same_work(name: str, ours: sides.Reading, theirs: sides.Reading) -> None:
+    """Stop unless both trained as many parameters, on batches of one size, as often."""
+    for what, slack in ("parameters", 0), ("batch", 0), ("updates", _MOST_UPDATES_APART):
+        if abs(ours[what] - theirs[what]) > slack * theirs[what]:
+            sys.exit(f"{name}: our {what} is {ours[what]}, but the peer's is {theirs[what]}")
+
+
+def time_workload(name: str, workload: Workload, pairs: int) -> dict[str, Any]:
+    """Alternate the sides. All peers run in the first pair, and the fastest in the rest."""
+    ours, settings = [], workload.settings
+    with ExitStack() as stack:
+        cache = stack.enter_context(tempfile.TemporaryDirectory())
+        peers = {one: stack.enter_context(sides.peer(one, settings)) for one in workload.peers}
+        firsts = {one: train() for one, train in peers.items()}
+        fastest = min(firsts, key=lambda one: firsts[one]["train_seconds"])
+        theirs = [firsts[fastest]]
+        for pair in range(pairs):
+            theirs += [peers[fastest]()] if pair else []
+            ours.append(sides.ours(["--config", workload.path], workload.changes, cache))
+            check_same_work(name, ours[-1], theirs[-1])
+            ratio = theirs[-1]["train_seconds"] / ours[-1]["train_seconds"]
+            print(f"{name}: {ratio:.2f}x {fastest}", file=sys.stderr, flush=True)
+    measured = "train_seconds", "compile_seconds", "peak_gb"
+    return {
+        "peer": fastest,
+        **{what: settings[what] for what in ("steps", "seeds")},
+        **{what: ours[0][what] for what in ("parameters", "batch", "updates")},
+        **{
+            side: {what: [round(reading[what], 3) for reading in readings] for what in measured}
+            for side, readings in {"ours": ours, "theirs": theirs}.items()
+        },
+    }
+
+
+def time_loss(pairs: int) -> dict[str, Any]:
+    """For each shape, the seconds of each side in each pair."""
+    found: dict[str, Any] = {}
+    runners = {"theirs": (python_of("rlax"), "rlax"), "ours": (sys.executable, "jaxrl")}
+    for _ in range(pairs):
+        for side, (python, library) in runners.items():
+            for shape, seconds in sides.script(python, "kernels.py", library).items():
+                found.setdefault(shape, {}).setdefault(side, []).append(float(f"{seconds:.4g}"))
+    return found
+
+
+def main() -> None:
+    names = [*WORKLOADS, _LOSS]
+    parser = argparse.ArgumentParser(prog="python -m experiments.benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"by default all: {', '.join(names)}")
+    parser.add_argument("--pairs", type=int, default=5, help="under 5, the docs are left alone")
+    parser.add_argument("--steps", type=int, help="for both sides, in place of each workload's")
+    arguments = parser.parse_args()
+    if strangers := set(arguments.names) - set(names):
+        parser.error(f"unknown workload {min(strangers)}; choose from {', '.join(names)}")
+    if arguments.pairs < 1:
+        parser.error("--pairs must be at least 1")
+
+    machine = tables.machine(sides.script(sys.executable, "kernels.py", "matmul"))
+    stored = json.loads(tables.READINGS.read_text()) if tables.READINGS.exists() else {}
+    same_machine = stored.get("machine", {}).get("hardware") == machine["hardware"]
+    publishing = arguments.pairs >= 5
+    readings = stored if same_machine and publishing else {"workloads": {}, "loss": {}}
+    readings["machine"] = machine
+    for name in arguments.names or names:
+        if name == _LOSS:
+            readings["loss"] = time_loss(arguments.pairs)
+        else:
+            workload = WORKLOADS[name]
+            if arguments.steps:
+                workload = replace(workload, changes=workload.changes | {"steps": arguments.steps})
+            readings["workloads"][name] = time_workload(name, workload, arguments.pairs)
+        if publishing:
+            tables.publish(readings)
+    print(tables.markdown(readings))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,169 @@
+"""Times one peer library. It runs in the peer's environment, so it cannot import jaxrl.
+
+`python peer.py PEER SETTINGS` takes a workload's settings as JSON, compiles, and then trains once
+for each line of its input, answering each with a line of JSON.
+"""
+
+import json
+import resource
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+Settings = dict[str, Any]
+Training = Callable[[], dict[str, int]]
+
+
+def minatar_network(actions: int, layer_norm: bool) -> Any:
+    """rejax ships no convolutional network, so it is given MinAtar's."""
+    from flax import linen as nn
+    from rejax import networks
+
+    class MinAtarQ(networks.DiscreteQNetwork):
+        @nn.compact
+        def __call__(self, obs: Any) -> Any:
+            x = obs
+            for layer in nn.Conv(16, (3, 3), padding="VALID"), nn.Dense(128):
+                x = layer(x)
+                x = nn.relu(nn.LayerNorm()(x) if layer_norm else x).reshape(len(x), -1)
+            return nn.Dense(actions)(x)
+
+    return networks.EpsilonGreedyPolicy(MinAtarQ)((), nn.relu, actions)
+
+
+def rejax_keywords(settings: Settings) -> Settings:
+    """A workload's settings under rejax's names."""
+    agent, steps = settings["agent"], settings["steps"]
+    names = {
+        "num_envs": "num_envs",
+        "learning_rate": "learning_rate",
+        "max_grad_norm": "max_grad_norm",
+        "entropy_coefficient": "ent_coef",
+        "epochs": "num_epochs",
+        "minibatches": "num_minibatches",
+        "batch_size": "batch_size",
+        "warmup_steps": "fill_buffer",
+        "replay_capacity": "buffer_size",
+        "target_period_steps": "target_update_freq",
+        "epsilon_end": "eps_end",
+        "epsilon_fraction": "exploration_fraction",
+        "trace_decay": "td_lambda",
+        "num_quantiles": "num_tau_samples",
+        "num_target_quantiles": "num_tau_prime_samples",
+    }
+    keywords = {theirs: settings[ours] for ours, theirs in names.items() if ours in settings}
+    keywords |= {"total_timesteps": steps, "eval_freq": steps, "skip_initial_evaluation": True}
+    keywords["env"] = settings["env"].replace("MinAtar/Breakout-v1", "Breakout-MinAtar")
+    if "epochs" in settings:
+        keywords["num_steps"] = settings["rollout_length"]
+    if agent == "sac":
+        keywords |= {
+            "hidden_layer_sizes": settings["hidden"],
+            "polyak": 1 - settings["polyak_rate"],
+        }
+    elif agent != "pqn":
+        keywords["agent_kwargs"] = {"activation": settings.get("activation", "relu")}
+    hard_targets = {"polyak": 0.0}
+    return keywords | {"dqn": hard_targets | {"ddqn": False}, "iqn": hard_targets}.get(agent, {})
+
+
+def compile_rejax(settings: Settings) -> tuple[Training, float]:
+    """The whole of training as one program, vmapped over seeds, without evaluation."""
+    import jax
+    import rejax
+
+    algorithm = rejax.get_algo(settings["agent"]).create(**rejax_keywords(settings))
+    algorithm = algorithm.replace(eval_callback=lambda *_: ())
+    if "MinAtar" in settings["env"]:
+        network = minatar_network(algorithm.action_dim, settings.get("layer_norm", False))
+        algorithm = algorithm.replace(agent=network)
+    seeds, train, keys = settings["seeds"], algorithm.train, jax.random.PRNGKey(0)
+    if seeds > 1:
+        train, keys = jax.vmap(train), jax.random.split(keys, seeds)
+    started = time.perf_counter()
+    program = jax.jit(train).lower(keys).compile()
+
+    def run() -> dict[str, int]:
+        state, _ = jax.block_until_ready(program(keys))
+        trained = [part for name, part in vars(state).items() if name.endswith("_ts")]
+        sizes = [leaf.size for part in trained for leaf in jax.tree.leaves(part.params)]
+        return {
+            "parameters": sum(sizes) // seeds,
+            "updates": int(trained[0].step.max()),
+            "batch": getattr(algorithm, "batch_size", None) or algorithm.minibatch_size,
+        }
+
+    return run, time.perf_counter() - started
+
+
+def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
+    """Stable-Baselines3 or SBX on Gymnasium. A short first run makes SBX compile."""
+    import jax
+    import sbx
+    import stable_baselines3
+    from stable_baselines3.common.env_util import make_vec_env
+
+    library, is_ppo = sbx if peer == "sbx" else stable_baselines3, settings["agent"] == "ppo"
+    rollout = settings["num_envs"] * settings["rollout_length"]
+    if is_ppo:
+        keywords = {
+            "n_steps": settings["rollout_length"],
+            "n_epochs": settings["epochs"],
+            "batch_size": rollout // settings["minibatches"],
+            "ent_coef": settings["entropy_coefficient"],
+        }
+    else:
+        keywords = {
+            "train_freq": 1,
+            "batch_size": settings["batch_size"],
+            "buffer_size": settings["replay_capacity"],
+            "learning_starts": settings["warmup_steps"],
+            "target_update_interval": settings["target_period_steps"],
+            "exploration_final_eps": settings["epsilon_end"],
+            "exploration_fraction": settings["epsilon_fraction"],
+        }
+    model = getattr(library, settings["agent"].upper())(
+        "MlpPolicy",
+        make_vec_env(settings["env"].removeprefix("gymnasium:"), settings["num_envs"], seed=0),
+        learning_rate=settings["learning_rate"],
+        policy_kwargs={"net_arch": settings["hidden"]},
+        seed=0,
+        **keywords,
+    )
+    started = time.perf_counter()
+    model.learn(max(2 * rollout, 2 * model.batch_size), log_interval=None)
+    if peer == "sbx":
+        states = ["actor_state", "vf_state"] if is_ppo else ["qf_state"]
+        arrays = jax.tree.leaves([getattr(model.policy, name).params for name in states])
+        parameters = sum(array.size for array in arrays)
+    else:
+        parameters = sum(x.numel() for x in (model.policy if is_ppo else model.q_net).parameters())
+
+    def run() -> dict[str, int]:
+        before = model._n_updates  # For PPO it counts epochs.
+        model.learn(settings["steps"], log_interval=None)
+        updates = (model._n_updates - before) * settings.get("minibatches", 1)
+        return {"parameters": parameters, "updates": updates, "batch": model.batch_size}
+
+    return run, time.perf_counter() - started
+
+
+def main() -> None:
+    peer, settings = sys.argv[1], json.loads(sys.argv[2])
+    answers, sys.stdout = sys.stdout, sys.stderr  # The libraries print too.
+    if peer.startswith("rejax"):
+        run, compile_seconds = compile_rejax(settings)
+    else:
+        run, compile_seconds = compile_baselines(peer, settings)
+    print("ready", file=answers, flush=True)
+    for _ in sys.stdin:
+        started = time.perf_counter()
+        answer = run() | {"train_seconds": time.perf_counter() - started}
+        peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        answer |= {"compile_seconds": compile_seconds, "peak_gb": peak_kb * 1024 / 1e9}
+        print(json.dumps(answer), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

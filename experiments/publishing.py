@@ -1,0 +1,34 @@
+"""How the scripts put what they measured into the docs."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+DOCS = Path(__file__).parents[1] / "docs"
+
+
+def table(rows: Sequence[Mapping[str, Any]]) -> str:
+    """Rows with the same keys as a Markdown table; nothing if there are none."""
+    if not rows:
+        return ""
+    lines = [list(rows[0]), ["---"] * len(rows[0]), *(map(str, row.values()) for row in rows)]
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def replace_section(page: str, name: str, text: str) -> None:
+    """Replace what stands between `<!-- NAME -->` and `<!-- end -->` in a page of the docs."""
+    start, end = f"<!-- {name} -->", "<!-- end -->"
+    before, found, rest = (DOCS / page).read_text().partition(start)
+    if not found:
+        raise LookupError(f"docs/{page} has no {start}")
+    (DOCS / page).write_text(f"{before}{start}\n\n{text}\n\n{end}{rest.partition(end)[2]}")
+
+
+def store(path: Path, content: Any) -> None:
+    """Write JSON with each list of numbers on one line."""
+    text = json.dumps(content, indent=1)
+    text = re.sub(r"\[[^][{}\"]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
+    path.parent.mkdir(exist_ok=True)
+    path.write_text(text + "\n")
