@@ -70,7 +70,8 @@ def markdown(readings: dict[str, Any]) -> str:
                 "Compile cold / warm, s": f"{cold:.1f} / "
                 + (f"{median(warm):.1f}" if warm else "-"),
                 "Peer's, s": f"{theirs['compile_seconds'][0]:.1f}",
-                "Peak GB, ours / peer": f"{max(ours['peak_gb']):.2f} / {max(theirs['peak_gb']):.2f}",
+                "Peak GB": f"{max(ours['peak_gb']):.2f}",
+                "Peer's, GB": f"{max(theirs['peak_gb']):.2f}",
             }
         )
     loss = [

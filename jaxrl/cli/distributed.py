@@ -19,11 +19,11 @@ class _Flags:
 DISTRIBUTED = settings_of(_Flags)
 
 
-def join_hosts(given: Mapping[str, Any]) -> None:
-    """Learn this process's number from `jax.distributed`, if the flags ask for that."""
+def join_hosts(given: Mapping[str, Any]) -> tuple[int, int] | None:
+    """This process's number and their count from `jax.distributed`, if the flags ask for that."""
     flags = _Flags(**given)
     if flags == _Flags():
-        return
+        return None
     by_hand: dict[str, Any] = {}
     if flags != _Flags(distributed=True):
         address, count, index = flags.coordinator, flags.num_processes, flags.process_id
@@ -39,12 +39,16 @@ def join_hosts(given: Mapping[str, Any]) -> None:
             "cluster_detection_method": "deactivate",
         }
     import jax
+    import jax.extend.backend
 
     jax.config.update("jax_cpu_collectives_implementation", None)  # Runs never communicate.
     try:
         jax.distributed.initialize(**by_hand)
     except ValueError as error:
         raise UsageError(f"found no cluster ({error}); give --coordinator") from error
+    place = jax.process_index(), jax.process_count()
     if jax.local_devices()[0].platform != "tpu":
         # From here on its service would only abort this process, unsaved, when another one dies.
         jax.distributed.shutdown()
+        jax.extend.backend.clear_backends()  # Orbax must now find a lone process.
+    return place

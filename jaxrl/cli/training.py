@@ -59,7 +59,7 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     cluster = {name: given.pop(name) for name in DISTRIBUTED if name in given}
     if cluster and out is None:
         raise UsageError("several machines need an --out folder that they share; give one")
-    join_hosts(read_values(DISTRIBUTED, cluster, owner=command))
+    process = join_hosts(read_values(DISTRIBUTED, cluster, owner=command))
 
     from jaxrl.runs.builders import import_module
     from jaxrl.runs.execution import Manner
@@ -71,7 +71,7 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     if "slurm" in parsed.lists:
         slurm = guess(dict(pairs("slurm", parsed.lists["slurm"], "partition=gpu")))
     folder = Path(str(out)).expanduser() if out else _new_folder(given)
-    manner = Manner(progress=bool(progress), slurm=slurm)
+    manner = Manner(progress=bool(progress), slurm=slurm, process=process)
     try:
         result = carry_out(given, folder, manner, sweeping=command == "sweep", imports=imports)
     except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError):

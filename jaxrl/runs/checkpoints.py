@@ -38,7 +38,9 @@ def _checkpointer() -> Any:
     )
     # The snapshot is already a copy, and a second one might not fit.
     uncopied = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
-    registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, uncopied))
+    registry = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, uncopied), (jax.Array, ocp.type_handlers.ArrayHandler())
+    )
     handler = ocp.PyTreeCheckpointHandler(
         multiprocessing_options=alone, type_handler_registry=registry
     )

@@ -31,12 +31,14 @@ class Manner:
 
     Attributes:
         slurm: submitit's parameters, to train each batch as a job.
+        process: This one's number and their count; by default as `jax.distributed` says.
         keep: Whether the folder outlives this process.
     """
 
     progress: bool = True
     callback: Callable[[dict[str, Any]], Any] | None = None
     slurm: Mapping[str, Any] | None = None
+    process: tuple[int, int] | None = None
     keep: bool = True
     programs: Programs = field(default_factory=Programs)
 
@@ -66,7 +68,7 @@ def prepare(given: Mapping[str, Any], folder: Path, imports: Collection[str] = (
 def execute(experiment: Experiment, folder: Path, manner: Manner) -> bool:
     """Train whatever is left to train, and say whether there was any."""
     enable_compilation_cache()
-    hosts, options = Hosts.current(folder), experiment.options
+    hosts, options = Hosts.current(folder, manner.process), experiment.options
     if hosts.count > 1 and (options.sampler == "optuna" or manner.slurm is not None):
         raise UsageError("optuna and slurm each need a single process; leave out distributed")
     if manner.slurm is not None:

@@ -28,9 +28,9 @@ class Hosts:
     count: int
 
     @staticmethod
-    def current(folder: Path) -> "Hosts":
-        """As `jax.distributed.initialize` left them; alone if it was not called."""
-        return Hosts(folder, jax.process_index(), jax.process_count())
+    def current(folder: Path, process: tuple[int, int] | None) -> "Hosts":
+        """As given, or as `jax.distributed.initialize` left them; alone if it was not called."""
+        return Hosts(folder, *process or (jax.process_index(), jax.process_count()))
 
     @contextmanager
     def together(self) -> Iterator[None]:

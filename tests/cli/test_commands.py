@@ -54,8 +54,8 @@ def test_help_and_list_do_not_import_jax():
     script = """
 import sys
 from jaxrl.cli import main
-for words in "--help", "list", "train -h", "sweep -h", "eval -h", "export -h", "report -h", "check -h":
-    assert main(words.split()) == 0
+for command in "--help", "list", "train", "sweep", "eval", "export", "report", "check":
+    assert main([command, "-h"]) == 0
 assert "jax" not in sys.modules
 """
     assert "MinAtar/Breakout-v1" in subprocess.check_output(

@@ -115,9 +115,10 @@ def trained(agent, iterations, **options):
 
 env = jaxrl.make_env("CartPole-v1")
 # After one plain step the parameters show the raw gradient, which Adam would rescale.
-sizes = dict(optimizer=optax.sgd(1.0), num_envs=4, rollout_length=8, hidden=[4], epochs=1, minibatches=1)
+sizes = dict(num_envs=4, rollout_length=8, hidden=[4], epochs=1, minibatches=1)
+sizes |= dict(optimizer=optax.sgd(1.0), tuned=False)
 found = {
-    name: trained(getattr(jaxrl.agents, name)(env.spec, tuned=False, **sizes), 1, data_parallel=True)
+    name: trained(getattr(jaxrl.agents, name)(env.spec, **sizes), 1, data_parallel=True)
     for name in ("ppo", "pqn")
 }
 np.savez(sys.argv[1], seeds=trained(LinearQ(4), 5, seeds=range(7)), **found)

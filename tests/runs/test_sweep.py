@@ -152,6 +152,7 @@ def test_killing_one_host_stops_the_other_and_a_restart_resumes(tmp_path, victim
     assert hosts[1 - victim].returncode == 1
     assert f"error: process {victim} of 2 has ended" in errors
     assert "Traceback" not in errors
+    assert "WARNING" not in errors
     if victim:
         hosts = launch()
         assert all("resuming from step" in host.communicate(timeout=200)[1] for host in hosts)
