@@ -8,6 +8,7 @@ import json
 import resource
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -152,6 +153,7 @@ def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
 def main() -> None:
     peer, settings = sys.argv[1], json.loads(sys.argv[2])
     answers, sys.stdout = sys.stdout, sys.stderr  # The libraries print too.
+    warnings.simplefilter("ignore")
     if peer.startswith("rejax"):
         run, compile_seconds = compile_rejax(settings)
     else:

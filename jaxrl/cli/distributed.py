@@ -50,5 +50,8 @@ def join_hosts(given: Mapping[str, Any]) -> tuple[int, int] | None:
     if jax.local_devices()[0].platform != "tpu":
         # From here on its service would only abort this process, unsaved, when another one dies.
         jax.distributed.shutdown()
-        jax.extend.backend.clear_backends()  # Orbax must now find a lone process.
+        # Without the service Orbax saves only in a lone process, but JAX keeps the old number.
+        state = jax._src.distributed.global_state
+        state.process_id, state.num_processes = 0, 1
+        jax.extend.backend.clear_backends()
     return place
