@@ -94,5 +94,5 @@ def to_env_action(space: Space[Any], action: Any) -> Any:
     if isinstance(space, spaces.Box):
         return (np if on_host else jnp).clip(action, space.low, space.high)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
-        return action + np.asarray(space.start, action.dtype)
+        return action + (space.start if on_host else np.asarray(space.start, action.dtype))
     return action

@@ -1,17 +1,18 @@
 """How a batch of runs is laid out over the local devices and cores."""
 
-import os
+import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from jaxrl.errors import UsageError
+from jaxrl.learner.cores import ONE_THREAD_OPTIONS, count_cores, lone_core
 from jaxrl.learner.plan import Plan
 from jaxrl.sharding import DATA_AXIS
 from jaxrl.types import PyTree
@@ -19,9 +20,9 @@ from jaxrl.types import PyTree
 _RUN_AXIS = "runs"
 
 
-def cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+def placed_shapes(shapes: PyTree, sharding: jax.sharding.Sharding) -> PyTree:
+    """Abstract arrays that live somewhere, for lowering a program."""
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
 
 
 @dataclass(frozen=True)
@@ -34,11 +35,13 @@ class Layout:
 
     Attributes:
         width: The runs in a lane.
+        cores: If there are any, the lanes are dealt out to these single-threaded devices.
     """
 
     lanes: int
     width: int
     mesh: Mesh
+    cores: tuple[Any, ...] = ()
 
     @staticmethod
     def of(plan: Plan, widest_on_cpu: int = 1) -> "Layout":
@@ -57,9 +60,19 @@ class Layout:
         mesh = Mesh(np.array(devices[: -(-runs // runs_each)]), (_RUN_AXIS,))
         if plan.on_host or len(devices) > 1 or devices[0].platform != "cpu":
             return Layout(1, runs, mesh)
-        even = [width for width in range(1, widest_on_cpu + 1) if runs % (width * cores()) == 0]
+        even = [
+            width for width in range(1, widest_on_cpu + 1) if runs % (width * count_cores()) == 0
+        ]
         width = max(even, default=1)
         return Layout(runs // width, width, mesh)
+
+    def on_lone_cores(self, *, light: bool) -> "Layout":
+        """With a thread for each lane, if lanes fill the cores or are too `light` to share them."""
+        on_cpu = self.mesh.size == 1 and self.mesh.devices.item().platform == "cpu"
+        count = count_cores()
+        if not on_cpu or jax.config.values["jax_disable_jit"] or (self.lanes % count and not light):
+            return self
+        return replace(self, cores=tuple(map(lone_core, range(min(self.lanes, count)))))
 
     @property
     def shards(self) -> int:
@@ -67,11 +80,11 @@ class Layout:
         return self.mesh.shape.get(_RUN_AXIS, 1)
 
     @property
-    def sharding(self) -> jax.sharding.Sharding:
-        """Where a lane's arrays live."""
+    def shardings(self) -> list[jax.sharding.Sharding]:
+        """The places where lanes live; they are dealt out to these in turn."""
         if self.mesh.size == 1:
-            return jax.sharding.SingleDeviceSharding(self.mesh.devices.item())
-        return NamedSharding(self.mesh, PartitionSpec(*[_RUN_AXIS] * (self.shards > 1)))
+            return list(map(SingleDeviceSharding, self.cores or self.mesh.devices.flat))
+        return [NamedSharding(self.mesh, PartitionSpec(*[_RUN_AXIS] * (self.shards > 1)))]
 
     def context(self) -> AbstractContextManager[Any]:
         """Call compiled functions inside this, so that agents see a data-parallel mesh."""
@@ -86,7 +99,8 @@ class Layout:
             jax.tree.map(lambda x, start=start: np.asarray(x)[start + padded], tree)
             for start in range(0, self.lanes * self.width, self.width)
         ]
-        return jax.device_put(lanes, self.sharding)
+        homes = itertools.cycle(self.shardings)
+        return [jax.device_put(lane, next(homes)) for lane in lanes]
 
     def fetch(self, lanes: Sequence[PyTree]) -> PyTree:
         """Copy lanes to the host, as one pytree with an entry for each run."""
@@ -97,18 +111,22 @@ class Layout:
     def each(self, function: Callable[[Any], PyTree], lanes: Sequence[Any]) -> list[PyTree]:
         """Call a function on every lane, and wait for the results."""
 
-        def call(lane: Any) -> PyTree:
+        def call(some: Sequence[Any]) -> list[PyTree]:
             with self.context():
-                return jax.block_until_ready(function(lane))
+                return [jax.block_until_ready(function(lane)) for lane in some]
 
-        if len(lanes) == 1 or jax.config.values["jax_disable_jit"]:
-            return [call(lane) for lane in lanes]
-        with ThreadPoolExecutor(cores()) as threads:
-            return list(threads.map(call, lanes))
+        count = min(len(self.cores) or count_cores(), len(lanes))
+        if count <= 1 or jax.config.values["jax_disable_jit"]:
+            return call(lanes)
+        with ThreadPoolExecutor(count) as threads:
+            shares = list(threads.map(call, [lanes[i::count] for i in range(count)]))
+        return [shares[i % count][i // count] for i in range(len(lanes))]
 
     def jit(self, function: Callable[..., Any], donate: int | tuple[int, ...] = ()) -> Any:
         """`jax.jit` for a function whose results belong to a lane."""
-        return jax.jit(function, donate_argnums=donate, out_shardings=self.sharding)
+        if self.cores:
+            return jax.jit(function, donate_argnums=donate, compiler_options=ONE_THREAD_OPTIONS)
+        return jax.jit(function, donate_argnums=donate, out_shardings=self.shardings[0])
 
     def over_runs(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """Lift `function(one_run, *shared)` to a lane.

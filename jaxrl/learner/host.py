@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.learner.devices import Layout
+from jaxrl.learner.devices import Layout, placed_shapes
 from jaxrl.learner.plan import Identity, Plan, Stream
 from jaxrl.learner.run import RunState, Trainee, iteration_keys
 from jaxrl.spaces import to_env_action, zero_timestep
@@ -26,15 +26,24 @@ class Draft:
 
 
 def _packed(timestep: TimeStep, iteration: int, row: int) -> tuple[PyTree, PyTree, np.ndarray]:
-    """A row and its place, with all the scalars in one array, since each transfer has a price."""
-    floats = np.concatenate([timestep.reward, timestep.discount], dtype=np.float32).view(np.int32)
-    scalars = floats, timestep.first, timestep.last, (iteration, row)
-    return timestep.obs, timestep.action_mask, np.concatenate(scalars, dtype=np.int32)
+    """A row and its place in as few arrays as may be, since each transfer has a price.
+
+    The scalars share one array, which an observation that is a float vector joins.
+    """
+    obs = timestep.obs
+    joins = isinstance(obs, np.ndarray) and obs.ndim == 2 and obs.dtype == np.float32
+    floats = np.concatenate(
+        [timestep.reward, timestep.discount, obs.ravel() if joins else ()], dtype=np.float32
+    )
+    scalars = (iteration, row), timestep.first, timestep.last, floats.view(np.int32)
+    return None if joins else obs, timestep.action_mask, np.concatenate(scalars, dtype=np.int32)
 
 
-def _unpacked(packed: tuple[PyTree, PyTree, Array]) -> tuple[TimeStep, Array, Array]:
+def _unpacked(packed: tuple[PyTree, PyTree, Array], rows: int) -> tuple[TimeStep, Array, Array]:
     obs, mask, scalars = packed
-    reward, discount, first, last = scalars[:-2].reshape(4, -1)
+    first, last, reward, discount = scalars[2 : 2 + 4 * rows].reshape(4, rows)
+    if obs is None:
+        obs = scalars[2 + 4 * rows :].view(jnp.float32).reshape(rows, -1)
     timestep = TimeStep(
         obs=obs,
         reward=reward.view(jnp.float32),
@@ -43,7 +52,7 @@ def _unpacked(packed: tuple[PyTree, PyTree, Array]) -> tuple[TimeStep, Array, Ar
         last=last != 0,
         action_mask=mask,
     )
-    return timestep, scalars[-2], scalars[-1]
+    return timestep, scalars[0], scalars[1]
 
 
 def _zeros(shapes: PyTree) -> PyTree:
@@ -71,6 +80,7 @@ class HostLoop:
 
     def __init__(self, trainee: Trainee, plan: Plan, layout: Layout) -> None:
         self._trainee, self._plan, self._layout = trainee, plan, layout
+        self._rows = layout.width * plan.num_envs
         self._act = layout.jit(self._act_all, donate=1)
         self._learn_and_act = layout.jit(self._learn_and_act_all, donate=(0, 1))
         self._envs: HostBatch | None = None
@@ -79,13 +89,9 @@ class HostLoop:
 
     def lower(self, state: RunState) -> list[jax.stages.Lowered]:
         """The loop's programs for a lane, which may be abstract."""
-        rows = self._layout.width * self._plan.num_envs
-        shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, rows))
+        shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, self._rows))
         packed, draft = _packed(_zeros(shapes), 0, 0), self._blank_draft(state)
-        actor = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=self._layout.sharding),
-            jax.eval_shape(self._actor, state),
-        )
+        actor = placed_shapes(jax.eval_shape(self._actor, state), self._layout.shardings[0])
         return [
             self._act.lower(actor, draft, packed),
             self._learn_and_act.lower(state, draft, packed),
@@ -115,7 +121,7 @@ class HostLoop:
             actor = self._actor(state) if length > 1 else None
             for row in range(1, length + 1):
                 try:
-                    timestep = envs.step(to_env_action(space, np.array(self._actions)))
+                    timestep = envs.step(to_env_action(space, np.asarray(self._actions)))
                 except Exception as error:
                     error.state, error.iteration = state, iteration  # type: ignore[attr-defined]
                     raise
@@ -147,7 +153,7 @@ class HostLoop:
         return self._layout.place(Draft(replace(rollout, memory=memory), memory))[0]
 
     def _act_all(self, actor: tuple[Identity, PyTree], draft: Draft, packed: Any) -> PyTree:
-        return self._act_on(actor, draft, *_unpacked(packed))
+        return self._act_on(actor, draft, *_unpacked(packed, self._rows))
 
     def _act_on(
         self, actor: PyTree, draft: Draft, timestep: TimeStep, iteration: Array, row: Array
@@ -171,7 +177,7 @@ class HostLoop:
         return Draft(rollout, memory), action
 
     def _learn_and_act_all(self, state: RunState, draft: Draft, packed: Any) -> PyTree:
-        timestep, iteration, _ = _unpacked(packed)
+        timestep, iteration, _ = _unpacked(packed, self._rows)
         runs = state, draft, by_run(timestep, self._layout.width)
         state, draft = self._layout.over_runs(self._learn_one)(runs, iteration)
         return state, *self._act_on(

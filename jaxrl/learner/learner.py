@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jaxrl.learner.devices import Layout
+from jaxrl.learner.devices import Layout, placed_shapes
 from jaxrl.learner.host import HostLoop
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.run import RunState, Trainee
@@ -22,6 +22,8 @@ Lanes: TypeAlias = Sequence[RunState]
 # On a CPU `vmap` pays only while a lane's temporaries stay in the cache.
 _LANE_BYTES = 1_500_000
 _WIDEST_LANE = 8
+# Up to these sizes a second thread slows a run down.
+_LIGHT_PARAMETERS, _LIGHT_BYTES = 40_000, 10_000_000
 
 
 class Learner:
@@ -40,9 +42,12 @@ class Learner:
         self._trainee: Trainee = trainee or Trainee(plan)
         self._layout: Layout = Layout.of(plan)
         self._iteration, runs = 0, len(plan.seeds)
+        working = self._trainee.footprint.working
         if self._layout.lanes > 1:
-            widest = _LANE_BYTES // max(self._trainee.footprint.working, 1)
-            self._layout = Layout.of(plan, min(widest, _WIDEST_LANE))
+            self._layout = Layout.of(plan, min(_LANE_BYTES // max(working, 1), _WIDEST_LANE))
+        light = self._trainee.parameters <= _LIGHT_PARAMETERS
+        light &= working * self._layout.width <= _LIGHT_BYTES
+        self._layout = self._layout.on_lone_cores(light=light)
         reusable = like is not None and like._trainee is self._trainee and not plan.on_host
         if like and reusable and runs % like._layout.width == 0 and self._is_laid_out_as(like):
             self._layout = replace(like._layout, lanes=runs // like._layout.width)
@@ -60,11 +65,7 @@ class Learner:
     @cached_property
     def _lane_shapes(self) -> RunState:
         with self._layout.context():
-            shapes = self._init.eval_shape(self._identities[0])
-        sharding = self._layout.sharding
-        return jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes
-        )
+            return self._init.eval_shape(self._identities[0])
 
     def abstract_state(self) -> RunState:
         """The shapes and dtypes of a snapshot, found without allocating one."""
@@ -73,27 +74,32 @@ class Learner:
             lambda x: jax.ShapeDtypeStruct((runs, *x.shape[1:]), x.dtype), self._lane_shapes
         )
 
-    def lower(self) -> list[jax.stages.Lowered]:
+    def lower(self, place: int = 0) -> list[jax.stages.Lowered]:
         """The training programs of a lane."""
         with self._layout.context():
-            return self.loop.lower(self._lane_shapes)
+            return self.loop.lower(placed_shapes(self._lane_shapes, self._layout.shardings[place]))
 
     def compile(self, *, resuming: bool = False) -> None:
         """Compile now, so that the time it takes is not counted as training."""
         if jax.config.values["jax_disable_jit"]:
             return
+        first, *others = range(min(len(self._layout.shardings), self._layout.lanes))
         with ThreadPoolExecutor() as threads, self._layout.context():
-            first = [] if resuming else [self._init.lower(self._identities[0])]
-            jobs = [threads.submit(program.compile) for program in first]
-            jobs += [threads.submit(program.compile) for program in self.lower()]
-            for job in jobs:
-                job.result()
+            for places in [first], others:  # The other cores find the first one's in the cache.
+                jobs = []
+                for place in places:
+                    if not resuming:
+                        jobs.append(
+                            threads.submit(self._init.lower(self._identities[place]).compile)
+                        )
+                    jobs += [threads.submit(program.compile) for program in self.lower(place)]
+                for job in jobs:
+                    job.result()
 
     def init(self) -> Lanes:
         """The state before training."""
-        return [
-            self.loop.start(lane, 0) for lane in self._layout.each(self._init, self._identities)
-        ]
+        lanes = self._layout.each(self._init, self._identities)
+        return [self.loop.start(lane, 0) for lane in lanes]
 
     def snapshot(self, lanes: Lanes) -> RunState:
         """A copy on the host, `[runs]`, that does not depend on the devices or cores."""

@@ -119,7 +119,7 @@ class Trainee:
         """The memory that one run takes."""
         return footprint(self._shapes, self._learning[0].jaxpr)
 
-    @property
+    @cached_property
     def parameters(self) -> int:
         """How many numbers one run trains."""
         agent = self.plan.example[0]

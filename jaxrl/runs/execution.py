@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UsageError
-from jaxrl.learner.devices import cores
+from jaxrl.learner.cores import count_cores
 from jaxrl.runs import workers
 from jaxrl.runs.batch import Job, train_batch
 from jaxrl.runs.batches import Programs, deal
@@ -91,7 +91,7 @@ class _Execution:
         )
         self._options, self._ledger = experiment.options, Ledger(folder)
         in_parallel = experiment.on_host and experiment.search.names
-        self._workers = self._options.workers or (cores() if in_parallel else 1)
+        self._workers = self._options.workers or (count_cores() if in_parallel else 1)
         self._tracing_seconds = 0.0
 
     @contextmanager

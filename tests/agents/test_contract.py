@@ -83,7 +83,7 @@ def test_the_contract(name):
     stored = named_arrays(learner.snapshot(learner.advance(learner.init(), 0, 7)))
     lanes = learner.resume(filled(learner.abstract_state(), stored), 7)
     chex.assert_trees_all_equal(learner.snapshot(learner.advance(lanes, 7, plan.iterations)), whole)
-    assert learner.loop.train_block._cache_size() == 1
+    assert learner.loop.train_block._cache_size() == len(learner._layout.shardings)
 
     lane = jax.tree.map(lambda x: x[:1], first)
     bounds = np.zeros(3, np.int32)

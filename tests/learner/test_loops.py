@@ -89,7 +89,7 @@ def test_evaluation_does_not_favour_short_episodes_and_says_what_it_cut():
 
 
 def test_vmapped_lanes_equal_single_runs(monkeypatch):
-    monkeypatch.setattr("jaxrl.learner.devices.cores", lambda: 2)
+    monkeypatch.setattr("jaxrl.learner.devices.count_cores", lambda: 2)
     plan = plan_of(LinearQ(4), jaxrl.make_env("CartPole-v1"), seeds=range(8))
     assert (Layout.of(plan, 8).lanes, Layout.of(plan, 8).width) == (2, 4)
     together, alone = (
