@@ -1,12 +1,15 @@
 """How the scripts put what they measured into the docs."""
 
+import fcntl
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 DOCS = Path(__file__).parents[1] / "docs"
+SCORES = Path(__file__).with_name("scores")
+OUTPUT = Path(__file__).with_name("output")
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> str:
@@ -32,3 +35,22 @@ def store(path: Path, content: Any) -> None:
     text = re.sub(r"\[[^][{}\"]*\]", lambda numbers: json.dumps(json.loads(numbers[0])), text)
     path.parent.mkdir(exist_ok=True)
     path.write_text(text + "\n")
+
+
+def record(
+    page: str,
+    section: str,
+    entries: Mapping[str, Any],
+    rows: Callable[[dict[str, Any]], Sequence[Mapping[str, Any]]] | None = None,
+) -> None:
+    """Add entries to `scores/SECTION.json`, and rebuild that section's table from all of them.
+
+    An entry is a row of the table, unless `rows` makes the rows from the entries.
+    """
+    path = SCORES / f"{section}.json"
+    with open(__file__) as lock:  # Several scripts may run at once.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        stored = (json.loads(path.read_text()) if path.exists() else {}) | dict(entries)
+        stored = dict(sorted(stored.items()))
+        store(path, stored)
+        replace_section(page, section, table(rows(stored) if rows else list(stored.values())))

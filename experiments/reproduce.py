@@ -1,0 +1,149 @@
+"""Rerun rows of the results, and rebuild their tables in the docs from the score files.
+
+    python experiments/reproduce.py                   rebuild the tables
+    python experiments/reproduce.py --list            name the rows
+    python experiments/reproduce.py "iqn CartPole*"   rerun the rows that match
+
+The rows are in rows.toml. They run on seeds from 0; tuning uses seeds from 100.
+"""
+
+import argparse
+import tomllib
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+import publishing
+
+import jaxrl
+from jaxrl import analysis
+
+PAGES = {"benchmark-tasks": "results.md", "abilities": "results.md", "deictic": "deictic.md"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Row:
+    """One agent on one task. `settings` are flags beyond the shipped ones, `env.NAME` too."""
+
+    section: str
+    agent: str
+    env: str
+    seeds: int
+    goal: float | None = None
+    published: dict[str, str] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def flags(self) -> str:
+        """The settings as `jaxrl train` takes them."""
+        texts = {
+            name.replace("_", "-"): ",".join(map(str, x)) if isinstance(x, list) else str(x).lower()
+            for name, x in self.settings.items()
+        }
+        return "".join(f" --{name} {text}" for name, text in texts.items())
+
+    @property
+    def name(self) -> str:
+        """What follows `jaxrl train`."""
+        return f"{self.agent} {self.env}{self.flags}"
+
+
+def read_rows() -> list[Row]:
+    """Each entry of rows.toml gives a row for each of its agents."""
+    sections = tomllib.loads(Path(__file__).with_name("rows.toml").read_text())
+    return [
+        Row(section=section, agent=agent, **entry)
+        for section, entries in sections.items()
+        for entry in entries
+        for agent in entry.pop("agents").split()
+    ]
+
+
+def run(row: Row) -> dict[str, Any]:
+    """Train a row, and keep each seed's final score."""
+    of_task = {name[4:]: x for name, x in row.settings.items() if name.startswith("env.")}
+    others = {name: x for name, x in row.settings.items() if not name.startswith("env.")}
+    env = jaxrl.make_env(row.env, **of_task)
+    summary = jaxrl.train(row.agent, env, seeds=row.seeds, **others).summary
+    process = psutil.Process()
+    cores = len(process.cpu_affinity()) if psutil.LINUX else psutil.cpu_count()
+    return {
+        "scores": [one["eval_return"] and round(one["eval_return"], 3) for one in summary["runs"]],
+        "steps": summary["steps"],
+        "seconds": round(summary["compile_seconds"] + summary["train_seconds"]),
+        "cores": cores,
+    }
+
+
+def number(value: float) -> str:
+    """Three figures, or a whole number."""
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
+    """A diverged seed scores minus infinity, so that it counts against the median."""
+    scores = np.array([-np.inf if score is None else score for score in entry["scores"]])
+    median, spread = np.median(scores), "-"
+    if np.isinf(scores).any():
+        spread = f"{np.isinf(scores).sum()} diverged"
+    elif len(scores) > 1:
+        _, low, high = analysis.bootstrap_interval(np.median, scores, resamples=2000)
+        spread = f"{number(low)} to {number(high)}"
+    short = row.goal is not None and median < row.goal
+    return {
+        "Median": f"**{number(median)}**" + " (short)" * bool(short),
+        "95% interval": spread,
+        "Seeds": str(len(scores)),
+        "Steps": f"{entry['steps']:,}",
+        "Seconds (cores)": f"{entry['seconds']:,} ({entry['cores']})",
+    }
+
+
+def table_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]:
+    """A section's table. A row without a score file says so."""
+    blank = dict.fromkeys(["95% interval", "Seeds", "Steps", "Seconds (cores)"], "")
+    cites = any(row.published for row in rows)
+    return [
+        {"`jaxrl train ...`": f"`{row.name}`"}
+        | (
+            measured_cells(row, entries[row.name])
+            if row.name in entries
+            else {"Median": "not run", **blank}
+        )
+        | {"Goal": "-" if row.goal is None else number(row.goal)}
+        | ({"Published": row.published.get(row.agent, "")} if cites else {})
+        for row in rows
+    ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("patterns", nargs="*")
+    parser.add_argument("--list", action="store_true")
+    arguments, rows = parser.parse_args(), read_rows()
+    if arguments.list:
+        print(*(row.name for row in rows), sep="\n")
+        return
+    for pattern in arguments.patterns:
+        if not any(fnmatchcase(row.name, pattern) for row in rows):
+            parser.error(f"no row matches {pattern!r}; --list names them")
+
+    def record(section: str, entries: dict[str, Any]) -> None:
+        own = [row for row in rows if row.section == section]
+        publishing.record(PAGES[section], section, entries, partial(table_rows, own))
+
+    for row in rows:
+        if any(fnmatchcase(row.name, pattern) for pattern in arguments.patterns):
+            entry = run(row)
+            print(row.name, entry, flush=True)
+            record(row.section, {row.name: entry})
+    for section in PAGES:
+        record(section, {})
+
+
+if __name__ == "__main__":
+    main()
