@@ -1,4 +1,4 @@
-"""Run `jaxrl.check` on built-in agents, by default all, in both loops. It exits with 1 on a fault."""
+"""Run `jaxrl.check` on built-in agents, by default all, in both loops. A fault exits with 1."""
 
 import sys
 

@@ -22,7 +22,7 @@ LONGEST, ALPHABET = 64, 128
 
 
 def read_lines(*modules: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Characters and tags, `[lines, LONGEST]`, and lengths. Lines inside long strings are left out."""
+    """Characters and tags, `[lines, LONGEST]`, and lengths, but for lines in long strings."""
     characters, tags, lengths = [], [], []
     for module in modules:
         source = inspect.getsource(import_module(module))
