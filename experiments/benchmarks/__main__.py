@@ -39,7 +39,7 @@ def time_workload(name: str, workload: Workload, pairs: int) -> dict[str, Any]:
         theirs = [firsts[fastest]]
         for pair in range(pairs):
             theirs += [peers[fastest]()] if pair else []
-            ours.append(sides.ours(["--config", workload.path], workload.changes, cache))
+            ours.append(sides.ours(["train", "--config", workload.path], workload.changes, cache))
             check_same_work(name, ours[-1], theirs[-1])
             ratio = theirs[-1]["train_seconds"] / ours[-1]["train_seconds"]
             print(f"{name}: {ratio:.2f}x {fastest}", file=sys.stderr, flush=True)

@@ -23,9 +23,9 @@ def _environment(**more: str) -> dict[str, str]:
 
 
 def ours(words: Sequence[Any], flags: Mapping[str, Any], cache: str) -> Reading:
-    """Run `jaxrl train` as a user does: its summary and config, peak memory and wall time."""
+    """Run `jaxrl WORDS` as a user does: its summary and config, peak memory and wall time."""
     with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
-        command = [sys.executable, "-m", "jaxrl", "train", *map(str, words), "--out", out]
+        command = [sys.executable, "-m", "jaxrl", *map(str, words), "--out", out]
         command += [f"--{name}={value}" for name, value in flags.items()]
         started = time.perf_counter()
         process = subprocess.Popen(

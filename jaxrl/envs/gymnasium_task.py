@@ -1,5 +1,6 @@
 """Plain Gymnasium environments, stepped in one tight loop."""
 
+import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
@@ -139,7 +140,8 @@ def _redirect_mujoco_warnings() -> None:
     """Without a handler, MuJoCo appends them to MUJOCO_LOG.TXT in the working folder."""
     mujoco = sys.modules.get("mujoco")
     if mujoco is not None and mujoco.get_mju_user_warning() is None:
-        mujoco.set_mju_user_warning(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
+        say_once = functools.cache(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
+        mujoco.set_mju_user_warning(say_once)
 
 
 def gymnasium_task(

@@ -1,0 +1,109 @@
+"""How cost grows with replay, seeds, run length and checkpoints. Run it on a quiet machine."""
+
+import argparse
+import tempfile
+import time
+from collections.abc import Callable
+from itertools import pairwise
+from statistics import median
+from typing import Any
+
+import psutil
+
+import jaxrl
+from experiments import publishing
+from experiments.benchmarks import sides
+from experiments.benchmarks.workloads import WORKLOADS
+
+DQN, PPO = WORKLOADS["dqn-cartpole"].settings, WORKLOADS["ppo-cartpole"].settings
+
+
+def timeline(settings: dict[str, Any], **changes: Any) -> list[tuple[int, float, int]]:
+    """The step, the time and the bytes in use at each row of the first run's metrics."""
+    marks = []
+
+    def mark(row: dict[str, Any]) -> None:
+        if row["run"] == 0:
+            marks.append((row["step"], time.perf_counter(), psutil.Process().memory_info().rss))
+
+    jaxrl.train(**settings | changes, callback=mark, eval_episodes=0, progress=False)
+    return marks
+
+
+def step_seconds(marks: list[tuple[int, float, int]]) -> float:
+    """The median over the intervals between rows."""
+    return median((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(marks))
+
+
+def replay() -> dict[str, str]:
+    """Each ring is filled by random play before the timing starts."""
+    found = {}
+    for label, changes, period in [
+        ("1 seed", {}, 4000),
+        ("16 seeds", {"seeds": 16}, 1000),
+        ("priorities", {"prioritized": True}, 2000),
+    ]:
+        seconds = []
+        for size in 10**4, 10**6:
+            sizes = {"replay_capacity": size, "warmup_steps": size, "steps": size + 8 * period}
+            seconds.append(step_seconds(timeline(DQN, **changes, **sizes, log_every=period)[-8:]))
+        found[f"DQN's step time, full replay of 1e6 against 1e4, {label}"] = (
+            f"{seconds[1] / seconds[0]:.2f}x"
+        )
+    return found
+
+
+def length() -> dict[str, str]:
+    """Ten times the workload's steps: its last tenth against its first."""
+    with tempfile.TemporaryDirectory() as out:
+        marks = timeline(DQN, steps=10 * DQN["steps"], out=out)
+    return {
+        "DQN over 500,000 steps: step time at the end against the start": (
+            f"{step_seconds(marks[-11:]) / step_seconds(marks[:11]):.2f}x"
+        ),
+        "DQN over 500,000 steps: memory after a tenth, and at the end": (
+            f"{marks[9][2] / 1e6:,.0f} MB, {marks[-1][2] / 1e6:,.0f} MB"
+        ),
+    }
+
+
+def seeds() -> dict[str, str]:
+    """One sweep of PPO, 4 learning rates by many seeds, as a command."""
+    found, rates = {}, "learning_rate=1e-4,3e-4,1e-3,3e-3"
+    words = ["sweep", "--config", WORKLOADS["ppo-cartpole"].path]
+    with tempfile.TemporaryDirectory() as cache:
+        for count in 16, 256, 1024:
+            flags = {"grid": rates, "seeds": count // 4, "steps": 32_768, "confirm-seeds": 0}
+            swept = sides.ours(words, flags, cache)
+            found[f"PPO sweep of {count:>5,} agents, 32,768 steps each"] = (
+                f"{count * swept['steps'] / swept['train_seconds']:,.0f} steps/s, "
+                f"{swept['wall_seconds']:.0f} s in all, {swept['peak_gb']:.2f} GB"
+            )
+    return found
+
+
+def checkpoints() -> dict[str, str]:
+    """What each further save adds to a run's time, beside the 60 s between default saves."""
+    settings, saves = DQN | {"replay_capacity": 10**6, "eval_episodes": 0, "progress": False}, 25
+    seconds: dict[int | None, list[float]] = {None: [], DQN["steps"] // saves: []}
+    for period in 3 * list(seconds):
+        with tempfile.TemporaryDirectory() as out:
+            result = jaxrl.train(**settings, checkpoint_every=period, out=out)
+            seconds[period].append(result.summary["train_seconds"])
+    without, often = map(median, seconds.values())
+    each = (often - without) / (saves - 1)
+    return {"Checkpoint of DQN with a replay of 1e6": f"{each:.2f} s, or {each / 60:.2%} of a run"}
+
+
+MEASURES: dict[str, Callable[[], dict[str, str]]] = {
+    measure.__name__: measure for measure in (replay, length, seeds, checkpoints)
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=MEASURES)
+    only = parser.parse_args().only
+    for measure in [MEASURES[only]] if only else MEASURES.values():
+        rows = {what: {"Measure": what, "Reading": text} for what, text in measure().items()}
+        print(publishing.table(list(rows.values())), flush=True)
+        publishing.record("performance.md", "scaling", rows)
