@@ -34,14 +34,14 @@ class Student(nn.Module):
         return nn.Dense(ACTIONS)(torso(images, train).reshape(len(images), -1))
 
 
-def demonstrations(teacher: jaxrl.runs.Policy, env: Catch, count: int, seed: int) -> tuple:
+def demonstrations(teacher: jaxrl.Policy, env: Catch, count: int, seed: int) -> tuple:
     """Frames of random play, which visits every state, and what the teacher would do in each."""
     played = playing.play(Catch(), playing.at_random(env), count, STEPS, seed)
     actions = np.array([teacher.act(obs)[0] for obs in played.obs.reshape(-1, 3)])
     return np.asarray(jax.vmap(env.observe)(jax.tree.map(np.ravel, played.states))), actions
 
 
-def clone(name: str, teacher: jaxrl.runs.Policy) -> None:
+def clone(name: str, teacher: jaxrl.Policy) -> None:
     """Fit a student, and score it on frames that it never saw."""
     env = Catch("image", STUDENTS[name])
     frames, actions = demonstrations(teacher, env, 1500, seed=0)

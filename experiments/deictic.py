@@ -17,7 +17,7 @@ FLAT = {"gamma": 0.9, "num_envs": 1, "rollout_length": 1, "updates_per_rollout":
 PICK, LOOK = 0, 2
 
 
-def success(policy: jaxrl.runs.Policy, task: str, size: int) -> float:
+def success(policy: jaxrl.Policy, task: str, size: int) -> float:
     """The share of greedy episodes that succeed."""
     env, total = gymnasium.make(f"jaxrl.gym:{task}", size=size), 0.0
     for episode in range(EPISODES):
@@ -42,7 +42,7 @@ def draw_success(panels: dict[str, tuple[tuple[int, ...], dict[str, np.ndarray]]
     figure.savefig(publishing.DOCS / "images" / "deictic-success.png", dpi=100)
 
 
-def draw_value_maps(policy: jaxrl.runs.Policy) -> None:
+def draw_value_maps(policy: jaxrl.Policy) -> None:
     """Pick and look values over one grid, before and after seeing each cue."""
     grid, cues = np.zeros((8, 8), int), {"no cue seen": 0, "cue 3 seen": 3, "cue 4 seen": 4}
     grid[1, 1], grid[5, 2], grid[3, 6] = 1, 2, 3
@@ -60,7 +60,7 @@ def draw_value_maps(policy: jaxrl.runs.Policy) -> None:
 
 
 def main() -> None:
-    def train(agent: str, task: str, size: int, seeds: int = SEEDS) -> jaxrl.runs.Result:
+    def train(agent: str, task: str, size: int, seeds: int = SEEDS) -> jaxrl.Result:
         env, settings = jaxrl.make_env(task, size=size), FLAT if agent == "dqn" else {}
         return jaxrl.train(agent, env, steps=STEPS, seeds=seeds, progress=False, **settings)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from jaxrl.envs import make_env
     from jaxrl.errors import UsageError
     from jaxrl.learner import fit
-    from jaxrl.runs import load_policy, sweep, train
+    from jaxrl.runs import Policy, Result, SweepResult, load_policy, sweep, train
     from jaxrl.types import Agent, Env, EnvSpec, Rollout, Step, TimeStep
 
 __version__ = "0.1.0"
@@ -21,8 +21,11 @@ __all__ = [
     "Agent",
     "Env",
     "EnvSpec",
+    "Policy",
+    "Result",
     "Rollout",
     "Step",
+    "SweepResult",
     "TimeStep",
     "UsageError",
     "agents",
@@ -43,7 +46,7 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(["Agent", "Env", "EnvSpec", "Rollout", "Step", "TimeStep"], "types"),
-    **dict.fromkeys(["load_policy", "sweep", "train"], "runs"),
+    **dict.fromkeys(["Policy", "Result", "SweepResult", "load_policy", "sweep", "train"], "runs"),
     "UsageError": "errors",
     "check": "checks",
     "fit": "learner",
