@@ -12,6 +12,8 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.random import define_prng_impl
 
+from jaxrl.task_names import TASKS
+
 __all__: list[str] = []
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
@@ -52,7 +54,7 @@ def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     return (left ^ right).astype(dtype)
 
 
-_FUSED = define_prng_impl(
+FUSED = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jnp.stack([jnp.uint32(0), seed.astype(jnp.uint32)]),
     split=lambda key, shape: _fold_in(key, _counters(shape)),
@@ -65,9 +67,11 @@ _FUSED = define_prng_impl(
 
 def fused_key(seed: Array | int) -> Array:
     """`jax.random.key(seed)` for a seed of 32 bits."""
-    return jax.random.key(seed, impl=_FUSED)
+    return jax.random.key(seed, impl=FUSED)
 
 
-def standard_key(key: Array) -> Array:
-    """The same keys in JAX's own type, which `jax.random.poisson` and other libraries expect."""
+def key_for(task: str, key: Array) -> Array:
+    """A user's task gets the same keys in JAX's own type, which other libraries expect."""
+    if task in TASKS:
+        return key
     return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")

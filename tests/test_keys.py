@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from jaxrl.keys import fused_key, standard_key
+from jaxrl.keys import fused_key, key_for
 
 
 def test_fused_keys_give_the_numbers_of_standard_ones():
@@ -16,4 +16,4 @@ def test_fused_keys_give_the_numbers_of_standard_ones():
         )
 
     np.testing.assert_equal(*jax.device_get([draws(fused_key(7)), draws(jax.random.key(7))]))
-    assert standard_key(fused_key(7)) == jax.random.key(7)
+    assert key_for("custom", fused_key(7)) == jax.random.key(7)

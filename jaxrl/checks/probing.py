@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import jax
@@ -138,7 +137,7 @@ class Prober:
         spec = replace(probes[0].spec, max_episode_steps=limit)
         agent = self.agent(spec)
         if self.host:
-            tasks = [make_env(partial(AsGymnasium, probe)) for probe in probes]
+            tasks = [make_env(AsGymnasium(probe).twin) for probe in probes]
             return [self._train(agent, spec, lambda _, task=task: task, 1)[0] for task in tasks]
         return self._train(agent, spec, lambda index: _OneOf(probes, index, spec), len(probes))
 

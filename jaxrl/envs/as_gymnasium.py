@@ -12,6 +12,7 @@ from jax import Array
 
 from jaxrl.envs.builtin import builtin_class, builtin_settings, builtin_task
 from jaxrl.errors import UsageError
+from jaxrl.keys import FUSED, fused_key, key_for
 from jaxrl.settings import check_settings
 from jaxrl.spaces import space_tree
 from jaxrl.task_names import TASKS
@@ -36,17 +37,24 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         self._carry: PyTree = None
 
         def reset(seed: Array) -> tuple[PyTree, TimeStep]:
-            key, reset_key = jax.random.split(jax.random.wrap_key_data(seed, impl="threefry2x32"))
-            state, row = task.reset(reset_key)
-            return (key, state), row
+            key, reset_key = jax.random.split(jax.random.fold_in(fused_key(seed[0]), seed[1]))
+            state, row = task.reset(key_for(task.spec.name, reset_key))
+            return (jax.random.key_data(key), state), row
 
         def step(carry: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
-            key, step_key = jax.random.split(carry[0])
-            state, row = task.step(step_key, carry[1], action)
-            return (key, state), row
+            key, step_key = jax.random.split(jax.random.wrap_key_data(carry[0], impl=FUSED))
+            state, row = task.step(key_for(task.spec.name, step_key), carry[1], action)
+            return (jax.random.key_data(key), state), row
 
         self._reset, self._step = jax.jit(reset), jax.jit(step)
         self._render = jax.jit(lambda carry: task.render(carry[1]))  # type: ignore[attr-defined]
+
+    def twin(self) -> "AsGymnasium":
+        """Another instance of one that was never reset. The two compile once between them."""
+        other = copy.copy(self)
+        other.observation_space = copy.deepcopy(self.observation_space)
+        other.action_space = copy.deepcopy(self.action_space)
+        return other
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -101,11 +109,7 @@ def register_tasks() -> None:
 def make_builtin(task: str, render_mode: str | None = None, **settings: Any) -> AsGymnasium:
     """The registry's entry point. The time limit is left to Gymnasium's wrapper."""
     checked = check_settings(builtin_settings(task), settings, owner=task)
-    env = copy.copy(_compiled(task, render_mode, tuple(checked.items())))
-    env.observation_space, env.action_space = copy.deepcopy(
-        (env.observation_space, env.action_space)
-    )
-    return env
+    return _compiled(task, render_mode, tuple(checked.items())).twin()
 
 
 make_builtin.metadata = AsGymnasium.metadata  # type: ignore[attr-defined]
@@ -113,7 +117,7 @@ make_builtin.metadata = AsGymnasium.metadata  # type: ignore[attr-defined]
 
 @functools.lru_cache(maxsize=32)
 def _compiled(name: str, render_mode: str | None, settings: tuple[Any, ...]) -> AsGymnasium:
-    """An instance that is only ever copied, so that its copies compile once between them."""
+    """An instance that only ever makes twins."""
     return AsGymnasium(
         builtin_task(name, {"max_episode_steps": None, **dict(settings)}), render_mode
     )

@@ -9,9 +9,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.keys import standard_key
+from jaxrl.keys import key_for
 from jaxrl.spaces import array_dtype, space_tree, to_env_action
-from jaxrl.task_names import TASKS
 from jaxrl.types import Env, PyTree, TimeStep
 
 
@@ -46,8 +45,7 @@ def _batched(
     env: Env, method: Callable[..., Any], keys: Array, *arguments: PyTree
 ) -> tuple[PyTree, TimeStep]:
     """Call a task's method on B instances, and give the row the dtypes that its spec promises."""
-    keys = keys if env.spec.name in TASKS else standard_key(keys)
-    state, timestep = jax.vmap(method)(keys, *arguments)
+    state, timestep = jax.vmap(method)(key_for(env.spec.name, keys), *arguments)
     state = jax.tree.map(lambda x: _KeyData(jax.random.key_data(x)) if _is_key(x) else x, state)
     state, timestep = strongly_typed((state, timestep))
     spaces = space_tree(env.spec.observation_space)
