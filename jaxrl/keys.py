@@ -20,18 +20,24 @@ _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 
 
+@jax.jit  # Traced and lowered once for the five groups.
+def _four_rounds(left: Array, right: Array, shifts: list[Array], words: list[Array]) -> list[Array]:
+    for bits, rest in zip(shifts[:4], shifts[4:], strict=True):
+        left = lax.add(left, right)
+        rotated = lax.bitwise_or(lax.shift_left(right, bits), lax.shift_right_logical(right, rest))
+        right = lax.bitwise_xor(left, rotated)
+    return [lax.add(left, words[0]), lax.add(right, words[1])]
+
+
 @jax.jit
 def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
     """Threefry-2x32 (Salmon et al., 2011) of the blocks `(0, counter)`."""
     words = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     left, right = jnp.broadcast_to(words[0], counter.shape), counter + words[1]
     for group in range(1, 6):
-        for bits in _ROTATIONS[(group - 1) % 2]:
-            left = lax.add(left, right)
-            high = lax.shift_left(right, np.uint32(bits))
-            low = lax.shift_right_logical(right, np.uint32(32 - bits))
-            right = lax.bitwise_xor(left, lax.bitwise_or(high, low))
-        left, right = left + words[group % 3], right + (words[(group + 1) % 3] + np.uint32(group))
+        bits = np.uint32(_ROTATIONS[(group - 1) % 2])
+        added = [words[group % 3], words[(group + 1) % 3] + np.uint32(group)]
+        left, right = _four_rounds(left, right, [*bits, *(32 - bits)], added)
     return left, right
 
 

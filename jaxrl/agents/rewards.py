@@ -73,7 +73,7 @@ class Rewards:
 
 @register_dataclass
 @dataclass(frozen=True)
-class Policy:
+class PolicyState:
     """What acting needs: network weights, and the reward scale that their values are in."""
 
     weights: PyTree

@@ -46,7 +46,7 @@ def check_spaces(observation_space: Space[Any], action_space: Space[Any]) -> Non
         )
 
 
-def stack_frames(name: str, draw: Callable[[], Sequence[Any]]) -> np.ndarray:
+def stack_pictures(name: str, draw: Callable[[], Sequence[Any]]) -> np.ndarray:
     """The pictures that `draw` gives, uint8 `[B, H, W, 3]`."""
     try:
         frames = draw()
@@ -115,7 +115,7 @@ class GymnasiumBatch:
             raise failure(self._spec.name, "reset" if resetting else "step", error) from error
 
     def render(self) -> np.ndarray:
-        return stack_frames(self._spec.name, lambda: [env.render() for env in self._envs])
+        return stack_pictures(self._spec.name, lambda: [env.render() for env in self._envs])
 
     def close(self) -> None:
         for env in self._envs:

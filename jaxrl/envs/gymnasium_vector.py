@@ -9,7 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from jaxrl.envs.gymnasium_task import check_spaces, stack_frames
+from jaxrl.envs.gymnasium_task import check_spaces, stack_pictures
 from jaxrl.envs.host import HostTask, failure, observation_stacker, stack_masks, stack_rewards
 from jaxrl.errors import UsageError
 from jaxrl.settings import CUSTOM
@@ -78,7 +78,7 @@ class VectorBatch:
         def draw() -> list[Any]:
             return [frame for v in self._vectors for frame in v.render() or [None]][: self._size]
 
-        return stack_frames(self._spec.name, draw)
+        return stack_pictures(self._spec.name, draw)
 
     def close(self) -> None:
         for vector in self._vectors:

@@ -60,7 +60,8 @@ class Learner:
 
     def _is_laid_out_as(self, other: "Learner") -> bool:
         ours, theirs = self._layout, other._layout
-        return ours.mesh == theirs.mesh and (ours.width == theirs.width or theirs.lanes > 1)
+        fits = ours.width == theirs.width or theirs.lanes > 1
+        return fits and ours.mesh == theirs.mesh and len(ours.cores) <= len(theirs.cores)
 
     @cached_property
     def _lane_shapes(self) -> RunState:

@@ -1,7 +1,7 @@
 """The comparison table, and the settings that differ."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -100,6 +100,11 @@ def latex(rows: Sequence[Row]) -> str:
     return "\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", ""])
 
 
+def _lacks(config: dict[str, str], name: str, others: Iterable[dict[str, str]]) -> bool:
+    """Whether a setting is missing from a config though another of the same agent has it."""
+    return name not in config and any(x["agent"] == config["agent"] and name in x for x in others)
+
+
 def differing_settings(entries: Sequence[Entry]) -> list[dict[str, str]]:
     """A row for each setting that differs among the folders, with a column for each folder."""
 
@@ -115,5 +120,6 @@ def differing_settings(entries: Sequence[Entry]) -> list[dict[str, str]]:
     return [
         {"": name, **{source: config.get(name, "") for source, config in configs.items()}}
         for name in names
-        if len({config.get(name) for config in configs.values()}) > 1
+        if len({config[name] for config in configs.values() if name in config}) > 1
+        or any(_lacks(config, name, configs.values()) for config in configs.values())
     ]

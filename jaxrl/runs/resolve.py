@@ -11,7 +11,7 @@ from jaxrl.envs.make import is_named, module_of_task
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS
 from jaxrl.runs.builders import Builder, check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.experiment import TASK, Experiment, sweepable
+from jaxrl.runs.experiment import TASK, Experiment, build_leniently, sweepable
 from jaxrl.runs.options import FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS, Options
 from jaxrl.runs.search import Search, flat_names
 from jaxrl.runs.values import guess, plain_name, read_values, respell
@@ -102,7 +102,10 @@ def resolve(
     if not search.names and (extra := [name for name in explicit if name in SWEEP_OPTIONS]):
         raise UsageError(f"{extra[0]} belongs to a sweep; remove it, or give grid or random")
     if options.steps is None:
-        name = agent.name if agent.name in AGENTS else ""
+        name = agent.name
+        if isinstance(agent, Builder) and agent.forwards:  # It shares the budget of what it wraps.
+            name = build_leniently(agent, env.spec, flat, tuned=options.tuned)[0].name
+        name = name if name in AGENTS else ""
         options = dataclasses.replace(
             options, steps=default_steps(name, env.spec.name, options.tuned)
         )

@@ -1,6 +1,7 @@
 # ruff: noqa: E501
 import pytest
 
+import jaxrl
 from jaxrl import UsageError
 from jaxrl.runs.config import read_config_file
 from jaxrl.runs.files import write_json
@@ -63,3 +64,11 @@ def test_the_resolved_settings_are_a_config_for_the_same_run(tmp_path, search):
     config = resolve({"agent": "iqn", "env": "CartPole-v1", "gamma": 0.5, **search}).config
     write_json(tmp_path / "config.json", config)
     assert resolve(read_config_file(tmp_path)).config == config
+
+
+def test_a_function_that_wraps_an_agent_gets_its_budget():
+    def mine(spec, **settings):
+        return jaxrl.agents.ppo(spec, **settings)
+
+    ours, theirs = (resolve({"agent": one, "env": "Acrobot-v1"}) for one in (mine, "ppo"))
+    assert ours.options.steps == theirs.options.steps == 10**6

@@ -17,7 +17,7 @@ from jaxrl.agents.off_policy import Batch, ReplayLoop, TransitionReader
 from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q_learning.value_models import Atoms
 from jaxrl.agents.recipe import Assembled
-from jaxrl.agents.rewards import Policy, ReturnStatistics, Rewards
+from jaxrl.agents.rewards import PolicyState, ReturnStatistics, Rewards
 from jaxrl.agents.updates import when
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights
@@ -101,9 +101,9 @@ class ActorCritic(Assembled):
     def initial_memory(self, batch: int) -> Memory:
         return self.actor_network.initial_memory(batch)
 
-    def policy(self, state: ActorCriticState) -> Policy:
+    def policy(self, state: ActorCriticState) -> PolicyState:
         weights = {"actor": state.actor.weights, "critic": state.critic.weights}
-        return Policy(weights, self.rewards.scale(state.returns))
+        return PolicyState(weights, self.rewards.scale(state.returns))
 
     def parameters(self, state: ActorCriticState) -> PyTree:
         tuned = None if self.target_entropy is None else state.log_gain
@@ -112,7 +112,7 @@ class ActorCritic(Assembled):
     def act(
         self,
         key: Array,
-        policy: Policy,
+        policy: PolicyState,
         memory: Memory,
         timestep: TimeStep,
         step: Step,
@@ -126,11 +126,11 @@ class ActorCritic(Assembled):
         uniform = self.centre + self.radius * jax.random.uniform(key, action.shape, minval=-1.0)
         return jnp.where(self.loop.warming_up(step), uniform, action), memory, None
 
-    def distribution(self, policy: Policy, memory: Memory, timestep: TimeStep) -> Any:
+    def distribution(self, policy: PolicyState, memory: Memory, timestep: TimeStep) -> Any:
         return self._choice(jax.random.key(0), policy, memory, timestep, explore=False)[0]
 
     def values(
-        self, policy: Policy, memory: Memory, timestep: TimeStep, action: Array | None = None
+        self, policy: PolicyState, memory: Memory, timestep: TimeStep, action: Array | None = None
     ) -> Array:
         """The value of `action`, by default the greedy one, `[B]`. It counts later entropy."""
         outputs = self._evaluated(policy, memory, timestep, action)
@@ -161,14 +161,14 @@ class ActorCritic(Assembled):
         return replace(state, replay=ring), metrics
 
     def _choice(
-        self, key: Array, policy: Policy, memory: Memory, row: TimeStep, *, explore: bool
+        self, key: Array, policy: PolicyState, memory: Memory, row: TimeStep, *, explore: bool
     ) -> tuple[Any, Memory]:
         weights, mode = policy.weights["actor"], Mode.ACT if explore else Mode.EVALUATE
         features, memory = self.actor_network.step(weights, memory, row, mode, key)
         output = self.actor_network.read(weights, features, mode, key)
         return self.actor.distribution(output, self.centre, self.radius), memory
 
-    def _evaluated(self, policy: Policy, memory: Memory, row: TimeStep, action: Any) -> Array:
+    def _evaluated(self, policy: PolicyState, memory: Memory, row: TimeStep, action: Any) -> Array:
         action = self.distribution(policy, memory, row).mode() if action is None else action
         weights, key = policy.weights["critic"], jax.random.key(0)
         features, _ = self.critic_network.step(weights, memory, row, Mode.EVALUATE, key)
@@ -261,7 +261,9 @@ class ActorCritic(Assembled):
 class DistributionalActorCritic(ActorCritic):
     """An actor-critic whose critics give quantiles."""
 
-    def quantiles(self, policy: Policy, memory: Memory, timestep: TimeStep, taus: Array) -> Array:
+    def quantiles(
+        self, policy: PolicyState, memory: Memory, timestep: TimeStep, taus: Array
+    ) -> Array:
         """Those of the greedy action, averaged over the critics: `[B, 1, len(taus)]`."""
         outputs = self._evaluated(policy, memory, timestep, None)
         return policy.in_task_units(Atoms(outputs.mean(1, keepdims=True)).quantiles(taus))

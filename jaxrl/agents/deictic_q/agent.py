@@ -1,7 +1,7 @@
 """Q-learning over descriptors, from replay and without a target network."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,11 @@ from jax import Array
 from jax.tree_util import register_dataclass
 from jax.typing import ArrayLike
 
-from jaxrl import schedules
 from jaxrl.agents.deictic_q.descriptors import LOOK, Descriptor, Descriptors, Scene
 from jaxrl.agents.deictic_q.values import ValueFunction
+from jaxrl.agents.exploration import Epsilon
 from jaxrl.agents.off_policy import Batch, ReplayLoop, TransitionReader
+from jaxrl.agents.recipe import Assembled
 from jaxrl.agents.rewards import Rewards
 from jaxrl.distributions.discrete import Categorical, EpsilonGreedy, greedy
 from jaxrl.networks.modes import Mode
@@ -42,11 +43,10 @@ class _Unchanged:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeicticQ:
+class DeicticQ(Assembled):
     """An `Agent` whose memory is the descriptor of its latest action.
 
     Attributes:
-        epsilon: Its start, its end, and the share of the run between them.
         unique: Explore over distinct descriptors instead of over actions.
     """
 
@@ -55,12 +55,8 @@ class DeicticQ:
     rewards: Rewards
     reader: TransitionReader
     loop: ReplayLoop
-    epsilon: tuple[float, float, float]
+    epsilon: Epsilon
     unique: bool
-    num_envs: int
-    rollout_length: int
-    name: str = "deictic"
-    settings: Mapping[str, Any] = field(default_factory=dict)
 
     def init(self, key: Array, timestep: TimeStep) -> DeicticState:
         row = replace(timestep, obs=self.descriptors.scene(None, timestep))
@@ -160,8 +156,7 @@ class DeicticQ:
         return values.reshape(len(values), -1, values.shape[-1])
 
     def _epsilon(self, step: Step) -> Array:
-        decayed = schedules.linear(step.fraction, *self.epsilon)
-        return jnp.where(self.loop.warming_up(step), 1.0, decayed)
+        return jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
 
     def _behaviour(
         self, params: PyTree, scene: Scene, mask: Array | None, step: Step

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from jaxrl.agents.assembly import make_optimizer, make_replay_loop, make_rewards
+from jaxrl.agents.assembly import make_epsilon, make_optimizer, make_replay_loop, make_rewards
 from jaxrl.agents.deictic_q.agent import DeicticQ
 from jaxrl.agents.deictic_q.descriptors import Descriptors
 from jaxrl.agents.deictic_q.table import TableValues
@@ -137,7 +137,7 @@ def deictic(spec: EnvSpec, options: DeicticOptions) -> DeicticQ:
         rewards=make_rewards(options),
         reader=reader,
         loop=make_replay_loop(options, reader.window),
-        epsilon=(options.epsilon_start, options.epsilon_end, options.epsilon_fraction),
+        epsilon=make_epsilon(options),
         unique=options.exploration == "unique",
         num_envs=options.num_envs,
         rollout_length=options.rollout_length,

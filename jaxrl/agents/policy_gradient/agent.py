@@ -17,7 +17,7 @@ from jaxrl.agents.policy_gradient.actions import Actions, per_row
 from jaxrl.agents.policy_gradient.estimators import Estimator
 from jaxrl.agents.policy_gradient.networks import Networks
 from jaxrl.agents.recipe import Assembled
-from jaxrl.agents.rewards import Policy, Rewards
+from jaxrl.agents.rewards import PolicyState, Rewards
 from jaxrl.agents.updates import or_zero
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import merge_time
@@ -82,8 +82,8 @@ class PolicyGradient(Assembled):
     def initial_memory(self, batch: int) -> PyTree:
         return self.networks.initial_memory(batch)
 
-    def policy(self, state: OnPolicyState) -> Policy:
-        return Policy(state.weights, self.rewards.scale(state.returns))
+    def policy(self, state: OnPolicyState) -> PolicyState:
+        return PolicyState(state.weights, self.rewards.scale(state.returns))
 
     def parameters(self, state: OnPolicyState) -> PyTree:
         return self.networks.params(state.weights)
@@ -91,7 +91,7 @@ class PolicyGradient(Assembled):
     def act(
         self,
         key: Array,
-        policy: Policy,
+        policy: PolicyState,
         memory: PyTree,
         timestep: TimeStep,
         step: Step,
@@ -105,7 +105,7 @@ class PolicyGradient(Assembled):
         action = choice.sample(key) if explore else choice.mode()
         return action.reshape(-1, *self.actions.shape), memory, per_row(choice.log_prob(action))
 
-    def distribution(self, policy: Policy, memory: PyTree, timestep: TimeStep) -> Any:
+    def distribution(self, policy: PolicyState, memory: PyTree, timestep: TimeStep) -> Any:
         output = self._evaluated(policy, memory, timestep)["policy"]
         return self.actions.distribution(output, timestep.action_mask)
 
@@ -149,7 +149,7 @@ class PolicyGradient(Assembled):
         weights = self.networks.observe(weights, rollout)
         return replace(state, weights=weights, previous=previous), metrics
 
-    def _evaluated(self, policy: Policy, memory: PyTree, row: TimeStep) -> dict[str, Any]:
+    def _evaluated(self, policy: PolicyState, memory: PyTree, row: TimeStep) -> dict[str, Any]:
         return self.networks.step(policy.weights, memory, row, Mode.EVALUATE, jax.random.key(0))[0]
 
     def _update(
@@ -202,7 +202,7 @@ class PolicyGradientWithCritic(PolicyGradient):
     """A policy-gradient agent whose networks have a value head."""
 
     def values(
-        self, policy: Policy, memory: PyTree, timestep: TimeStep, action: Array | None = None
+        self, policy: PolicyState, memory: PyTree, timestep: TimeStep, action: Array | None = None
     ) -> Array:
         """The critic's value of the state, `[B]`."""
         return policy.in_task_units(self._evaluated(policy, memory, timestep)["value"])

@@ -11,7 +11,7 @@ from jaxrl import losses
 from jaxrl.agents.exploration import Epsilon
 from jaxrl.agents.q_learning.value_models import Atoms, Read, ValueModel, midpoints
 from jaxrl.agents.recipe import Assembled
-from jaxrl.agents.rewards import Policy, Rewards
+from jaxrl.agents.rewards import PolicyState, Rewards
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights
@@ -46,19 +46,21 @@ class ValueAgent(Assembled):
     def initial_memory(self, batch: int) -> Memory:
         return self.network.initial_memory(batch)
 
-    def policy(self, state: PyTree) -> Policy:
-        return Policy(state.weights, self.rewards.scale(state.returns))
+    def policy(self, state: PyTree) -> PolicyState:
+        return PolicyState(state.weights, self.rewards.scale(state.returns))
 
     def parameters(self, state: PyTree) -> PyTree:
         return state.weights.params
 
-    def distribution(self, policy: Policy, memory: Memory, timestep: TimeStep) -> EpsilonGreedy:
+    def distribution(
+        self, policy: PolicyState, memory: Memory, timestep: TimeStep
+    ) -> EpsilonGreedy:
         """The policy that explores at the end of training."""
         scores = self._scores(self._evaluating(policy, memory, timestep))
         return EpsilonGreedy(scores, self.epsilon.end, timestep.action_mask)
 
     def values(
-        self, policy: Policy, memory: Memory, timestep: TimeStep, action: Array | None = None
+        self, policy: PolicyState, memory: Memory, timestep: TimeStep, action: Array | None = None
     ) -> Array:
         """Each action's mean return, `[B, A]`, whatever the attitude to risk."""
         return policy.in_task_units(self._atoms(self._evaluating(policy, memory, timestep)).mean())
@@ -66,11 +68,11 @@ class ValueAgent(Assembled):
     def _head(self, weights: Weights, features: Array, mode: Mode, key: Array) -> Read:
         return partial(self.network.read, weights, features, mode, key)
 
-    def _evaluating(self, policy: Policy, memory: Memory, row: TimeStep) -> Read:
+    def _evaluating(self, policy: PolicyState, memory: Memory, row: TimeStep) -> Read:
         return self._step(jax.random.key(0), policy, memory, row, explore=False)[0]
 
     def _step(
-        self, key: Array, policy: Policy, memory: Memory, row: TimeStep, *, explore: bool
+        self, key: Array, policy: PolicyState, memory: Memory, row: TimeStep, *, explore: bool
     ) -> tuple[Read, Memory]:
         mode = Mode.ACT if explore else Mode.EVALUATE
         features, memory = self.network.step(policy.weights, memory, row, mode, key)

@@ -13,7 +13,7 @@ from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q_learning.acting import ValueAgent
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
 from jaxrl.agents.q_learning.value_models import Atoms
-from jaxrl.agents.rewards import Policy, ReturnStatistics
+from jaxrl.agents.rewards import PolicyState, ReturnStatistics
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Weights
@@ -64,7 +64,7 @@ class QLearning(ValueAgent):
     def act(
         self,
         key: Array,
-        policy: Policy,
+        policy: PolicyState,
         memory: Memory,
         timestep: TimeStep,
         step: Step,
@@ -148,7 +148,9 @@ class QLearning(ValueAgent):
 class DistributionalQLearning(QLearning):
     """Q-learning whose value model holds more than the mean."""
 
-    def quantiles(self, policy: Policy, memory: Memory, timestep: TimeStep, taus: Array) -> Array:
+    def quantiles(
+        self, policy: PolicyState, memory: Memory, timestep: TimeStep, taus: Array
+    ) -> Array:
         """The return's quantiles at the fractions `taus`: `[B, A, len(taus)]`."""
         quantiles = self.model.quantiles(self._evaluating(policy, memory, timestep), taus)
         return policy.in_task_units(self._unscaled(quantiles))

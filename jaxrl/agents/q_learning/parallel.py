@@ -17,7 +17,7 @@ from jaxrl.agents.optimizer import Optimizer
 from jaxrl.agents.q_learning.acting import ValueAgent
 from jaxrl.agents.q_learning.value_models import Atoms, Scalar, taken
 from jaxrl.agents.recipe import recipe
-from jaxrl.agents.rewards import Policy
+from jaxrl.agents.rewards import PolicyState
 from jaxrl.distributions import EpsilonGreedy, greedy
 from jaxrl.networks.heads import QHead
 from jaxrl.networks.modes import Mode
@@ -44,7 +44,7 @@ class ParallelQLearning(ValueAgent):
     def act(
         self,
         key: Array,
-        policy: Policy,
+        policy: PolicyState,
         memory: Memory,
         timestep: TimeStep,
         step: Step,
