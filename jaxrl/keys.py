@@ -35,7 +35,7 @@ def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
     words = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     left, right = jnp.broadcast_to(words[0], counter.shape), counter + words[1]
     for group in range(1, 6):
-        bits = np.uint32(_ROTATIONS[(group - 1) % 2])
+        bits = np.array(_ROTATIONS[(group - 1) % 2], np.uint32)
         added = [words[group % 3], words[(group + 1) % 3] + np.uint32(group)]
         left, right = _four_rounds(left, right, [*bits, *(32 - bits)], added)
     return left, right

@@ -26,7 +26,8 @@ def lone_core(index: int) -> Any:
     before = os.environ.get(_THREADS)
     os.environ[_THREADS] = "1"
     try:
-        return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+        client: Any = xla_client.make_cpu_client(asynchronous=False)
+        return client.devices()[0]
     finally:
         del os.environ[_THREADS]
         os.environ.update({} if before is None else {_THREADS: before})
