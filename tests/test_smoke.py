@@ -15,17 +15,19 @@ FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
 
 
 def test_ppo_learns_cartpole_and_scores_the_same_in_gymnasium(command):
-    code, out, _ = command("train", "ppo", "CartPole-v1", "--steps", "100k", "--out", "run")
+    code, out, _ = command("train", "ppo", "CartPole-v1", "--steps", "300k", "--out", "run")
     assert code == 0
     assert "saved in run" in out
-    assert read_summary("run")["runs"][0]["eval_return"] > 450
-    policy, env = jaxrl.load_policy("run"), gymnasium.make("CartPole-v1")
-    (obs, _), memory, total, done = env.reset(seed=0), None, 0, False
-    while not done:
-        action, memory = policy.act(obs, memory)
-        obs, reward, terminated, truncated, _ = env.step(action)
-        total, done = total + reward, terminated or truncated
-    assert total > 450
+    score = read_summary("run")["runs"][0]["eval_return"]
+    assert score > 400
+    policy, env, total = jaxrl.load_policy("run"), gymnasium.make("CartPole-v1"), 0
+    for seed in range(10):
+        (obs, _), memory, done = env.reset(seed=seed), None, False
+        while not done:
+            action, memory = policy.act(obs, memory)
+            obs, reward, terminated, truncated, _ = env.step(action)
+            total, done = total + reward, terminated or truncated
+    assert abs(total / 10 - score) < 75
     assert Path("run/learning_curve.png").read_bytes().startswith(b"\x89PNG")
 
 

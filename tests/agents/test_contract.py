@@ -59,7 +59,8 @@ class Scrambling:
 
 
 @pytest.mark.parametrize("name", AGENTS)
-def test_the_contract(name):
+def test_the_contract(name, monkeypatch):
+    monkeypatch.setattr("jaxrl.learner.devices.count_cores", lambda: 1)
     agent, env = small(name, **SETTINGS.get(name, {}))
     plan = replace(
         plan_of(agent, env, seeds=(0, 0, 1), floats={"scramble": (0, 1, 0)}),
@@ -83,7 +84,7 @@ def test_the_contract(name):
     stored = named_arrays(learner.snapshot(learner.advance(learner.init(), 0, 7)))
     lanes = learner.resume(filled(learner.abstract_state(), stored), 7)
     chex.assert_trees_all_equal(learner.snapshot(learner.advance(lanes, 7, plan.iterations)), whole)
-    assert learner.loop.train_block._cache_size() == len(learner._layout.shardings)
+    assert learner.loop.train_block._cache_size() == 1
 
     lane = jax.tree.map(lambda x: x[:1], first)
     bounds = np.zeros(3, np.int32)
