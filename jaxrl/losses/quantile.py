@@ -16,7 +16,7 @@ from jaxrl.losses._arrays import same_shape
 
 _ALMOST_ZERO = 2.0**-50  # Stands for kappa 0, so that one formula serves a traced kappa.
 _TARGETS_PER_STEP = 16
-_WORTH_THREADS = 8192  # Quantiles in a batch.
+_WORTH_THREADS = 20_000  # Quantiles in a batch.
 # cos(2 pi x) for |x| <= 1/2 as a polynomial in x^2, highest power first. It is within 2e-8.
 _COSINE = (6.542755756, -25.97905657, 60.17121231, -85.45067688, 64.93915665, -19.73920572, 1.0)
 
