@@ -62,3 +62,15 @@ def test_the_table_solves_pair_values_a_first_pick_at_9_and_transfers():
     assert jaxrl.load_policy(result.folder, env=larger).values(obs).max() == pytest.approx(
         9, abs=0.3
     )
+
+
+def test_the_cascades_last_level_nears_the_worst_of_aliased_states():
+    # Until the cue is seen, picking block 1 pays 10 or 0 from the same descriptor.
+    env = jaxrl.make_env("BlockArrange/LookStrict-v0", size=5)
+    agent = jaxrl.agents.deictic(env.spec, cascade=3, epsilon_end=1.0, filters=8, hidden=[16])
+    policy = jaxrl.train(agent, env, steps=6000, eval_episodes=0, progress=False).policy()
+    grid = np.zeros((5, 5), int)
+    grid[0, 0], grid[0, 4], grid[4, 2] = 1, 2, 3
+    first, _, last = agent.value_maps(policy.parameters, grid)[0, PICK, 0, 0]
+    assert 2 < first < 8
+    assert last < first - 2
