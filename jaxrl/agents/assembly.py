@@ -70,7 +70,9 @@ def make_network(
     """The built torso, else the named one, else the one that suits the observations."""
     encoder, torso = make_encoder(spec, options), options.torso
     if torso is None and options.network:
-        torso = architecture(options.network).torso
+        named = architecture(options.network)
+        normalized = options.layer_norm and named.takes_layer_norm
+        torso = named.torso.clone(layer_norm=True) if normalized else named.torso
     if torso is None:
         torso = default_torso(
             encoder.example(),
@@ -128,11 +130,33 @@ def make_q_head(
     return options.head or kind(actions, **sizes, **switches, **head_layers(options, hidden))
 
 
+def make_loss(options: Any, default: Callable[..., Array]) -> Callable[..., Array]:
+    """The built loss, else `default`.
+
+    One that sums or averages its rows is refused, since it would slip past masks and weights.
+    """
+    if options.loss is None:
+        return default
+
+    def checked(first: Array, *others: Array) -> Array:
+        each: Array = options.loss(first, *others)
+        if jnp.shape(each) != first.shape[:1]:
+            raise UsageError(
+                f"loss gave shape {jnp.shape(each)} for {len(first)} rows; return one loss for "
+                f"each row, shape ({len(first)},), and jaxrl will mask and average them"
+            )
+        return each
+
+    return checked
+
+
 def make_value_loss(options: Any) -> Callable[[Array, Array], Array]:
     """The built loss, or that of options that have `huber_delta`."""
-    if options.loss is not None or options.huber_delta is None:
-        return options.loss or losses.value_loss
-    return lambda values, targets: losses.huber(targets - values, options.huber_delta)
+
+    def huber(values: Array, targets: Array) -> Array:
+        return losses.huber(targets - values, options.huber_delta)
+
+    return make_loss(options, losses.value_loss if options.huber_delta is None else huber)
 
 
 def make_epsilon(options: Any) -> Epsilon:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 import flax.linen as nn
 import optax
 
+from jaxrl.networks.architectures import architecture
 from jaxrl.replay import Replay
 from jaxrl.settings import About
 
@@ -76,7 +77,8 @@ class Options:
     ] = None
     head_hidden: Annotated[tuple[int, ...] | None, count("The head's hidden widths.")] = None
     activation: Annotated[
-        Literal["relu", "tanh", "selu", "gelu", "silu", "elu"], About("Of the hidden layers.")
+        Literal["relu", "tanh", "selu", "gelu", "silu", "elu"],
+        About("Of the hidden layers; a named network's torso keeps its own."),
     ] = "relu"
     layer_norm: Annotated[bool, About("Normalise the torso's hidden layers.")] = False
     compute_dtype: Annotated[
@@ -97,11 +99,13 @@ class Options:
         """Each setting that the others leave without effect, and why."""
         adam = "learning_rate", "anneal_learning_rate", "adam_epsilon"
         adam_extras = "max_grad_norm", "weight_decay"
-        default_torso = "hidden", "layer_norm"
+        of_torso = "network", "hidden", "layer_norm"
+        unnormalizable = self.network and not architecture(self.network).takes_layer_norm
         return {
             **without_effect(self.optimizer, "with your own optimizer", *adam, *adam_extras),
-            **without_effect(self.network, "with a named network", *default_torso),
-            **without_effect(self.torso, "with your own torso", "network", *default_torso),
+            **without_effect(self.network, "with a named network", "hidden"),
+            **without_effect(unnormalizable, f"with the network {self.network}", "layer_norm"),
+            **without_effect(self.torso, "with your own torso", *of_torso),
             **without_effect(self.head, "with your own head", *self.head_settings()),
             **without_effect(self.loss, "with your own loss", *self.loss_settings()),
         }

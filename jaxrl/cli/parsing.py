@@ -43,9 +43,13 @@ class Arguments:
 
 
 def parse(
-    arguments: Sequence[str], *, repeatable: Collection[str] = (), texts: Collection[str] = ()
+    arguments: Sequence[str],
+    *,
+    repeatable: Collection[str] = (),
+    texts: Collection[str] = (),
+    switches: Collection[str] = (),
 ) -> Arguments:
-    """Split a command line. The flags in `texts` need a value."""
+    """Split a command line. The flags in `texts` need a value, and `switches` take none."""
     words: list[str] = []
     flags: dict[str, Any] = {}
     lists: dict[str, list[str]] = {}
@@ -61,7 +65,7 @@ def parse(
         name = plain_name(typed)
         if name.startswith("no_") and not equals:
             name, typed, value = name[3:], typed[3:], "false"
-        elif not equals:
+        elif not equals and name not in switches:
             value = rest.pop(0) if rest and not _is_flag(rest[0]) else ""
             # Widths may follow one another, as in --hidden 64 64.
             while rest and read_number(value.split(" ")[0]) and read_number(rest[0]) is not None:

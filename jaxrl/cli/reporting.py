@@ -17,11 +17,13 @@ class _Flags:
         "report.html"
     )
     baseline: Annotated[str | None, About("A CSV file of published scores")] = None
+    best: Annotated[bool, About("Show only each sweep's best setting, on its fresh seeds")] = False
 
 
 def report(arguments: Sequence[str]) -> int:
     """Write the page for some run folders."""
-    parsed, declared = parse(arguments, texts=("out", "baseline")), settings_of(_Flags)
+    parsed = parse(arguments, texts=("out", "baseline"), switches=("best",))
+    declared = settings_of(_Flags)
     if parsed.wants_help:
         print(f"usage: {_USAGE}\n\n{settings_help(declared)}")
         return 0
@@ -31,6 +33,6 @@ def report(arguments: Sequence[str]) -> int:
 
     from jaxrl.report import write_report
 
-    files = write_report(parsed.words, flags["out"], baseline=flags["baseline"])
+    files = write_report(parsed.words, flags["out"], baseline=flags["baseline"], best=flags["best"])
     print(f"wrote {flags['out']}, with its figures and tables in {files}")
     return 0

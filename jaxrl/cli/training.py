@@ -12,6 +12,7 @@ from typing import Any
 from jaxrl.cli.distributed import DISTRIBUTED, join_hosts
 from jaxrl.cli.parsing import Arguments, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
+from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
 from jaxrl.runs.config import read_config_file
 from jaxrl.runs.folder import SUMMARY, describe_point
@@ -61,7 +62,6 @@ def _run(command: str, arguments: Sequence[str]) -> int:
         raise UsageError("several machines need an --out folder that they share; give one")
     process = join_hosts(read_values(DISTRIBUTED, cluster, owner=command))
 
-    from jaxrl.runs.builders import import_module
     from jaxrl.runs.execution import Manner
     from jaxrl.runs.training import carry_out
 

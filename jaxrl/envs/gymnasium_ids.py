@@ -1,6 +1,5 @@
 """Tasks from Gymnasium's registry."""
 
-import importlib
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,9 +8,11 @@ import gymnasium
 from gymnasium.envs import registration
 
 from jaxrl.envs.as_gymnasium import OWN_FAMILIES, register_tasks
-from jaxrl.envs.gymnasium_task import GymnasiumEnv, gymnasium_task
+from jaxrl.envs.gymnasium_masks import GymnasiumEnv
+from jaxrl.envs.gymnasium_task import gymnasium_task
 from jaxrl.envs.host import HostTask, failure
 from jaxrl.errors import UsageError, import_extra, missing_extra, unknown
+from jaxrl.imports import import_module
 from jaxrl.task_names import TASKS
 
 PREFIX = "gymnasium:"
@@ -22,10 +23,7 @@ def find_registered(name: str) -> registration.EnvSpec:
     """The registry's entry for `Id`, `module:Id`, or either after `gymnasium:`."""
     module, _, env_id = name.removeprefix(PREFIX).rpartition(":")
     if module and module != "ale_py":
-        try:
-            importlib.import_module(module)
-        except (ImportError, TypeError) as error:
-            raise UsageError(f"cannot import {module!r} for the task {name!r}: {error}") from error
+        import_module(module)
     elif env_id.startswith(OWN_FAMILIES):
         register_tasks()
     elif module or env_id.upper().startswith("ALE/") or "NoFrameskip" in env_id:

@@ -9,7 +9,8 @@ import gymnasium
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
-from jaxrl.envs.gymnasium_task import GymnasiumEnv, gymnasium_task
+from jaxrl.envs.gymnasium_masks import GymnasiumEnv
+from jaxrl.envs.gymnasium_task import gymnasium_task
 from jaxrl.envs.gymnasium_vector import vector_task
 from jaxrl.envs.host import HostTask, failure
 from jaxrl.errors import UsageError

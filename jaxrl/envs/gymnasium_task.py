@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl.envs.as_gymnasium import AsGymnasium
+from jaxrl.envs.gymnasium_masks import GymnasiumEnv, with_mask_in_info
 from jaxrl.envs.host import (
     BadOutput,
     HostTask,
@@ -24,7 +25,6 @@ from jaxrl.errors import UsageError, missing_extra
 from jaxrl.spaces import space_tree
 from jaxrl.types import EnvSpec, PyTree, TimeStep
 
-GymnasiumEnv = gymnasium.Env[Any, Any]
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
@@ -148,7 +148,7 @@ def gymnasium_task(
     make: Callable[[int, bool], GymnasiumEnv], *, name: str, settings: Mapping[str, Any]
 ) -> HostTask:
     """A task from `make(index, render)`. One reset of one instance shows whether it has masks."""
-    with closing(make(0, False)) as env:
+    with closing(with_mask_in_info(make(0, False))) as env:
         _redirect_mujoco_warnings()
         check_spaces(env.observation_space, env.action_space)
         try:
@@ -166,7 +166,7 @@ def gymnasium_task(
         )
 
     def start(seeds: Sequence[int], render: bool) -> GymnasiumBatch:
-        envs = [make(index, render) for index in range(len(seeds))]
+        envs = [with_mask_in_info(make(index, render)) for index in range(len(seeds))]
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise UsageError("the factory returned one environment twice; make a new one each call")
         return GymnasiumBatch(spec, envs, seeds)

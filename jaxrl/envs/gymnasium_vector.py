@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from jaxrl.envs.gymnasium_masks import observes_mask
 from jaxrl.envs.gymnasium_task import check_spaces, stack_pictures
 from jaxrl.envs.host import HostTask, failure, observation_stacker, stack_masks, stack_rewards
 from jaxrl.errors import UsageError
@@ -100,6 +101,11 @@ def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> H
             _, info = vector.reset(seed=0)
         except Exception as error:
             raise failure(CUSTOM, "reset", error) from error
+        if "action_mask" not in info and observes_mask(vector.single_observation_space):
+            raise UsageError(
+                'a vector environment must give its masks in info["action_mask"]; '
+                "put them there, or pass a function that makes one environment"
+            )
         spec = EnvSpec(
             observation_space=vector.single_observation_space,
             action_space=action_space,

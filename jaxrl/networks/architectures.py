@@ -26,6 +26,11 @@ class Architecture:
     head_hidden: tuple[int, ...] = ()
     shared_torso: bool = False
 
+    @property
+    def takes_layer_norm(self) -> bool:
+        """Whether the torso can normalise its hidden layers."""
+        return isinstance(self.torso, MLP | CNN)
+
 
 def board_cnn(n_layers: int = 2, width: int = 64) -> CNN:
     """Two pooled 5x5 convolutions, 1024 units, then `n_layers` layers that halve from `width`."""

@@ -19,7 +19,11 @@ _OWN_FIGURE = re.compile(r"figure-\d+-[a-z-]+\.(png|pdf)")
 
 
 def write_report(
-    folders: Sequence[_PathLike], out: _PathLike, *, baseline: _PathLike | None = None
+    folders: Sequence[_PathLike],
+    out: _PathLike,
+    *,
+    baseline: _PathLike | None = None,
+    best: bool = False,
 ) -> Path:
     """Write a self-contained HTML page, and return the folder of its figures and tables.
 
@@ -27,6 +31,7 @@ def write_report(
         folders: Runs and sweeps, finished or not, or folders that hold them.
         out: The page. Only an earlier report is ever replaced.
         baseline: A CSV file of published scores.
+        best: Show each sweep only by its best setting, on the fresh seeds that confirmed it.
     """
     out = Path(out).expanduser()
     files = out.with_name(f"{out.stem}_files")
@@ -36,7 +41,7 @@ def write_report(
         raise UsageError(f"{out} exists and is not a report; choose another name")
     if files.exists() and not (files / page.MARK).exists():
         raise UsageError(f"{files} exists and is not a report's; choose another name")
-    entries = gather([folders] if isinstance(folders, str | os.PathLike) else folders)
+    entries = gather([folders] if isinstance(folders, str | os.PathLike) else folders, best=best)
     published, notes = [], cautions(entries)
     if baseline is not None:
         published = read_baselines(Path(baseline).expanduser(), {one.env for one in entries})

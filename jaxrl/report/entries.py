@@ -13,6 +13,7 @@ import numpy as np
 from jaxrl.analysis import Interval, bootstrap_interval, iqm
 from jaxrl.errors import UsageError
 from jaxrl.runs.folder import (
+    CONFIRMATION,
     SUMMARY,
     curves,
     describe_point,
@@ -123,6 +124,21 @@ def _entries_of(folder: Path, source: str) -> list[Entry]:
     return entries
 
 
+def _confirmed(entries: list[Entry]) -> list[Entry]:
+    """A sweep's best setting on its fresh seeds, in place of all its entries."""
+    if not any(entry.point for entry in entries):
+        return entries
+    folder, source = entries[0].folder, entries[0].source
+    chosen = [entry for entry in entries if entry.best and "seeds" in entry.best]
+    for summary in sorted(folder.glob(f"{CONFIRMATION}/*/{SUMMARY}")):
+        fresh = _entries_of(summary.parent, source)
+        if chosen and [one.point for one in fresh] == [chosen[0].point]:
+            return fresh
+    raise UsageError(
+        f"{folder} has no best setting on fresh seeds; finish the sweep with confirm_seeds above 0"
+    )
+
+
 def _task_name(entry: Entry, entries: Sequence[Entry]) -> str:
     others = [one.config["env_settings"] for one in entries if one.env == entry.env]
     own = entry.config["env_settings"]
@@ -135,16 +151,15 @@ def _task_name(entry: Entry, entries: Sequence[Entry]) -> str:
     return f"{entry.env} ({describe_point(differing)})" if differing else entry.env
 
 
-def gather(paths: Sequence[str | os.PathLike[str]]) -> list[Entry]:
+def gather(paths: Sequence[str | os.PathLike[str]], *, best: bool = False) -> list[Entry]:
     """The entries of some run folders, or of the folders that hold them."""
     folders = _run_folders(paths)
     names = Counter(folder.resolve().name for folder in folders)
-    entries = [
-        entry
-        for folder in folders
-        for name in [folder.resolve().name]
-        for entry in _entries_of(folder, name if names[name] == 1 else str(folder))
-    ]
+    entries = []
+    for folder in folders:
+        name = folder.resolve().name
+        found = _entries_of(folder, name if names[name] == 1 else str(folder))
+        entries += _confirmed(found) if best else found
     if not entries:
         raise UsageError("there are no runs to report on yet")
     firsts = list({entry.folder: entry for entry in entries}.values())
@@ -178,6 +193,6 @@ def cautions(entries: Sequence[Entry]) -> list[str]:
         notes.append(f"{diverged} run(s) diverged. Each scores the lowest return seen on its task.")
     if waiting := sum(entry.count("running", "interrupted", "failed") for entry in entries):
         notes.append(f"{waiting} run(s) have not finished. They have curves but no final score.")
-    if any(entry.point for entry in entries):
-        notes.append("The top score of a sweep is biased upwards. Quote its score on fresh seeds.")
+    if len(entries) > len({entry.folder for entry in entries}):
+        notes.append("The top score of a sweep is biased upwards. Compare fresh seeds with --best.")
     return notes

@@ -2,20 +2,17 @@
 
 import dataclasses
 import functools
-import importlib
 import inspect
-import os
-import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from types import ModuleType
 from typing import Any
 
 import jax
 
 from jaxrl import agents
 from jaxrl.errors import UsageError, unknown
+from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
 from jaxrl.runs.files import jsonable
 from jaxrl.runs.values import guess, read_value, read_values, respell
@@ -199,24 +196,6 @@ def _settings_of_agent(agent: Agent) -> dict[str, Setting]:
         for name, setting in declared.items()
         if name != "name"
     }
-
-
-def import_module(name: str) -> ModuleType:
-    """Import a module that the user named, also from the working folder."""
-    if "" not in sys.path and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
-    name = name.removesuffix(".py").removeprefix("./").replace("/", ".")
-    if not all(part.isidentifier() for part in name.split(".")):
-        raise UsageError(f"{name!r} is not a module's name; run from its folder and give its name")
-    importlib.invalidate_caches()
-    try:
-        return importlib.import_module(name)
-    except ModuleNotFoundError as error:
-        if not f"{name}.".startswith(f"{error.name}."):
-            raise  # The module is there, and one of its own imports failed.
-        raise UsageError(
-            f"cannot import {name!r}; it must be installed, or be in the working folder"
-        ) from error
 
 
 def find_builder(agent: str | Callable[..., Any]) -> Builder:

@@ -21,6 +21,7 @@ METRICS = "metrics.csv"
 PICTURE = "learning_curve.png"
 POLICIES = "policies"
 CHECKPOINTS = "checkpoints"
+CONFIRMATION = "confirmation"
 
 KEY_COLUMNS = ("run", "seed", "step")
 

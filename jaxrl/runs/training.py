@@ -15,13 +15,13 @@ from jaxrl.runs.builders import custom_parts, is_agent
 from jaxrl.runs.execution import Manner, execute, prepare
 from jaxrl.runs.experiment import Experiment
 from jaxrl.runs.files import write_table
-from jaxrl.runs.folder import read_summary
+from jaxrl.runs.folder import CONFIRMATION, read_summary
 from jaxrl.runs.ledger import Ledger
 from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
 from jaxrl.runs.search import Search
 from jaxrl.runs.watching import Watcher
 
-_CONFIRMATION, _TABLE = "confirmation", "results.csv"
+_TABLE = "results.csv"
 
 
 def train(
@@ -155,7 +155,7 @@ def _confirm_best(experiment: Experiment, folder: Path, manner: Manner, *, anew:
                 options=dataclasses.replace(fresh, sampler="random", wandb=None),
                 search=Search(grid={name: [value] for name, value in point.items()}, random={}),
             )
-            inner = folder / _CONFIRMATION / f"setting-{-index}"
+            inner = folder / CONFIRMATION / f"setting-{-index}"
             execute(alone, inner, dataclasses.replace(manner, callback=None))
             runs = read_summary(inner)["runs"]
             best["eval_return"] = point_scores(runs, len(runs))[0][1]

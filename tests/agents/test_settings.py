@@ -30,6 +30,7 @@ CONTINUOUS = EnvSpec(observation_space=BOX, action_space=BOX)
         ("dqn", DISCRETE, {"risk": "cvar:0.25"}, "unknown dqn setting 'risk'"),
         ("dqn", DISCRETE, {"burn_in": 9}, "burn_in has no effect without memory"),
         ("dqn", DISCRETE, {"double_q": True, "target_period_steps": 0}, "double_q has no effect"),
+        ("dqn", DISCRETE, {"network": "set-encoder", "layer_norm": True}, "layer_norm has no eff"),
         ("r2d2", DISCRETE, {"n_step": 20}, "exceeds sequence_length"),
         ("c51", DISCRETE, {"support_min": 200}, "must be below support_max"),
         ("tqc", CONTINUOUS, {"dropped_quantiles": 25}, "must be below num_quantiles"),
@@ -50,6 +51,18 @@ def test_given_settings_win_over_tuned_ones_and_those_over_defaults():
     )
     assert agents.dqn(spec, n_step=2).settings["n_step"] == 2
     assert agents.dqn(spec, tuned=False).settings["n_step"] == 1
+
+
+@pytest.mark.parametrize("name", ["dqn", "c51", "qrdqn", "a2c", "ppo", "sac", "tqc", "deictic"])
+def test_a_loss_that_averages_its_rows_is_refused(name):
+    task = {"sac": "Pendulum-v1", "tqc": "Pendulum-v1", "deictic": "BlockArrange/Pair-v0"}
+    with pytest.raises(UsageError, match=r"loss gave shape \(\) .* one loss for each row"):
+        jaxrl.train(name, task.get(name, "CartPole-v1"), loss=lambda first, *_: first.mean())
+
+
+def test_a_named_network_keeps_the_layer_norm_that_pqn_needs():
+    assert agents.pqn(DISCRETE, network="mlp-qrdqn").network.torso.layer_norm
+    assert not agents.pqn(DISCRETE, network="mlp-qrdqn", layer_norm=False).network.torso.layer_norm
 
 
 @pytest.mark.parametrize("name", AGENTS)

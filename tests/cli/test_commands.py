@@ -44,6 +44,15 @@ def test_bad_input_gets_one_line_and_exit_code_2(command, words, message):
     assert not any(Path().iterdir())
 
 
+def test_a_task_is_found_in_the_working_folder(command, monkeypatch):
+    monkeypatch.setattr(sys, "path", [entry for entry in sys.path if entry])
+    Path("nearby.py").write_text(
+        "import gymnasium\n"
+        "gymnasium.register('Nearby-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
+    )
+    assert command("check", "--env", "nearby:Nearby-v0")[0] == 0
+
+
 def test_a_missing_extra_gives_its_install_command(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "tensorboardX", None)
     code, _, err = command("train", "dqn", "CartPole-v1", "--tensorboard")

@@ -146,6 +146,32 @@ def test_masks_become_flat(space, mask, flat):
     np.testing.assert_array_equal(env.open([0]).reset().action_mask, np.bool_([flat]), strict=True)
 
 
+class MaskedByMethod(Counter):
+    def action_masks(self):
+        assert self.count[0] < 3, "no action follows the end"
+        return [self.count[0] != 1, True]
+
+
+class MaskedByObservation(gymnasium.ObservationWrapper):
+    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(2))
+
+    def observation(self, count):
+        return {"action_mask": np.int8([count[0] != 1, 1])}
+
+
+@pytest.mark.parametrize(
+    "task",
+    [
+        MaskedByMethod,
+        gymnasium.wrappers.TimeLimit(MaskedByMethod(), 9),
+        MaskedByObservation(Counter()),
+    ],
+)
+def test_masks_are_found_where_other_libraries_keep_them(task):
+    masks = [row.action_mask[0].tolist() for row in rows(make_env(task), 5)]
+    assert masks == [[legal, True] for legal in (True, False, True, True, True, False)]
+
+
 def test_a_wrapped_vector_env_keeps_its_masks():
     env = make_env(VectorWrapper(vector(AutoresetMode.NEXT_STEP, mask=np.int8([1, 0]))))
     assert rows(env, 1)[1].action_mask.tolist() == [[True, False]] * 3
@@ -162,6 +188,10 @@ SHARED = Counter()
         (lambda: VectorWrapper(vector(AutoresetMode.SAME_STEP)), "SAME_STEP; .*NEXT_STEP"),
         (lambda: VectorWrapper(vector(AutoresetMode.DISABLED)), "DISABLED; .*NEXT_STEP"),
         (gymnasium.wrappers.Autoreset(Counter()), "remove the Autoreset wrapper"),
+        (
+            lambda: VectorWrapper(SyncVectorEnv([lambda: MaskedByObservation(Counter())])),
+            "must give its masks in info",
+        ),
         (lambda: SHARED, "one environment twice"),
     ],
 )

@@ -108,3 +108,23 @@ def test_a_doubtful_baseline_is_refused(tmp_path, text, message):
     (tmp_path / "b.csv").write_text(text)
     with pytest.raises(UsageError, match=message):
         read_baselines(tmp_path / "b.csv", ["A-v0"])
+
+
+def test_best_shows_a_sweep_by_its_winner_on_fresh_seeds(command):
+    points = [{"gamma": 0.5}, {"gamma": 0.9}]
+    write_run("sweep", [90, 90], points=points)
+    write_run("plain", [5, 7])
+    code, _, err = command("report", "sweep", "plain", "--best")
+    assert (code, "no best setting on fresh seeds" in err) == (2, True)
+
+    write_run("sweep/confirmation/setting-0", [1, 1], points=points[:1])  # Of a shorter budget.
+    write_run("sweep/confirmation/setting-1", [10, 20], points=points[1:])
+    summary = json.loads(Path("sweep/summary.json").read_text())
+    summary["best"] = {"settings": points[1], "eval_return": 15, "seeds": [2, 3]}
+    Path("sweep/summary.json").write_text(json.dumps(summary))
+    assert command("report", "--best", "sweep", "plain")[0] == 0
+    assert {name: row["mean"] for name, row in table().items()} == {
+        "sweep (gamma=0.9)": "15.0",
+        "plain": "6.0",
+    }
+    assert "biased" not in Path("report.html").read_text()

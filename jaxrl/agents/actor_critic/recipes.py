@@ -127,7 +127,7 @@ def sac(spec: EnvSpec, options: SoftOptions) -> ActorCritic:
     `head` maps `[R, F]` to a `Gaussian` before tanh, and each critic's
     `loss(q [R], targets [R])` gives `[R]`.
     """
-    critic = Minimum(options.loss or losses.value_loss)
+    critic = Minimum(assembly.make_loss(options, losses.value_loss))
     return ActorCritic(critic=critic, **_soft_parts(spec, options, 1))
 
 
@@ -139,7 +139,7 @@ def tqc(spec: EnvSpec, options: TruncatedOptions) -> DistributionalActorCritic:
             f"dropped_quantiles ({options.dropped_quantiles}) must be below "
             f"num_quantiles ({options.num_quantiles})"
         )
-    loss = options.loss or partial(losses.quantile_huber, kappa=options.kappa)
+    loss = assembly.make_loss(options, partial(losses.quantile_huber, kappa=options.kappa))
     parts = _soft_parts(spec, options, options.num_quantiles)
     return DistributionalActorCritic(critic=Truncated(loss, options.dropped_quantiles), **parts)
 
@@ -153,6 +153,6 @@ def td3(spec: EnvSpec, options: DeterministicOptions) -> ActorCritic:
     noise = options.exploration_noise, options.target_noise, options.target_noise_clip
     return ActorCritic(
         actor=DeterministicActor(*noise),
-        critic=Minimum(options.loss or losses.value_loss, first_guides=True),
+        critic=Minimum(assembly.make_loss(options, losses.value_loss), first_guides=True),
         **_parts(spec, options, ActionHead, 1),
     )

@@ -3,7 +3,13 @@
 from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, Literal
 
-from jaxrl.agents.assembly import make_epsilon, make_optimizer, make_replay_loop, make_rewards
+from jaxrl.agents.assembly import (
+    make_epsilon,
+    make_loss,
+    make_optimizer,
+    make_replay_loop,
+    make_rewards,
+)
 from jaxrl.agents.deictic_q.agent import DeicticQ
 from jaxrl.agents.deictic_q.descriptors import Descriptors
 from jaxrl.agents.deictic_q.table import TableValues
@@ -41,7 +47,7 @@ class DeicticOptions(ReplayOptions):
 
     Attributes:
         torso: Any Flax module, from descriptors `[rows, size, size, channels]` to features.
-        loss: `(estimates, targets) -> losses`, each `[batch, levels]`, in place of Huber's.
+        loss: `(estimates, targets) -> losses`, each `[rows]`, in place of Huber's.
     """
 
     network: None = _not_offered(None)
@@ -110,7 +116,7 @@ def _value_function(descriptors: Descriptors, options: DeicticOptions) -> ValueF
         ),
         one_hot=options.encoding == "one_hot",
         optimizer=make_optimizer(options),
-        loss=options.loss or huber_loss,
+        loss=make_loss(options, huber_loss),
     )
 
 

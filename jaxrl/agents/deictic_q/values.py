@@ -163,7 +163,8 @@ class NetworkValues:
             )
             estimates = jnp.where((taken.hand != 0)[:, None, None], full, empty)
             estimates = jnp.where(chosen, estimates, 0).sum(1)
-            each = self.loss(estimates, jnp.broadcast_to(targets[:, None], estimates.shape))
+            repeated = jnp.repeat(targets, estimates.shape[1])
+            each = self.loss(estimates.ravel(), repeated).reshape(estimates.shape)
             each = jnp.where(learning_levels(estimates, targets), each, 0)
             return batch.weighted_mean(each.sum(-1)), estimates
 

@@ -127,7 +127,7 @@ def _agent(
 
 def _one_step(options: PolicyOptions) -> dict[str, Any]:
     """The parts of an agent that takes one gradient step on each rollout."""
-    loss = options.loss or losses.policy_gradient
+    loss = assembly.make_loss(options, losses.policy_gradient)
 
     def surrogate(log_probs: Array, old_log_probs: Array, advantages: Array) -> Array:
         return loss(log_probs, advantages)
@@ -171,7 +171,7 @@ def ppo(spec: EnvSpec, options: ProximalOptions) -> PolicyGradient:
         spec,
         options,
         estimator=GAE(options.gae_lambda),
-        surrogate=options.loss or partial(losses.clipped_surrogate, clip=options.clip),
+        surrogate=assembly.make_loss(options, partial(losses.clipped_surrogate, clip=options.clip)),
         epochs=Epochs(options.epochs, options.minibatches),
         clip=options.clip,
         value_clip=options.value_clip,

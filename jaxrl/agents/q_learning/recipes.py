@@ -91,13 +91,13 @@ def _categorical(spec: EnvSpec, options: q.CategoricalOptions) -> Distributional
     if not any(isinstance(end, jax.core.Tracer) for end in (low, high)) and low >= high:
         raise UsageError(f"support_min ({low}) must be below support_max ({high})")
     head = assembly.make_q_head(spec, options, QuantileHead, num_atoms=options.num_atoms)
-    loss = options.loss or losses.categorical_cross_entropy
+    loss = assembly.make_loss(options, losses.categorical_cross_entropy)
     model = value_models.FixedSupport(loss, low, high, options.num_atoms)
     return _distributional(spec, options, head, model)
 
 
 def _quantile_loss(options: q.QuantileOptions) -> Callable[..., Array]:
-    return options.loss or partial(losses.quantile_huber, kappa=options.kappa)
+    return assembly.make_loss(options, partial(losses.quantile_huber, kappa=options.kappa))
 
 
 def _embedding_head(spec: EnvSpec, options: q.EmbeddingOptions) -> nn.Module:
