@@ -49,7 +49,9 @@ def _fold_in(key: Array, data: Array | int) -> Array:
     # Both halves of a new key come from one kernel, in which each lane keeps its own half.
     counter = jnp.broadcast_to(jnp.asarray(data, jnp.uint32)[..., None], (*jnp.shape(data), 2))
     is_left = lax.broadcasted_iota(np.uint32, counter.shape, counter.ndim - 1) == 0
-    return lax.select(is_left, *_threefry(key, counter))
+    new = lax.select(is_left, *_threefry(key, counter))
+    # XLA repeats a cheap-looking cipher in every kernel that reads the key, but never a division.
+    return lax.div(new, lax.optimization_barrier(np.uint32(1)))
 
 
 def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:

@@ -23,9 +23,6 @@ def repeat(
         ready: If given and false, do nothing. It must not depend on the seed.
     """
     count = len(jax.tree.leaves(inputs)[0])
-    if ready is None:
-        state, metrics = jax.lax.scan(update, state, inputs)
-        return state, {**jax.tree.map(jnp.mean, metrics), "updates": jnp.int32(count)}
 
     def at(index: Array | int) -> PyTree:
         return jax.tree.map(lambda x: x[index], inputs)
@@ -37,9 +34,9 @@ def repeat(
     traced_once = jax.jit(update, inline=True)
     zeros = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(state, at(0))[1])
     # A loop that may run no times leaves the state in place, where a `cond` would copy it.
-    updates = jnp.where(ready, count, 0)
+    updates = count if ready is None else jnp.where(ready, count, 0)
     state, metrics = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
-    return state, {**metrics, "updates": updates}
+    return state, {**metrics, "updates": jnp.int32(updates)}
 
 
 def when(condition: Array, change: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:

@@ -16,6 +16,7 @@ from jaxrl.types import Env, EnvSpec, HostEnv, TimeStep
 
 _STEPS, _MOST_STEPS = 300, 3000
 _SLACK = 1e-5  # Of a bound, for rounding to float32.
+_LARGE_OBSERVATION = 20  # Inputs of this size saturate a network's first layer.
 
 
 def _random_action(space: Any, mask: Any) -> Any:
@@ -94,6 +95,13 @@ def _observation_fault(spec: EnvSpec, row: TimeStep) -> str | None:
     return None
 
 
+def _observation_note(rows: list[TimeStep]) -> str:
+    floats = [x for row in rows for x in jax.tree.leaves(row.obs) if x.dtype.kind == "f"]
+    largest = max((np.abs(x).max() for x in floats), default=0)
+    advice = f"; some reach {largest:.3g}, so try --normalize-observations"
+    return "inside their space" + advice * bool(largest > _LARGE_OBSERVATION)
+
+
 def _reward_fault(spec: EnvSpec, row: TimeStep) -> str | None:
     if np.shape(row.reward) or not np.isfinite(row.reward):
         return f"a reward is {row.reward}, not a finite scalar"
@@ -145,7 +153,7 @@ def check_task(env: Any, seed: int) -> list[Finding]:
     ended = sum(bool(row.last) for row in rows)
     return [
         Finding("task steps", "ok", f"{len(rows)} rows with random actions"),
-        finding("task observations", in_rows(_observation_fault), "inside their space"),
+        finding("task observations", in_rows(_observation_fault), _observation_note(rows)),
         finding("task rewards", in_rows(_reward_fault), "finite scalars"),
         finding("task episode ends", _end_faults(env.spec, rows), f"{ended} seen"),
         finding("task masks", in_rows(_mask_fault), "as the spec says"),

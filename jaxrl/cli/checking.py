@@ -21,7 +21,8 @@ class _Flags:
 
 def check(arguments: Sequence[str]) -> int:
     """Print the findings. The exit code is 1 if any is wrong."""
-    parsed, declared = parse(arguments, texts=("env",)), settings_of(_Flags)
+    parsed = parse(arguments, texts=("env",), switches=("host",))
+    declared = settings_of(_Flags)
     if parsed.wants_help:
         print(f"usage: {_USAGE}\n\n{settings_help(declared)}")
         print(flag_help("--env.NAME VALUE", "A setting of the task"))

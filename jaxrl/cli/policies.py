@@ -40,7 +40,10 @@ def _parse(
     command: str, arguments: Sequence[str], declared: Mapping[str, Setting]
 ) -> tuple[str, Arguments, dict[str, Any]] | None:
     parsed = parse(
-        arguments, repeatable=("import",), texts=("out", "video", "env", "agent", "risk")
+        arguments,
+        repeatable=("import",),
+        texts=("out", "video", "env", "agent", "risk"),
+        switches=("overwrite",),
     )
     usage = f"jaxrl {command} DIR [FLAGS]"
     if parsed.wants_help:

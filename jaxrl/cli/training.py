@@ -65,7 +65,9 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     from jaxrl.runs.execution import Manner
     from jaxrl.runs.training import carry_out
 
-    gc.freeze()  # Tracing makes many objects, and each collection would walk every library's too.
+    # Tracing makes many objects. Collect them seldom, and never walk those of the libraries.
+    gc.freeze()
+    gc.set_threshold(50_000)
     imports = [import_module(name).__name__ for name in parsed.lists.get("import", ())]
     slurm = None
     if "slurm" in parsed.lists:

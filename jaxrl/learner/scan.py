@@ -81,6 +81,7 @@ class ScanLoop:
         drawn = jax.vmap(lambda i: self._draw(identity, env, i))(first + jnp.arange(self.block))
 
         def iterate(iteration: Array, state: RunState) -> RunState:
+            iteration = jnp.asarray(iteration)  # Without jit the loop counts in Python's ints.
             draws, learn_key = jax.tree.map(lambda x: x[iteration - first], drawn)
             step = Step(iteration=iteration, iterations=budget, size=self._plan.iteration_size)
             collector, rollout = self._collect(state, env, draws, step)

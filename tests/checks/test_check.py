@@ -103,3 +103,10 @@ class Unseeded(Corridor):
 )
 def test_a_task_is_held_to_the_contract(env, wrong):
     assert jaxrl.check(env=env).wrong == wrong
+
+
+def test_large_observations_get_advice_but_are_not_wrong():
+    findings = jaxrl.check(env=jaxrl.make_env("Probe/Counter-v0", length=50))
+    assert findings
+    assert "reach 50, so try --normalize-observations" in str(findings)
+    assert "normalize" not in str(jaxrl.check(env="CartPole-v1"))

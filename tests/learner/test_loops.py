@@ -58,6 +58,22 @@ def test_episodes_are_counted_across_rollouts_and_none_is_not_zero():
     assert recorded(env, 3, rollout_length=2)[2].metrics["episode_return"] == 5
 
 
+def test_without_jit_an_agent_sees_plain_arrays_and_the_same_rows():
+    seen = []
+
+    class Peeking(Recorder):
+        def learn(self, key, state, rollout, step):
+            seen.append(step.iteration)
+            return super().learn(key, state, rollout, step)
+
+    env = jaxrl.make_env("Probe/Counter-v0")
+    with jax.disable_jit():
+        learner = Learner(plan_of(Peeking(1), env))
+        obs, _ = learner.policies(learner.advance(learner.init(), 0, 2))
+    assert (seen[-1].dtype, int(seen[-1])) == (jnp.int32, 1)
+    np.testing.assert_array_equal(obs[0], recorded(env, 2)[0])
+
+
 class Lottery:
     """Episodes of 1 or 10 steps from a random start. It keeps a key in its state."""
 
