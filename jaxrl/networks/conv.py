@@ -9,8 +9,6 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrl.networks.layers import matmul
-
 Padding = str | Sequence[tuple[int, int]]
 
 
@@ -31,14 +29,14 @@ def _by_matmul(images: Array, kernel: Array, strides: Sequence[int], padding: Pa
 
     # Moving memory costs as much as multiplying, so shift whichever side is smaller.
     if math.prod(images.shape[1:3]) * filters < height * width * channels:
-        products = matmul(images, jnp.moveaxis(kernel, 2, 0).reshape(channels, -1))
+        products = images.reshape(-1, channels) @ jnp.moveaxis(kernel, 2, 0).reshape(channels, -1)
         by_tap = jnp.split(products.reshape(*images.shape[:3], -1), len(taps), axis=-1)
         shifted = [
             x[:, i : i + height, j : j + width] for x, (i, j) in zip(by_tap, taps, strict=True)
         ]
         return reduce(jnp.add, shifted)
     patches = jnp.concatenate([images[:, i : i + height, j : j + width] for i, j in taps], axis=-1)
-    outputs = matmul(patches, kernel.reshape(-1, filters))
+    outputs = patches.reshape(-1, len(taps) * channels) @ kernel.reshape(-1, filters)
     return outputs.reshape(batch, height, width, filters)
 
 

@@ -23,7 +23,6 @@ Activation: TypeAlias = str | Callable[[Array], Array]
 _TANH_P = 1.34198732e-08, 2.06612997e-05, 0.00349899834, 0.133839822, 1.0
 _TANH_Q = 7.80475041e-07, 0.000329104207, 0.025890215, 0.467173037, 1.0
 _FLAT = 9.0
-_MANY_ROWS = 256
 
 
 def _rational_tanh(x: Array) -> Array:
@@ -110,14 +109,12 @@ def call(module: nn.Module, *args: Any, train: bool) -> Any:
 
 
 def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
-    """`[..., F] @ [F, G]`, in the form whose gradient for the kernel is quickest on a CPU.
+    """`[..., F] @ [F, G]` as a product of two matrices.
 
-    XLA takes twice as long over that gradient if `x` has over two axes, and up to five times as
-    long if it is a tall `[F, G]` summed over many rows, instead of a wide `[G, F]`.
+    With more axes XLA's CPU back end transposes the cotangent to get the kernel's gradient, which
+    then takes twice as long.
     """
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    if len(rows) >= _MANY_ROWS and len(rows) >= kernel.shape[0] > kernel.shape[1]:
-        kernel = jax.lax.optimization_barrier(kernel.T).T
     return jnp.matmul(rows, kernel, **options).reshape(*x.shape[:-1], kernel.shape[-1])
 
 

@@ -45,9 +45,10 @@ def find(tree: SumTree, fractions: Array) -> Array:
     remaining = fractions * total(tree)
     indices = jnp.zeros(fractions.shape, jnp.int32)
     position = jnp.arange(_WIDTH)[None]
+    is_earlier = (position.T < position).astype(jnp.float32)
     for level in reversed(tree):
         children = level[indices]
-        before = jnp.where(position < position.T, children[:, None], 0.0).sum(-1)
+        before = jnp.matmul(children, is_earlier, precision="highest")  # Quicker than a cumsum.
         # The last live child that starts in time: rounding cannot lead past it or to a dead one.
         child = jnp.where((before <= remaining[:, None]) & (children > 0), position, 0).max(-1)
         remaining -= jnp.take_along_axis(before, child[:, None], -1)[:, 0]
