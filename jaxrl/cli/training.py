@@ -3,6 +3,7 @@
 import gc
 import itertools
 import re
+import shlex
 import statistics
 import sys
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
 from jaxrl.runs.config import read_config_file
-from jaxrl.runs.folder import SUMMARY, describe_point
+from jaxrl.runs.folder import SUMMARY, describe_point, read_summary
 from jaxrl.runs.options import OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.values import guess, read_values, respell
 
@@ -78,10 +79,20 @@ def _run(command: str, arguments: Sequence[str]) -> int:
         result = carry_out(given, folder, manner, sweeping=command == "sweep", imports=imports)
     except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError):
         if (folder / SUMMARY).exists():
-            print(f"stopped; to resume: jaxrl {command} --out {folder}", file=sys.stderr)
+            print(f"stopped; to resume: {_resuming(command, folder)}", file=sys.stderr)
         raise
     print(*_outcome(result.summary), f"saved in {folder}", sep="\n")
     return ALL_DIVERGED * all(run["status"] == "diverged" for run in result.summary["runs"])
+
+
+def _resuming(command: str, folder: Path) -> str:
+    """The command that resumes a run, with leave to import the user's modules."""
+    from jaxrl.envs.make import module_of_task
+
+    summary = read_summary(folder)
+    modules = summary["agent"].rpartition(":")[0], module_of_task(summary["env"])
+    imports = [f"--import={module}" for module in dict.fromkeys(modules) if module]
+    return shlex.join(["jaxrl", command, "--out", str(folder), *imports])
 
 
 def _given(command: str, parsed: Arguments) -> dict[str, Any]:

@@ -45,7 +45,7 @@ def find(tree: SumTree, fractions: Array) -> Array:
     remaining = fractions * total(tree)
     indices = jnp.zeros(fractions.shape, jnp.int32)
     position = jnp.arange(_WIDTH)[None]
-    is_earlier = (position.T < position).astype(jnp.float32)
+    is_earlier = (position > position.T).astype(jnp.float32)
     for level in reversed(tree):
         children = level[indices]
         before = jnp.matmul(children, is_earlier, precision="highest")  # Quicker than a cumsum.

@@ -9,10 +9,11 @@ from pathlib import Path
 from jaxrl.errors import UsageError
 from jaxrl.report import figures, page, tables
 from jaxrl.report.baselines import read_baselines
+from jaxrl.report.curves import plot_curves
 from jaxrl.report.entries import cautions, gather
 from jaxrl.runs.files import replacing, write_table
 
-__all__ = ["write_report"]
+__all__ = ["plot_curves", "write_report"]
 
 _PathLike = str | os.PathLike[str]
 _OWN_FIGURE = re.compile(r"figure-\d+-[a-z-]+\.(png|pdf)")

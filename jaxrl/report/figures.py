@@ -14,10 +14,11 @@ from jaxrl import analysis
 from jaxrl.analysis import Interval, plots
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.report.baselines import Baseline
+from jaxrl.report.curves import draw_curves
 from jaxrl.report.entries import Entry, by_task, iqm_interval
 from jaxrl.runs.files import replacing
 
-_MOST_LINES, _MOST_HEAT_MAPS, _MOST_ACTIONS, _CURVE_POINTS = 8, 3, 6, 100
+_MOST_LINES, _MOST_HEAT_MAPS, _MOST_ACTIONS = 8, 3, 6
 _TAUS = (np.arange(100) + 0.5) / 100
 
 
@@ -66,29 +67,8 @@ def _leaders(ranked: Sequence[Entry]) -> list[Entry]:
     return list(firsts.values())
 
 
-def _band(entry: Entry) -> tuple[np.ndarray, Interval]:
-    """The IQM over seeds, where all have a value. A diverged run goes on at the floor."""
-    diverged = {index for index, run in entry.runs.items() if run["status"] == "diverged"}
-    living = [steps for index, (steps, _) in entry.curves.items() if index not in diverged]
-    if not living:
-        return np.zeros(0), Interval(*np.zeros((3, 0)))
-    grid = np.unique(np.concatenate(living))
-    grid = grid[(grid >= max(x[0] for x in living)) & (grid <= min(x[-1] for x in living))]
-    grid = grid[:: -max(1, len(grid) // _CURVE_POINTS)][::-1]
-    lines = [np.interp(grid, *curve, right=entry.floor) for curve in entry.curves.values()]
-    lines += [np.full(len(grid), entry.floor) for _ in diverged - entry.curves.keys()]
-    if not len(grid):
-        return grid, Interval(*np.zeros((3, 0)))
-    return grid, iqm_interval(np.stack(lines, -1)[..., None])
-
-
 def _curves(task: str, shown: Sequence[Entry], count: int, references: dict[str, float]) -> Drawing:
-    diverged = {
-        entry.name: [x for i, x in entry.curves.items() if entry.runs[i]["status"] == "diverged"]
-        for entry in shown
-    }
-    bands = {entry.name: _band(entry) for entry in shown}
-    figure = plots.learning_curves(bands, title=task, diverged=diverged, references=references)
+    figure = draw_curves({entry.name: entry for entry in shown}, title=task, references=references)
     caption = "Training return, exploration included: the IQM over seeds and its 95% interval."
     caption += f" The best {len(shown)} of {count} settings." * (len(shown) < count)
     return Drawing(task, "curves", caption, figure)

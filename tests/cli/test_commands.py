@@ -1,3 +1,4 @@
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +52,25 @@ def test_a_task_is_found_in_the_working_folder(command, monkeypatch):
         "gymnasium.register('Nearby-v0', 'gymnasium.envs.classic_control:CartPoleEnv')\n"
     )
     assert command("check", "--env", "nearby:Nearby-v0")[0] == 0
+
+
+def test_the_command_that_a_stopped_run_prints_resumes_it(command):
+    Path("flaky.py").write_text(
+        "import os, gymnasium\n"
+        "from tests.tiny import Corridor, linear\n"
+        "class Flaky(Corridor):\n"
+        "    def step(self, action):\n"
+        "        assert os.path.exists('mended')\n"
+        "        return super().step(action)\n"
+        "gymnasium.register('Flaky-v0', Flaky)\n"
+    )
+    words = "train", "flaky:linear", "flaky:Flaky-v0", "--steps", 64, "--out", "my run"
+    code, _, err = command(*words)
+    assert code == 1
+    Path("mended").touch()
+    _, *resuming = shlex.split(err.partition("to resume: ")[2].splitlines()[0])
+    assert command(*resuming)[0] == 0
+    assert read_summary("my run")["runs"][0]["status"] == "finished"
 
 
 def test_a_missing_extra_gives_its_install_command(command, monkeypatch):

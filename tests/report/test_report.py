@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from jaxrl import UsageError
+from jaxrl.report import plot_curves
 from jaxrl.report.baselines import Baseline, read_baselines
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -128,3 +129,17 @@ def test_best_shows_a_sweep_by_its_winner_on_fresh_seeds(command):
         "plain": "6.0",
     }
     assert "biased" not in Path("report.html").read_text()
+
+
+def test_any_metric_is_drawn_under_the_given_label(tmp_path):
+    write_run(tmp_path / "run", [1, 2, "diverged"])
+    rows = "0,0,10,4,1\n0,0,20,4,3\n1,1,10,7,3\n1,1,20,7,5\n2,2,10,1,900\n"
+    (tmp_path / "run/metrics.csv").write_text("run,seed,step,episode_return,q_value\n" + rows)
+    for metric, values in ("q_value", [2, 4]), ("episode_return", [4, 4]):
+        figure = plot_curves({"Ours": tmp_path / "run"}, metric)
+        assert figure.axes[0].lines[0].get_ydata().tolist() == values
+        assert figure.legends[0].get_texts()[0].get_text() == "Ours"
+    with pytest.raises(UsageError, match="did you mean 'q_value'"):
+        plot_curves({"Ours": tmp_path / "run"}, "qvalue")
+    with pytest.raises(UsageError, match="one run folder of its own"):
+        plot_curves({"A": tmp_path / "run", "B": tmp_path / "run"})
