@@ -7,7 +7,17 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl import agents, analysis, distributions, envs, losses, networks, replay, schedules
+    from jaxrl import (
+        agents,
+        analysis,
+        distributions,
+        envs,
+        losses,
+        networks,
+        replay,
+        report,
+        schedules,
+    )
     from jaxrl.checks import check
     from jaxrl.envs import make_env
     from jaxrl.errors import UsageError
@@ -39,6 +49,7 @@ __all__ = [
     "make_env",
     "networks",
     "replay",
+    "report",
     "schedules",
     "sweep",
     "train",

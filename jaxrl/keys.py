@@ -14,8 +14,6 @@ from jax.extend.random import define_prng_impl
 
 from jaxrl.task_names import TASKS
 
-__all__: list[str] = []
-
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
 

@@ -1,7 +1,5 @@
 """The built-in agents by name. This module imports nothing, so `jaxrl list` answers at once."""
 
-__all__ = ["AGENTS"]
-
 AGENTS = {
     "dqn": "Deep Q-learning from replay",
     "c51": "Categorical return distributions on a fixed support",

@@ -5,8 +5,6 @@ from jax.sharding import PartitionSpec
 
 from jaxrl.types import PyTree
 
-__all__: list[str] = []
-
 DATA_AXIS = "data"
 
 

@@ -10,8 +10,6 @@ from gymnasium import Space, spaces
 from jaxrl.errors import UsageError
 from jaxrl.types import EnvSpec, PyTree, TimeStep
 
-__all__: list[str] = []
-
 _LEAVES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 # Tasks write float32's largest value, or near it, where they mean no bound.
 _UNBOUNDED = 1e30

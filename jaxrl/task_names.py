@@ -1,7 +1,5 @@
 """The built-in tasks by name. It imports no JAX, so listing them is instant."""
 
-__all__ = ["TASKS"]
-
 TASKS = {
     "CartPole-v1": "Balance a pole on a cart",
     "Acrobot-v1": "Swing the tip of a double pendulum above a line",

@@ -1,4 +1,7 @@
-"""The training loops: one compiled scan for JAX tasks, a host loop for the rest."""
+"""The training loops: one compiled scan for JAX tasks, a host loop for the rest.
+
+Only `fit` is public. The other names serve `jaxrl.runs` and `jaxrl.checks`.
+"""
 
 from jaxrl.learner.evaluation import Evaluation, Evaluator
 from jaxrl.learner.learner import Learner

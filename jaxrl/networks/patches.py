@@ -9,8 +9,6 @@ from jax import Array
 
 from jaxrl.errors import UsageError
 
-__all__ = ["extract_patches", "score_patches"]
-
 _PATCHES_PER_CALL = 32  # For one grid. It grows as the root of their number.
 
 

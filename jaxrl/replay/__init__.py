@@ -1,6 +1,6 @@
 """Replay on the device: a ring of rows, sampled uniformly or by priority."""
 
 from jaxrl.replay.ring import Replay, ReplayState, Sample, Window
-from jaxrl.replay.samplers import Prioritized, Uniform
+from jaxrl.replay.samplers import Prioritized, Sampler, Span, Uniform
 
-__all__ = ["Prioritized", "Replay", "ReplayState", "Sample", "Uniform", "Window"]
+__all__ = ["Prioritized", "Replay", "ReplayState", "Sample", "Sampler", "Span", "Uniform", "Window"]

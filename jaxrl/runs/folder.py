@@ -11,8 +11,6 @@ import numpy as np
 
 from jaxrl.errors import UsageError
 
-__all__ = ["FORMAT_VERSION", "curves", "read_config", "read_metrics", "read_summary"]
-
 FORMAT_VERSION = 1
 
 CONFIG = "config.json"

@@ -22,8 +22,6 @@ from jaxrl.runs.search import Point
 from jaxrl.spaces import mask_size, to_env_action, zero_timestep
 from jaxrl.types import Agent, EnvSpec, PyTree, Step, TimeStep
 
-__all__ = ["Policy"]
-
 
 def _one(batched: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[0] if np.ndim(x) else x, batched)

@@ -14,8 +14,6 @@ from jaxrl.runs.folder import PICTURE, curves, describe_point, read_metrics, rea
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.search import Point
 
-__all__ = ["Result", "SweepResult"]
-
 
 @dataclass(frozen=True)
 class Result:
