@@ -22,6 +22,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 def test_every_name_that_the_docs_use_is_reached_by_importing_jaxrl():
     used = {name for page in PAGES for name in re.findall(r"\bjaxrl\.(\w+)", page.read_text())}
-    imported_by_path = {"errors", "gym", "learner", "runs", "settings", "types"}
+    imported_by_path = {"checks", "errors", "gym", "learner", "runs", "settings", "types"}
     assert used - imported_by_path <= set(jaxrl.__all__)
     assert all(hasattr(jaxrl, name) for name in jaxrl.__all__)

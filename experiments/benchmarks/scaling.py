@@ -1,10 +1,10 @@
 """How cost grows with replay, seeds, run length and checkpoints. Run it on a quiet machine."""
 
 import argparse
+import itertools
 import tempfile
 import time
 from collections.abc import Callable
-from itertools import pairwise
 from statistics import median
 from typing import Any
 
@@ -13,7 +13,10 @@ import psutil
 import jaxrl
 from experiments import publishing
 from experiments.benchmarks import sides
+from experiments.benchmarks.tables import spread
 from experiments.benchmarks.workloads import WORKLOADS
+from jaxrl.learner import Learner
+from jaxrl.runs.resolve import resolve
 
 DQN, PPO = WORKLOADS["dqn-cartpole"].settings, WORKLOADS["ppo-cartpole"].settings
 
@@ -32,23 +35,37 @@ def timeline(settings: dict[str, Any], **changes: Any) -> list[tuple[int, float,
 
 def step_seconds(marks: list[tuple[int, float, int]]) -> float:
     """The median over the intervals between rows."""
-    return median((b[1] - a[1]) / (b[0] - a[0]) for a, b in pairwise(marks))
+    return median((b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(marks))
+
+
+def timer_when_full(capacity: int, steps: int, **changes: Any) -> Callable[[], float]:
+    """Fill DQN's replay by random play. The result times `steps` more steps at each call."""
+    sizes = {"replay_capacity": capacity, "warmup_steps": capacity, "steps": 2 * 10**6}
+    experiment = resolve(DQN | changes | sizes)
+    seeds = experiment.options.seeds
+    learner = Learner(experiment.plan([{}] * seeds, range(seeds)))
+    lanes, starts = learner.advance(learner.init(), 0, capacity), itertools.count(capacity, steps)
+
+    def seconds() -> float:
+        nonlocal lanes
+        start, started = next(starts), time.perf_counter()
+        lanes = learner.advance(lanes, start, start + steps)
+        return time.perf_counter() - started
+
+    return seconds
 
 
 def replay() -> dict[str, str]:
-    """Each ring is filled by random play before the timing starts."""
+    """The two sizes alternate, for nine pairs."""
     found = {}
-    for label, changes, period in [
-        ("1 seed", {}, 4000),
+    for label, changes, steps in [
+        ("1 seed", {}, 5000),
         ("16 seeds", {"seeds": 16}, 1000),
-        ("priorities", {"prioritized": True}, 2000),
+        ("priorities", {"prioritized": True}, 5000),
     ]:
-        seconds = []
-        for size in 10**4, 10**6:
-            sizes = {"replay_capacity": size, "warmup_steps": size, "steps": size + 8 * period}
-            seconds.append(step_seconds(timeline(DQN, **changes, **sizes, log_every=period)[-8:]))
-        found[f"DQN's step time, full replay of 1e6 against 1e4, {label}"] = (
-            f"{seconds[1] / seconds[0]:.2f}x"
+        small, large = (timer_when_full(size, steps, **changes) for size in (10**4, 10**6))
+        found[f"DQN's step time, full replay of 1e6 against 1e4, {label}"] = spread(
+            [large() / small() for _ in range(9)]
         )
     return found
 

@@ -34,7 +34,8 @@ def _speedups(row: dict[str, Any]) -> list[float]:
     return _ratios(row["theirs"]["train_seconds"], row["ours"]["train_seconds"])
 
 
-def _spread(ratios: Sequence[float]) -> str:
+def spread(ratios: Sequence[float]) -> str:
+    """The median and the range."""
     return f"**{median(ratios):.2f}x** ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
@@ -59,7 +60,7 @@ def markdown(readings: dict[str, Any]) -> str:
                 "Workload": f"`{name}`",
                 "Steps/s": f"{our_rate:,.0f}",
                 "Fastest peer": f"{_PEERS[row['peer']]}, {their_rate:,.0f}",
-                "Ratio (range)": _spread(_speedups(row)),
+                "Ratio (range)": spread(_speedups(row)),
                 "Share of matmul rate": f"{share:.0%}",
             }
         )
@@ -79,7 +80,7 @@ def markdown(readings: dict[str, Any]) -> str:
             "`quantile_huber`, batch x N": shape,
             "Microseconds": f"{1e6 * median(row['ours']):,.0f}",
             "rlax": f"{1e6 * median(row['theirs']):,.0f}",
-            "Ratio (range)": _spread(_ratios(row["theirs"], row["ours"])),
+            "Ratio (range)": spread(_ratios(row["theirs"], row["ours"])),
         }
         for shape, row in readings["loss"].items()
     ]
