@@ -4,7 +4,7 @@ import argparse
 import itertools
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
@@ -15,8 +15,6 @@ from experiments import publishing
 from experiments.benchmarks import sides
 from experiments.benchmarks.tables import spread
 from experiments.benchmarks.workloads import WORKLOADS
-from jaxrl.learner import Learner
-from jaxrl.runs.resolve import resolve
 
 DQN, PPO = WORKLOADS["dqn-cartpole"].settings, WORKLOADS["ppo-cartpole"].settings
 
@@ -38,34 +36,26 @@ def step_seconds(marks: list[tuple[int, float, int]]) -> float:
     return median((b[1] - a[1]) / (b[0] - a[0]) for a, b in itertools.pairwise(marks))
 
 
-def timer_when_full(capacity: int, steps: int, **changes: Any) -> Callable[[], float]:
-    """Fill DQN's replay by random play. The result times `steps` more steps at each call."""
-    sizes = {"replay_capacity": capacity, "warmup_steps": capacity, "steps": 2 * 10**6}
-    experiment = resolve(DQN | changes | sizes)
-    seeds = experiment.options.seeds
-    learner = Learner(experiment.plan([{}] * seeds, range(seeds)))
-    lanes, starts = learner.advance(learner.init(), 0, capacity), itertools.count(capacity, steps)
-
-    def seconds() -> float:
-        nonlocal lanes
-        start, started = next(starts), time.perf_counter()
-        lanes = learner.advance(lanes, start, start + steps)
-        return time.perf_counter() - started
-
-    return seconds
+def with_full_replay(capacity: int, period: int, **changes: Any) -> Iterator[float]:
+    """DQN's step time, over and over, in a run that first fills its replay by random play."""
+    settings = DQN | changes | {"replay_capacity": capacity, "warmup_steps": capacity}
+    with tempfile.TemporaryDirectory() as out:
+        timeline(settings, steps=capacity, out=out)
+        for steps in itertools.count(capacity + 4 * period, 4 * period):
+            yield step_seconds(timeline(settings, steps=steps, out=out, log_every=period))
 
 
 def replay() -> dict[str, str]:
-    """The two sizes alternate, for nine pairs."""
+    """The two sizes alternate, for five pairs."""
     found = {}
-    for label, changes, steps in [
-        ("1 seed", {}, 5000),
-        ("16 seeds", {"seeds": 16}, 1000),
-        ("priorities", {"prioritized": True}, 5000),
+    for label, changes, period in [
+        ("1 seed", {}, 4000),
+        ("16 seeds", {"seeds": 16}, 500),
+        ("priorities", {"prioritized": True}, 2000),
     ]:
-        small, large = (timer_when_full(size, steps, **changes) for size in (10**4, 10**6))
+        small, large = (with_full_replay(size, period, **changes) for size in (10**4, 10**6))
         found[f"DQN's step time, full replay of 1e6 against 1e4, {label}"] = spread(
-            [large() / small() for _ in range(9)]
+            [next(large) / next(small) for _ in range(5)]
         )
     return found
 
