@@ -63,6 +63,7 @@ def _run(command: str, arguments: Sequence[str]) -> int:
         raise UsageError("several machines need an --out folder that they share; give one")
     process = join_hosts(read_values(DISTRIBUTED, cluster, owner=command))
 
+    from jaxrl.runs.batches import Programs
     from jaxrl.runs.execution import Manner
     from jaxrl.runs.training import carry_out
 
@@ -74,7 +75,9 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     if "slurm" in parsed.lists:
         slurm = guess(dict(pairs("slurm", parsed.lists["slurm"], "partition=gpu")))
     folder = Path(str(out)).expanduser() if out else _new_folder(given)
-    manner = Manner(progress=bool(progress), slurm=slurm, process=process)
+    is_own_process = sys.argv[0].endswith(("/jaxrl", "/jaxrl/__main__.py"))
+    programs = Programs(keep_traces=is_own_process and not imports)
+    manner = Manner(progress=bool(progress), slurm=slurm, process=process, programs=programs)
     try:
         result = carry_out(given, folder, manner, sweeping=command == "sweep", imports=imports)
     except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError):

@@ -14,6 +14,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 from jaxrl.errors import UsageError
 from jaxrl.learner.cores import ONE_THREAD_OPTIONS, count_cores, lone_core
 from jaxrl.learner.plan import Plan
+from jaxrl.learner.traces import Recall, recalled
 from jaxrl.sharding import DATA_AXIS
 from jaxrl.types import PyTree
 
@@ -36,12 +37,14 @@ class Layout:
     Attributes:
         width: The runs in a lane.
         cores: If there are any, the lanes are dealt out to these single-threaded devices.
+        recall: The plan's.
     """
 
     lanes: int
     width: int
     mesh: Mesh
     cores: tuple[Any, ...] = ()
+    recall: Recall | None = None
 
     @staticmethod
     def of(plan: Plan, widest_on_cpu: int = 1) -> "Layout":
@@ -59,12 +62,12 @@ class Layout:
         runs_each = runs if plan.on_host else -(-runs // len(devices))
         mesh = Mesh(np.array(devices[: -(-runs // runs_each)]), (_RUN_AXIS,))
         if plan.on_host or len(devices) > 1 or devices[0].platform != "cpu":
-            return Layout(1, runs, mesh)
+            return Layout(1, runs, mesh, recall=plan.recall)
         even = [
             width for width in range(1, widest_on_cpu + 1) if runs % (width * count_cores()) == 0
         ]
         width = max(even, default=1)
-        return Layout(runs // width, width, mesh)
+        return Layout(runs // width, width, mesh, recall=plan.recall)
 
     def on_lone_cores(self, *, light: bool) -> "Layout":
         """With a thread for each lane, if lanes fill the cores or are too `light` to share them."""
@@ -122,8 +125,10 @@ class Layout:
             shares = list(threads.map(call, [lanes[i::count] for i in range(count)]))
         return [shares[i % count][i // count] for i in range(len(lanes))]
 
-    def jit(self, function: Callable[..., Any], donate: int | tuple[int, ...] = ()) -> Any:
-        """`jax.jit` for a function whose results belong to a lane."""
+    def jit(self, name: str, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
+        """`jax.jit` for a function whose results belong to a lane. `recalled` takes the name."""
+        if self.recall:
+            function = recalled(function, name, self.recall)
         if self.cores:
             return jax.jit(function, donate_argnums=donate, compiler_options=ONE_THREAD_OPTIONS)
         return jax.jit(function, donate_argnums=donate, out_shardings=self.shardings[0])

@@ -68,8 +68,9 @@ class Evaluator:
         most = _MOST_HOST_EPISODES_AT_ONCE if plan.on_host else _MOST_JAX_EPISODES_AT_ONCE
         self._rounds = -(-episodes // most)
         self._batch = -(-episodes // self._rounds)
-        self._play_in_jax = layout.jit(layout.over_runs(self._play_one))
-        self._act_for_host = layout.jit(self._act_all)
+        name = f"play {self._batch} episodes of {self._max_steps} steps"
+        self._play_in_jax = layout.jit(name, layout.over_runs(self._play_one))
+        self._act_for_host = layout.jit("act greedily", self._act_all)
 
     def __call__(self, policies: PyTree) -> list[Evaluation]:
         """Evaluate one policy for each run; `policies` has a leading axis of runs."""

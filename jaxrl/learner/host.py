@@ -81,8 +81,8 @@ class HostLoop:
     def __init__(self, trainee: Trainee, plan: Plan, layout: Layout) -> None:
         self._trainee, self._plan, self._layout = trainee, plan, layout
         self._rows = layout.width * plan.num_envs
-        self._act = layout.jit(self._act_all, donate=1)
-        self._learn_and_act = layout.jit(self._learn_and_act_all, donate=(0, 1))
+        self._act = layout.jit("act", self._act_all, donate=(1,))
+        self._learn_and_act = layout.jit("learn and act", self._learn_and_act_all, donate=(0, 1))
         self._envs: HostBatch | None = None
         self._draft: Draft | None = None
         self._actions: Any = None

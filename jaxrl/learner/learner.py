@@ -55,7 +55,7 @@ class Learner:
             self._init: Any = like._init
         else:
             self.loop = (HostLoop if plan.on_host else ScanLoop)(self._trainee, plan, self._layout)
-            self._init = self._layout.jit(self._layout.over_runs(self._trainee.init))
+            self._init = self._layout.jit("init", self._layout.over_runs(self._trainee.init))
         self._identities = self._layout.place(plan.identities())
 
     def _is_laid_out_as(self, other: "Learner") -> bool:

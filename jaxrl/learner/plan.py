@@ -14,6 +14,7 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.errors import UsageError
 from jaxrl.keys import fused_key
+from jaxrl.learner.traces import Recall
 from jaxrl.types import Agent, HostEnv, Step
 
 _MOST_ITERATIONS = 2**31 - 1
@@ -54,6 +55,7 @@ class Plan:
         floats: For each varied setting, its value in each run.
         data_parallel: Split each run's environments and minibatches over the devices, instead
             of giving each device its own runs.
+        recall: Keeps this plan's traces for later processes.
     """
 
     build: Callable[[Mapping[str, Any]], tuple[Agent, Any]]
@@ -62,6 +64,7 @@ class Plan:
     num_envs: int
     floats: Mapping[str, Sequence[float]] = field(default_factory=dict)
     data_parallel: bool = False
+    recall: Recall | None = None
 
     def __post_init__(self) -> None:
         for seed in self.seeds:

@@ -1,5 +1,6 @@
 """One run's state, and the steps on it that both loops share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,6 +14,7 @@ from jaxrl.learner.batching import Collector, reset_envs, strongly_typed
 from jaxrl.learner.footprint import Footprint, footprint
 from jaxrl.learner.plan import Identity, Plan, Stream
 from jaxrl.learner.tally import Tally, empty_tally, metric_names, record
+from jaxrl.learner.traces import Result
 from jaxrl.spaces import zero_timestep
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
@@ -109,22 +111,29 @@ class Trainee:
     def _shapes(self) -> RunState:
         return jax.eval_shape(self.init, self._first_identity)
 
-    @property
+    def _recall(self, name: str, compute: Callable[[], Result]) -> Result:
+        return self.plan.recall(name, compute) if self.plan.recall else compute()
+
+    @cached_property
     def metric_names(self) -> list[str]:
         """The names of the agent's metrics."""
-        return metric_names(self._learning[1])
+        return self._recall("metric names", lambda: metric_names(self._learning[1]))
 
     @cached_property
     def footprint(self) -> Footprint:
         """The memory that one run takes."""
-        return footprint(self._shapes, self._learning[0].jaxpr)
+        return self._recall("footprint", lambda: footprint(self._shapes, self._learning[0].jaxpr))
 
     @cached_property
     def parameters(self) -> int:
         """How many numbers one run trains."""
-        agent = self.plan.example[0]
-        trained = jax.eval_shape(getattr(agent, "parameters", agent.policy), self._shapes.agent)
-        return sum(leaf.size for leaf in jax.tree.leaves(trained))
+
+        def count() -> int:
+            agent = self.plan.example[0]
+            trained = jax.eval_shape(getattr(agent, "parameters", agent.policy), self._shapes.agent)
+            return sum(leaf.size for leaf in jax.tree.leaves(trained))
+
+        return self._recall("parameters", count)
 
     def init(self, identity: Identity) -> RunState:
         """A run's state before training."""

@@ -50,7 +50,7 @@ class ScanLoop:
     def __init__(self, trainee: Trainee, plan: Plan, layout: Layout) -> None:
         self._trainee, self._plan = trainee, plan
         self.block = max(1, _BLOCK_STEPS // plan.iteration_size)
-        self.train_block = layout.jit(layout.over_runs(self._train_block), donate=0)
+        self.train_block = layout.jit("train", layout.over_runs(self._train_block), donate=(0,))
 
     def lower(self, state: RunState) -> list[jax.stages.Lowered]:
         """The loop's programs for a lane, which may be abstract."""

@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ import psutil
 from jaxrl.errors import UsageError
 from jaxrl.learner import Learner, Plan, Trainee
 from jaxrl.learner.footprint import Footprint
+from jaxrl.runs.cache import TraceCache
 from jaxrl.runs.experiment import Experiment
 
 Run = Mapping[str, Any]
@@ -21,16 +24,29 @@ _MOST_HOST_RUNS = 16  # Their simulators' memory is unknown.
 
 
 class Programs:
-    """Remembers what was traced and compiled, so that batches of one program share it."""
+    """Remembers what was traced and compiled, so that batches of one program share it.
 
-    def __init__(self) -> None:
+    Args:
+        keep_traces: Share traces with later processes too. Only a process that has imported none
+            of the user's code may, since that could change a trace in ways that no key shows.
+    """
+
+    def __init__(self, *, keep_traces: bool = False) -> None:
+        self._keep_traces = keep_traces
         self._trainees: dict[str, Trainee] = {}
         self._latest: Learner | None = None
+
+    @cached_property
+    def _traces(self) -> TraceCache | None:
+        return TraceCache.of_process() if self._keep_traces else None
 
     def trainee(self, experiment: Experiment, runs: Sequence[Run]) -> tuple[Plan, Trainee]:
         """The plan of runs that share a program, and its trainee."""
         plan = experiment.plan([run["settings"] for run in runs], [run["seed"] for run in runs])
         program = experiment.split(runs[0]["settings"])[0]
+        if experiment.is_built_in and self._traces:
+            recall = self._traces.within(experiment.describe(), program, plan.example[1].spec)
+            plan = replace(plan, recall=recall)
         return plan, self._trainees.setdefault(program, Trainee(plan))
 
     def learner(self, experiment: Experiment, runs: Sequence[Run]) -> Learner:

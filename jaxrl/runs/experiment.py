@@ -12,7 +12,7 @@ from typing import Any
 from jaxrl import __version__
 from jaxrl.agents.recipe import UnusedSetting
 from jaxrl.envs import make_env
-from jaxrl.envs.make import is_named, settings_of_task
+from jaxrl.envs.make import is_named, module_of_task, settings_of_task
 from jaxrl.errors import UsageError
 from jaxrl.learner import Plan
 from jaxrl.runs.builders import Builder
@@ -76,6 +76,17 @@ class Experiment:
     def on_host(self) -> bool:
         """Whether the task runs outside JAX."""
         return isinstance(self.env, HostEnv)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the agent and the task were named, and neither by a module of the user's."""
+        of_agent = isinstance(self.agent, Builder) and self.agent.built_in
+        return of_agent and is_named(self.env) and not module_of_task(self.env.spec.name)
+
+    def describe(self) -> str:
+        """All that was given for the agent and its runs, but the seed, which a program reads."""
+        options = dataclasses.replace(self.options, seed=0)
+        return repr((self.agent.name, self.settings, self.tuned, options))
 
     def split(self, point: Point) -> tuple[str, list[str]]:
         """What names a point's compiled program, and the settings that are traced in it."""
