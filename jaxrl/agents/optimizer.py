@@ -64,6 +64,6 @@ class Optimizer:
         )
         if self.anneal:
             updates = optax.tree.scale(1 - step.fraction, updates)
-        norm = optax.tree.norm(ravel_pytree(grads)[0] if _is_small(grads) else grads)
-        metrics = {"loss": value, "gradient_norm": norm}
+        packed = ravel_pytree(grads)[0] if _is_small(grads) else grads
+        metrics = {"loss": value, "gradient_norm": optax.tree.vdot(packed, packed) ** 0.5}
         return Descent(optax.apply_updates(params, updates), state, aux, metrics)

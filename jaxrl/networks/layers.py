@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import chex
@@ -23,6 +23,7 @@ Activation: TypeAlias = str | Callable[[Array], Array]
 _TANH_P = 1.34198732e-08, 2.06612997e-05, 0.00349899834, 0.133839822, 1.0
 _TANH_Q = 7.80475041e-07, 0.000329104207, 0.025890215, 0.467173037, 1.0
 _FLAT = 9.0
+_NARROW = 4  # Inputs or outputs of a layer.
 
 
 def _rational_tanh(x: Array) -> Array:
@@ -108,6 +109,18 @@ def call(module: nn.Module, *args: Any, train: bool) -> Any:
     return module(*args, train=train) if takes_train else module(*args)
 
 
+def _by_vectors(rows: Array, kernel: Array) -> Array:
+    """`rows @ kernel`, one vector of the kernel's shorter side at a time.
+
+    On a CPU XLA compiles these products and their gradients in line, whereas it sends a product
+    of matrices to a library that pads the short side to a whole tile.
+    """
+    if kernel.shape[1] <= kernel.shape[0]:
+        return jnp.stack([rows @ column for column in jnp.unstack(kernel, axis=1)], axis=1)
+    pairs = zip(jnp.unstack(rows, axis=1), jnp.unstack(kernel), strict=True)
+    return reduce(jnp.add, [jnp.tensordot(column, row, axes=0) for column, row in pairs])
+
+
 def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
     """`[..., F] @ [F, G]` as a product of two matrices.
 
@@ -115,7 +128,12 @@ def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
     then takes twice as long.
     """
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    return jnp.matmul(rows, kernel, **options).reshape(*x.shape[:-1], kernel.shape[-1])
+    plain: Callable[..., Array] = partial(jnp.matmul, **options)
+    if 0 < min(kernel.shape) <= _NARROW and rows.dtype == kernel.dtype == jnp.float32:
+        product = jax.lax.platform_dependent(rows, kernel, cpu=_by_vectors, default=plain)
+    else:
+        product = plain(rows, kernel)
+    return product.reshape(*x.shape[:-1], kernel.shape[-1])
 
 
 class Dense(nn.Dense):

@@ -1,3 +1,4 @@
+import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -6,7 +7,7 @@ import pytest
 
 from jaxrl import UsageError
 from jaxrl.networks import NoisyDense, check_rank
-from jaxrl.networks.layers import Dense, LayerNorm, tanh
+from jaxrl.networks.layers import Dense, LayerNorm, matmul, tanh
 from tests.networks.helpers import KEY, normal, random_variables
 
 
@@ -65,3 +66,21 @@ def test_tanh_is_the_librarys_in_value_and_gradient():
     fast, plain = (jax.jit(jax.vmap(jax.value_and_grad(f)))(x) for f in (tanh, jnp.tanh))
     np.testing.assert_allclose(fast[0], plain[0], rtol=1e-6)
     np.testing.assert_allclose(fast[1], plain[1], atol=2e-6)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(1, 7), (4, 7), (7, 1), (7, 4), (3, 3), (5, 7)])
+def test_a_narrow_product_equals_the_plain_one_with_its_derivatives(inputs, outputs):
+    rng = np.random.default_rng(0)
+    x, dx = rng.normal(size=(2, 2, 6, inputs)).astype(np.float32)
+    kernel, dkernel = rng.normal(size=(2, inputs, outputs)).astype(np.float32)
+
+    def derivatives(product):
+        gradient = jax.grad(lambda *both: jnp.sin(product(*both)).sum(), (0, 1))
+        return (
+            jax.jvp(product, (x, kernel), (dx, dkernel)),
+            jax.jvp(gradient, (x, kernel), (dx, dkernel)),
+            jax.vmap(gradient)(x, jnp.stack([kernel, dkernel])),
+        )
+
+    ours, plain = (jax.jit(derivatives, static_argnums=0)(one) for one in (matmul, jnp.matmul))
+    chex.assert_trees_all_close(ours, plain, rtol=1e-4, atol=1e-4)
