@@ -29,13 +29,14 @@ def recalled(function: Callable[..., PyTree], name: str, recall: Recall) -> Call
             structures = []
 
             def on_leaves(*leaves: Any) -> list[Any]:
-                results, of_results = jax.tree.flatten(function(*structure.unflatten(leaves)))
+                given = jax.tree.unflatten(structure, leaves)
+                results, of_results = jax.tree.flatten(function(*given))
                 structures.append(of_results)
                 return results
 
             return jax.export.export(jax.jit(on_leaves))(*leaves).serialize(), structures[0]
 
         program, of_results = recall(f"{name} {structure} {list(map(jax.typeof, leaves))}", export)
-        return of_results.unflatten(jax.export.deserialize(program).call(*leaves))
+        return jax.tree.unflatten(of_results, jax.export.deserialize(program).call(*leaves))
 
     return call

@@ -15,6 +15,7 @@ from jaxrl.learner import Learner, Plan, Trainee
 from jaxrl.learner.footprint import Footprint
 from jaxrl.runs.cache import TraceCache
 from jaxrl.runs.experiment import Experiment
+from jaxrl.runs.policy_file import describe_spec
 
 Run = Mapping[str, Any]
 
@@ -45,8 +46,9 @@ class Programs:
         plan = experiment.plan([run["settings"] for run in runs], [run["seed"] for run in runs])
         program = experiment.split(runs[0]["settings"])[0]
         if experiment.is_built_in and self._traces:
-            recall = self._traces.within(experiment.describe(), program, plan.example[1].spec)
-            plan = replace(plan, recall=recall)
+            spec = plan.example[1].spec
+            facts = experiment.describe(), program, describe_spec(spec), spec.settings
+            plan = replace(plan, recall=self._traces.within(*facts))
         return plan, self._trainees.setdefault(program, Trainee(plan))
 
     def learner(self, experiment: Experiment, runs: Sequence[Run]) -> Learner:

@@ -51,7 +51,7 @@ def code_stamps(modules: Iterable[Any], began: float) -> list[tuple[str, int, in
 
     None if one changed after the process `began`, which may then be running its earlier form.
     """
-    paths = {getattr(module, "__dict__", {}).get("__file__") for module in modules} - {None}
+    paths = {path for one in modules if (path := getattr(one, "__dict__", {}).get("__file__"))}
     paths |= {str(path) for kind in ("*.py", "*.toml") for path in _PACKAGE.rglob(kind)}
     try:
         files = {path: os.stat(path) for path in sorted(paths)}
@@ -81,11 +81,11 @@ class TraceCache:
         if folder is None or stamps is None:
             return None
         of_flax = sorted(item for item in os.environ.items() if item[0].startswith("FLAX_"))
-        return TraceCache(folder).within(repr((sys.version, stamps, config, of_flax)))
+        return TraceCache(folder).within(sys.version, stamps, config, of_flax)
 
     def within(self, *facts: Any) -> "TraceCache":
-        """For the traces that also depend on these."""
-        return TraceCache(self.folder, hashlib.sha256(self.key + pickle.dumps(facts)).digest())
+        """For the traces that also depend on these, which `repr` must show whole."""
+        return TraceCache(self.folder, hashlib.sha256(self.key + repr(facts).encode()).digest())
 
     def __call__(self, name: str, compute: Callable[[], Result]) -> Result:
         path = self.folder / self.within(name).key.hex()

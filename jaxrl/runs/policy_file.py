@@ -22,16 +22,20 @@ def policy_path(folder: Path, run: int) -> Path:
     return folder / POLICIES / f"run-{run}.npz"
 
 
-def write_policy(path: Path, arrays: Mapping[str, np.ndarray], spec: EnvSpec) -> None:
-    """Replace a policy file."""
-    described = {
+def describe_spec(spec: EnvSpec) -> dict[str, Any]:
+    """A spec without its settings, as JSON holds it."""
+    return {
         "observation_space": _describe(spec.observation_space),
         "action_space": _describe(spec.action_space),
         "name": spec.name,
         "max_episode_steps": spec.max_episode_steps and int(spec.max_episode_steps),
         "masked": bool(spec.masked),
     }
-    contents: dict[str, Any] = {**arrays, _SPEC: np.array(json.dumps(described).encode())}
+
+
+def write_policy(path: Path, arrays: Mapping[str, np.ndarray], spec: EnvSpec) -> None:
+    """Replace a policy file."""
+    contents: dict[str, Any] = {**arrays, _SPEC: np.array(json.dumps(describe_spec(spec)).encode())}
     path.parent.mkdir(exist_ok=True)
     with replacing(path, "wb") as file:
         np.savez(file, **contents)

@@ -57,6 +57,7 @@ def test_whatever_changes_a_trace_changes_its_key(recall_for):
         different.append(recall_for())
     assert len({one.key for one in different}) == len(different)
     assert recall_for(seed=3) == different[0]
+    assert recall_for(env="ALE/Pong-v5") == recall_for(env="ALE/Pong-v5")
 
 
 def test_a_users_code_is_always_traced(recall_for):
