@@ -9,7 +9,6 @@ import argparse
 import json
 import sys
 import tempfile
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -18,6 +17,7 @@ from experiments.benchmarks.environments import python_of
 from experiments.benchmarks.workloads import WORKLOADS, Workload
 
 _LOSS = "quantile-huber"
+_WARM_STARTS = 3
 _MOST_UPDATES_APART = 0.001  # The sides may start learning a step apart.
 
 
@@ -28,24 +28,30 @@ def check_same_work(name: str, ours: sides.Reading, theirs: sides.Reading) -> No
             sys.exit(f"{name}: our {what} is {ours[what]}, but the peer's is {theirs[what]}")
 
 
+def time_ours(workload: Workload, repeats: int = 1, **changes: Any) -> list[sides.Reading]:
+    """One command several times over. Only the first has an empty cache."""
+    words, flags = ["train", "--config", workload.path], workload.changes | changes
+    with tempfile.TemporaryDirectory() as cache:
+        return [sides.ours(words, flags, cache) for _ in range(repeats)]
+
+
 def time_workload(name: str, workload: Workload, pairs: int) -> dict[str, Any]:
     """Alternate the sides. All peers run in the first pair, and the fastest in the rest."""
     ours, settings = [], workload.settings
-    with ExitStack() as stack:
-        cache = stack.enter_context(tempfile.TemporaryDirectory())
-        peers = {one: stack.enter_context(sides.peer(one, settings)) for one in workload.peers}
-        firsts = {one: train() for one, train in peers.items()}
-        fastest = min(firsts, key=lambda one: firsts[one]["train_seconds"])
-        theirs = [firsts[fastest]]
-        for pair in range(pairs):
-            theirs += [peers[fastest]()] if pair else []
-            ours.append(sides.ours(["train", "--config", workload.path], workload.changes, cache))
-            check_same_work(name, ours[-1], theirs[-1])
-            ratio = theirs[-1]["train_seconds"] / ours[-1]["train_seconds"]
-            print(f"{name}: {ratio:.2f}x {fastest}", file=sys.stderr, flush=True)
+    firsts = {one: sides.peer(one, settings) for one in workload.peers}
+    fastest = min(firsts, key=lambda one: firsts[one]["train_seconds"])
+    theirs = [firsts[fastest]]
+    for pair in range(pairs):
+        theirs += [sides.peer(fastest, settings)] if pair else []
+        ours += time_ours(workload)
+        check_same_work(name, ours[-1], theirs[-1])
+        ratio = theirs[-1]["train_seconds"] / ours[-1]["train_seconds"]
+        print(f"{name}: {ratio:.2f}x {fastest}", file=sys.stderr, flush=True)
+    _, *warm = time_ours(workload, 1 + _WARM_STARTS, steps=1, eval_episodes=0)
     measured = "train_seconds", "compile_seconds", "peak_gb"
     return {
         "peer": fastest,
+        "warm_seconds": [round(reading["compile_seconds"], 3) for reading in warm],
         **{what: settings[what] for what in ("steps", "seeds")},
         **{what: ours[0][what] for what in ("parameters", "batch", "updates")},
         **{

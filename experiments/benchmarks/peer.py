@@ -1,7 +1,7 @@
 """Times one peer library. It runs in the peer's environment, so it cannot import jaxrl.
 
-`python peer.py PEER SETTINGS` takes a workload's settings as JSON, compiles, and then trains once
-for each line of its input, answering each with a line of JSON.
+`python peer.py PEER SETTINGS` takes a workload's settings as JSON, compiles, trains once, and
+prints its reading as JSON.
 """
 
 import json
@@ -152,19 +152,15 @@ def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
 
 def main() -> None:
     peer, settings = sys.argv[1], json.loads(sys.argv[2])
-    answers, sys.stdout = sys.stdout, sys.stderr  # The libraries print too.
     warnings.simplefilter("ignore")
     if peer.startswith("rejax"):
         run, compile_seconds = compile_rejax(settings)
     else:
         run, compile_seconds = compile_baselines(peer, settings)
-    print("ready", file=answers, flush=True)
-    for _ in sys.stdin:
-        started = time.perf_counter()
-        answer = run() | {"train_seconds": time.perf_counter() - started}
-        peak_kb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        answer |= {"compile_seconds": compile_seconds, "peak_gb": peak_kb * 1024 / 1e9}
-        print(json.dumps(answer), file=answers, flush=True)
+    started = time.perf_counter()
+    reading = run() | {"train_seconds": time.perf_counter() - started}
+    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    print(json.dumps(reading | {"compile_seconds": compile_seconds, "peak_gb": peak_gb}))
 
 
 if __name__ == "__main__":

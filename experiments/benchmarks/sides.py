@@ -6,8 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -47,24 +46,9 @@ def ours(words: Sequence[Any], flags: Mapping[str, Any], cache: str) -> Reading:
     }
 
 
-@contextmanager
-def peer(name: str, settings: Mapping[str, Any]) -> Iterator[Callable[[], Reading]]:
-    """A compiled peer. It idles between the calls that time it."""
-    command = [python_of(name), Path(__file__).with_name("peer.py"), name, json.dumps(settings)]
-    with subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=_environment()
-    ) as process:
-
-        def answer() -> str:
-            assert process.stdout is not None, "it was opened as a pipe"
-            return process.stdout.readline() or sys.exit(f"{name} failed; its error is above")
-
-        def train() -> Reading:
-            print(file=process.stdin, flush=True)
-            return dict(json.loads(answer()))
-
-        answer()
-        yield train
+def peer(name: str, settings: Mapping[str, Any]) -> Reading:
+    """Compile and train a peer once."""
+    return dict(script(python_of(name), "peer.py", name, json.dumps(settings)))
 
 
 def script(python: Any, name: str, *arguments: Any) -> Any:

@@ -53,8 +53,9 @@ def markdown(readings: dict[str, Any]) -> str:
         our_rate, their_rate = (
             row["steps"] * row["seeds"] / median(side["train_seconds"]) for side in (ours, theirs)
         )
-        cold, *warm = ours["compile_seconds"]
-        share = 2 * WORKLOADS[name].multiply_adds * our_rate / about["flops"]
+        learning = 1 - WORKLOADS[name].settings.get("warmup_steps", 0) / row["steps"]
+        share = 2 * WORKLOADS[name].multiply_adds * learning * our_rate / about["flops"]
+        cold = theirs["compile_seconds"], ours["compile_seconds"]
         speed.append(
             {
                 "Workload": f"`{name}`",
@@ -68,9 +69,10 @@ def markdown(readings: dict[str, Any]) -> str:
             {
                 "Workload": f"`{name}`",
                 **{what.title(): f"{row[what]:,}" for what in ("steps", "parameters", "updates")},
-                "Compile cold / warm, s": f"{cold:.1f} / "
-                + (f"{median(warm):.1f}" if warm else "-"),
-                "Peer's, s": f"{theirs['compile_seconds'][0]:.1f}",
+                "Compile cold / warm, s": f"{median(cold[1]):.1f} / "
+                f"{median(row['warm_seconds']):.2f}",
+                "Peer's, s": f"{median(cold[0]):.1f}",
+                "Cold ratio (range)": spread(_ratios(*cold)),
                 "Peak GB": f"{max(ours['peak_gb']):.2f}",
                 "Peer's, GB": f"{max(theirs['peak_gb']):.2f}",
             }
