@@ -36,7 +36,11 @@ def recalled(function: Callable[..., PyTree], name: str, recall: Recall) -> Call
 
             return jax.export.export(jax.jit(on_leaves))(*leaves).serialize(), structures[0]
 
-        program, of_results = recall(f"{name} {structure} {list(map(jax.typeof, leaves))}", export)
+        shapes = f"{structure} {list(map(jax.typeof, leaves))}"
+        try:
+            program, of_results = recall(f"{name} {shapes}", export)
+        except NotImplementedError:  # JAX cannot export a callback, such as `jax.debug.print`.
+            return function(*arguments)
         return jax.tree.unflatten(of_results, jax.export.deserialize(program).call(*leaves))
 
     return call

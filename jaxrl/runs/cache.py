@@ -19,6 +19,7 @@ from jax.experimental.compilation_cache import compilation_cache
 from jaxrl.learner.traces import Result
 
 _QUICKEST_CACHED_SECONDS = 0.02
+_CANNOT_STORE = OSError, pickle.PicklingError, AttributeError  # The last is for a local class.
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -71,7 +72,7 @@ class TraceCache:
 
     @staticmethod
     def of_process() -> "TraceCache | None":
-        """For this code and these settings of JAX. There is none while JAX is being debugged."""
+        """For this code, environment and JAX options. There is none while JAX is debugged."""
         config, devices = jax.config.values, jax.devices()
         debugging = any(config[f"jax_{name}"] for name in ("disable_jit", "debug_nans"))
         if debugging or len(devices) > 1 or devices[0].platform != "cpu":
@@ -80,8 +81,7 @@ class TraceCache:
         stamps = code_stamps(list(sys.modules.values()), psutil.Process().create_time())
         if folder is None or stamps is None:
             return None
-        of_flax = sorted(item for item in os.environ.items() if item[0].startswith("FLAX_"))
-        return TraceCache(folder).within(sys.version, stamps, config, of_flax)
+        return TraceCache(folder).within(sys.version, stamps, config, sorted(os.environ.items()))
 
     def within(self, *facts: Any) -> "TraceCache":
         """For the traces that also depend on these, which `repr` must show whole."""
@@ -93,7 +93,7 @@ class TraceCache:
             kept: Result = pickle.loads(zlib.decompress(path.read_bytes()))
             return kept
         result = compute()
-        with suppress(OSError), tempfile.TemporaryDirectory(dir=self.folder) as scratch:
+        with suppress(*_CANNOT_STORE), tempfile.TemporaryDirectory(dir=self.folder) as scratch:
             whole = Path(scratch, path.name)
             whole.write_bytes(zlib.compress(pickle.dumps(result), level=1))
             whole.replace(path)

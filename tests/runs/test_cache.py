@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import jax
 import pytest
 
+from jaxrl.learner.traces import recalled
 from jaxrl.runs import cache
 from jaxrl.runs.batches import Programs
 from jaxrl.runs.cache import TraceCache, code_stamps
@@ -38,7 +39,7 @@ def test_a_repeated_command_traces_nothing_and_changes_no_bit(tmp_path, command,
     assert_same_runs(tmp_path / "recalled", tmp_path / "traced")
 
 
-def test_whatever_changes_a_trace_changes_its_key(recall_for):
+def test_whatever_changes_a_trace_changes_its_key(recall_for, monkeypatch):
     sweep = {"grid": {"hidden": [[4], [8]]}}
     different = [
         recall_for(),
@@ -54,6 +55,9 @@ def test_whatever_changes_a_trace_changes_its_key(recall_for):
         recall_for({"hidden": (8,)}, **sweep),
     ]
     with jax.default_matmul_precision("bfloat16"):
+        different.append(recall_for())
+    with monkeypatch.context() as patch:
+        patch.setenv("MY_SWITCH", "1")
         different.append(recall_for())
     assert len({one.key for one in different}) == len(different)
     assert recall_for(seed=3) == different[0]
@@ -87,3 +91,13 @@ def test_a_damaged_or_unwritable_entry_is_computed_again(tmp_path):
     entry.write_bytes(entry.read_bytes()[:-1])
     assert [recall("name", lambda n=n: n) for n in (3, 4)] == [3, 3]
     assert TraceCache(tmp_path / "gone")("name", lambda: 5) == 5
+
+
+def test_a_program_that_prints_is_traced_as_usual(tmp_path, capsys):
+    def double(x):
+        jax.debug.print("saw {}", x)
+        return 2 * x
+
+    assert jax.jit(recalled(double, "double", TraceCache(tmp_path)))(3) == 6
+    jax.effects_barrier()
+    assert "saw 3" in capsys.readouterr().out
