@@ -72,7 +72,7 @@ def markdown(readings: dict[str, Any]) -> str:
                 "Compile cold / warm, s": f"{median(cold[1]):.1f} / "
                 f"{median(row['warm_seconds']):.2f}",
                 "Peer's, s": f"{median(cold[0]):.1f}",
-                "Cold ratio (range)": spread(_ratios(*cold)),
+                "Cold ratio (range)": "-" if row["peer"] == "sb3" else spread(_ratios(*cold)),
                 "Peak GB": f"{max(ours['peak_gb']):.2f}",
                 "Peer's, GB": f"{max(theirs['peak_gb']):.2f}",
             }
