@@ -1,13 +1,12 @@
 """The loop for tasks outside JAX: Python steps the environments, one compiled call a step."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.tree_util import register_dataclass
 
 from jaxrl.learner.devices import Layout, placed_shapes
 from jaxrl.learner.plan import Identity, Plan, Stream
@@ -16,12 +15,19 @@ from jaxrl.spaces import to_env_action, zero_timestep
 from jaxrl.types import HostBatch, PyTree, Rollout, TimeStep
 
 
-@register_dataclass
-@dataclass(frozen=True)
-class Draft:
-    """A rollout being filled in on the device, and the agent's memory after its latest row."""
+class Draft(NamedTuple):
+    """A rollout being filled in on the device, in few arrays, since each has a price at each call.
 
-    rollout: Rollout
+    Attributes:
+        rows: The task's rows as they were sent, `[T + 1]`.
+        choices: The agent's actions and extras, `[runs, T]`.
+        first_memory: The agent's memory before the first row, `[runs]`.
+        memory: That after the latest row.
+    """
+
+    rows: PyTree
+    choices: PyTree
+    first_memory: PyTree
     memory: PyTree
 
 
@@ -59,9 +65,13 @@ def _zeros(shapes: PyTree) -> PyTree:
     return jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
 
 
-def _set_row(rows: PyTree, index: Array | int, row: PyTree) -> PyTree:
+def _copies(tree: PyTree, count: int) -> PyTree:
+    return jax.tree.map(lambda x: np.stack([x] * count), tree)
+
+
+def _set_row(rows: PyTree, index: Array | int, row: PyTree, axis: int = 0) -> PyTree:
     return jax.tree.map(
-        lambda xs, x: jax.lax.dynamic_update_index_in_dim(xs, x, index, 0), rows, row
+        lambda xs, x: jax.lax.dynamic_update_index_in_dim(xs, x, index, axis), rows, row
     )
 
 
@@ -89,8 +99,7 @@ class HostLoop:
 
     def lower(self, state: RunState) -> list[jax.stages.Lowered]:
         """The loop's programs for a lane, which may be abstract."""
-        shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, self._rows))
-        packed, draft = _packed(_zeros(shapes), 0, 0), self._blank_draft(state)
+        packed, draft = self._blank_row(), self._blank_draft(state)
         actor = placed_shapes(jax.eval_shape(self._actor, state), self._layout.shardings[0])
         return [
             self._act.lower(actor, draft, packed),
@@ -140,54 +149,62 @@ class HostLoop:
     def _actor(self, state: RunState) -> tuple[Identity, PyTree]:
         return state.identity, self._trainee.policy(state)
 
+    def _blank_row(self) -> PyTree:
+        shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, self._rows))
+        return _packed(_zeros(shapes), 0, 0)
+
     def _blank_draft(self, state: RunState) -> Draft:
         """Zeros, but for the memory, which may start otherwise."""
 
-        def blank(run: RunState) -> Rollout:
-            return self._trainee.blank_rollout(*self._actor(run))
+        def choices(run: RunState) -> PyTree:
+            rollout = self._trainee.blank_rollout(*self._actor(run))
+            return rollout.action, rollout.extras
 
-        rollout = _zeros(jax.eval_shape(self._layout.over_runs(blank), state))
-        memory = jax.tree.map(
-            lambda x: np.stack([x] * self._layout.width), self._trainee.initial_memory()
+        length = self._plan.example[0].rollout_length
+        memory = _copies(self._trainee.initial_memory(), self._layout.width)
+        draft = Draft(
+            rows=_copies(self._blank_row(), length + 1),
+            choices=_zeros(jax.eval_shape(self._layout.over_runs(choices), state)),
+            first_memory=memory,
+            memory=jax.tree.map(np.copy, memory),
         )
-        return self._layout.place(Draft(replace(rollout, memory=memory), memory))[0]
+        return jax.device_put(draft, self._layout.shardings[0], may_alias=False)
 
-    def _act_all(self, actor: tuple[Identity, PyTree], draft: Draft, packed: Any) -> PyTree:
-        return self._act_on(actor, draft, *_unpacked(packed, self._rows))
+    def _timestep(self, packed: PyTree) -> TimeStep:
+        return by_run(_unpacked(packed, self._rows)[0], self._layout.width)
+
+    def _act_all(self, actor: tuple[Identity, PyTree], draft: Draft, packed: PyTree) -> PyTree:
+        return self._act_on(actor, draft, packed, *_unpacked(packed, self._rows)[1:])
 
     def _act_on(
-        self, actor: PyTree, draft: Draft, timestep: TimeStep, iteration: Array, row: Array
+        self, actor: PyTree, draft: Draft, packed: PyTree, iteration: Array, row: Array
     ) -> tuple[Draft, Array]:
-        runs = actor, draft, by_run(timestep, self._layout.width)
-        draft, actions = self._layout.over_runs(self._act_one)(runs, iteration, row)
-        return draft, for_host(actions)
+        runs = actor, draft.memory, self._timestep(packed)
+        action, memory, extras = self._layout.over_runs(self._act_one)(runs, iteration, row)
+        choices = _set_row(draft.choices, row, (action, extras), axis=1)
+        rows = _set_row(draft.rows, row, packed)
+        return Draft(rows, choices, draft.first_memory, memory), for_host(action)
 
-    def _act_one(self, run: PyTree, iteration: Array, row: Array) -> tuple[Draft, Array]:
-        (identity, policy), draft, timestep = run
+    def _act_one(self, run: PyTree, iteration: Array, row: Array) -> PyTree:
+        (identity, policy), memory, timestep = run
         key = jax.random.fold_in(iteration_keys(identity, iteration)[0], row)
-        action, memory, extras = self._trainee.act(
-            identity, key, policy, draft.memory, timestep, self._plan.step(iteration)
-        )
-        rollout = replace(
-            draft.rollout,
-            timestep=_set_row(draft.rollout.timestep, row, timestep),
-            action=_set_row(draft.rollout.action, row, action),
-            extras=_set_row(draft.rollout.extras, row, extras),
-        )
-        return Draft(rollout, memory), action
-
-    def _learn_and_act_all(self, state: RunState, draft: Draft, packed: Any) -> PyTree:
-        timestep, iteration, _ = _unpacked(packed, self._rows)
-        runs = state, draft, by_run(timestep, self._layout.width)
-        state, draft = self._layout.over_runs(self._learn_one)(runs, iteration)
-        return state, *self._act_on(
-            self._actor(state), draft, timestep, iteration + 1, jnp.int32(0)
+        return self._trainee.act(
+            identity, key, policy, memory, timestep, self._plan.step(iteration)
         )
 
-    def _learn_one(self, run: PyTree, iteration: Array) -> tuple[RunState, Draft]:
-        state, draft, timestep = run
-        rows = _set_row(draft.rollout.timestep, len(draft.rollout.action), timestep)
-        rollout = replace(draft.rollout, timestep=rows)
+    def _learn_and_act_all(self, state: RunState, draft: Draft, packed: PyTree) -> PyTree:
+        _, iteration, last_row = _unpacked(packed, self._rows)
+        draft = draft._replace(rows=_set_row(draft.rows, last_row, packed))
+        action, extras = draft.choices
+        timestep = jax.vmap(self._timestep, out_axes=1)(draft.rows)
+        rollout = Rollout(
+            timestep=timestep, action=action, extras=extras, memory=draft.first_memory
+        )
+        state = self._layout.over_runs(self._learn_one)((state, rollout), iteration)
+        draft = draft._replace(first_memory=draft.memory)
+        return state, *self._act_on(self._actor(state), draft, packed, iteration + 1, jnp.int32(0))
+
+    def _learn_one(self, run: tuple[RunState, Rollout], iteration: Array) -> RunState:
+        state, rollout = run
         key = iteration_keys(state.identity, iteration)[2]
-        state = self._trainee.learn(key, state, rollout, self._plan.step(iteration))
-        return state, replace(draft, rollout=replace(rollout, memory=draft.memory))
+        return self._trainee.learn(key, state, rollout, self._plan.step(iteration))
