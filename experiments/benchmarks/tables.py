@@ -17,11 +17,19 @@ READINGS = Path(__file__).with_name("readings.json")
 _PEERS = {"rejax": "rejax 0.1.2", "rejax-pqn": "rejax 0.1.3", "sb3": "SB3", "sbx": "SBX"}
 
 
+def _processor() -> str:
+    """With its family and model, since a virtual machine gives many generations one name."""
+    cpuinfo = Path("/proc/cpuinfo")
+    facts = dict(re.findall(r"(.+?)\t+: (.*)", cpuinfo.read_text())) if cpuinfo.exists() else {}
+    try:
+        return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+    except KeyError:
+        return platform.machine()
+
+
 def machine(matmul: dict[str, Any]) -> dict[str, Any]:
     """What the readings were taken on."""
-    cpuinfo = Path("/proc/cpuinfo")
-    named = cpuinfo.exists() and re.search(r"model name\s*: (.*)", cpuinfo.read_text())
-    hardware = f"{os.cpu_count()} cores of an {named[1] if named else platform.machine()}"
+    hardware = f"{os.cpu_count()} cores of an {_processor()}"
     hardware += "" if matmul["device"] == "cpu" else f" with {matmul['device']}"
     return {"hardware": hardware, "jax": matmul["jax"], "flops": round(matmul["flops"], -9)}
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from jaxlib import xla_client
 
+# XLA stops at 256 bits unless told. A processor without wider vectors uses those it has.
+CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
 # Kernels ordered to reuse buffers, and so to follow one another, instead of to run side by side.
 ONE_THREAD_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 _THREADS = "PJRT_NPROC"  # XLA takes a client's number of threads in no other way.

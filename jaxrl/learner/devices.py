@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
 from jaxrl.errors import UsageError
-from jaxrl.learner.cores import ONE_THREAD_OPTIONS, count_cores, lone_core
+from jaxrl.learner.cores import CPU_OPTIONS, ONE_THREAD_OPTIONS, count_cores, lone_core
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.traces import Recall, recalled
 from jaxrl.sharding import DATA_AXIS
@@ -71,11 +72,14 @@ class Layout:
 
     def on_lone_cores(self, *, light: bool) -> "Layout":
         """With a thread for each lane, if lanes fill the cores or are too `light` to share them."""
-        on_cpu = self.mesh.size == 1 and self.mesh.devices.item().platform == "cpu"
-        count = count_cores()
+        on_cpu, count = self.mesh.size == 1 and self._on_cpu, count_cores()
         if not on_cpu or jax.config.values["jax_disable_jit"] or (self.lanes % count and not light):
             return self
         return replace(self, cores=tuple(map(lone_core, range(min(self.lanes, count)))))
+
+    @property
+    def _on_cpu(self) -> bool:
+        return bool(self.mesh.devices.flat[0].platform == "cpu")
 
     @property
     def shards(self) -> int:
@@ -129,9 +133,11 @@ class Layout:
         """`jax.jit` for a function whose results belong to a lane. `recalled` takes the name."""
         if self.recall:
             function = recalled(function, name, self.recall)
+        options: dict[str, Any] = CPU_OPTIONS if self._on_cpu else {}
+        jit = partial(jax.jit, function, donate_argnums=donate)
         if self.cores:
-            return jax.jit(function, donate_argnums=donate, compiler_options=ONE_THREAD_OPTIONS)
-        return jax.jit(function, donate_argnums=donate, out_shardings=self.shardings[0])
+            return jit(compiler_options=options | ONE_THREAD_OPTIONS)
+        return jit(compiler_options=options, out_shardings=self.shardings[0])
 
     def over_runs(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """Lift `function(one_run, *shared)` to a lane.

@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, TypeAlias
 
 import chex
@@ -121,6 +121,25 @@ def _by_vectors(rows: Array, kernel: Array) -> Array:
     return reduce(jnp.add, [jnp.tensordot(column, row, axes=0) for column, row in pairs])
 
 
+@jax.custom_jvp
+def _wide(rows: Array, kernel: Array) -> Array:
+    """`rows @ kernel`, whose gradient for the kernel starts from a transposed copy of the rows.
+
+    XLA's quicker CPU library takes no product that sums down the columns of its left side.
+    """
+    return rows @ kernel
+
+
+def _along_kernel(tangent: Array, _: Array, rows: Array, kernel: Array) -> Array:
+    columns = jax.lax.platform_dependent(
+        rows.T, cpu=jax.lax.optimization_barrier, default=lambda x: x
+    )
+    return jnp.tensordot(columns, tangent, axes=(0, 0))
+
+
+_wide.defjvps(lambda tangent, _, rows, kernel: tangent @ kernel, _along_kernel)
+
+
 def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
     """`[..., F] @ [F, G]` as a product of two matrices.
 
@@ -128,11 +147,12 @@ def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
     then takes twice as long.
     """
     rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    plain: Callable[..., Array] = partial(jnp.matmul, **options)
-    if 0 < min(kernel.shape) <= _NARROW and rows.dtype == kernel.dtype == jnp.float32:
-        product = jax.lax.platform_dependent(rows, kernel, cpu=_by_vectors, default=plain)
+    if not rows.dtype == kernel.dtype == jnp.float32 or any(options.values()):
+        product = jnp.matmul(rows, kernel, **options)
+    elif 0 < min(kernel.shape) <= _NARROW:
+        product = jax.lax.platform_dependent(rows, kernel, cpu=_by_vectors, default=jnp.matmul)
     else:
-        product = plain(rows, kernel)
+        product = _wide(rows, kernel)
     return product.reshape(*x.shape[:-1], kernel.shape[-1])
 
 

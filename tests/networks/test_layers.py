@@ -69,7 +69,7 @@ def test_tanh_is_the_librarys_in_value_and_gradient():
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(1, 7), (4, 7), (7, 1), (7, 4), (3, 3), (5, 7)])
-def test_a_narrow_product_equals_the_plain_one_with_its_derivatives(inputs, outputs):
+def test_a_narrow_or_wide_product_equals_the_plain_one_with_its_derivatives(inputs, outputs):
     rng = np.random.default_rng(0)
     x, dx = rng.normal(size=(2, 2, 6, inputs)).astype(np.float32)
     kernel, dkernel = rng.normal(size=(2, inputs, outputs)).astype(np.float32)
