@@ -1,12 +1,13 @@
 """The loop for tasks outside JAX: Python steps the environments, one compiled call a step."""
 
-from dataclasses import replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import register_dataclass
 
 from jaxrl.learner.devices import Layout, placed_shapes
 from jaxrl.learner.plan import Identity, Plan, Stream
@@ -15,7 +16,9 @@ from jaxrl.spaces import to_env_action, zero_timestep
 from jaxrl.types import HostBatch, PyTree, Rollout, TimeStep
 
 
-class Draft(NamedTuple):
+@register_dataclass
+@dataclass(frozen=True)
+class Draft:
     """A rollout being filled in on the device, in few arrays, since each has a price at each call.
 
     Attributes:
@@ -166,9 +169,9 @@ class HostLoop:
             rows=_copies(self._blank_row(), length + 1),
             choices=_zeros(jax.eval_shape(self._layout.over_runs(choices), state)),
             first_memory=memory,
-            memory=jax.tree.map(np.copy, memory),
+            memory=jax.tree.map(np.copy, memory),  # Both are donated.
         )
-        return jax.device_put(draft, self._layout.shardings[0], may_alias=False)
+        return jax.device_put(draft, self._layout.shardings[0])
 
     def _timestep(self, packed: PyTree) -> TimeStep:
         return by_run(_unpacked(packed, self._rows)[0], self._layout.width)
@@ -194,14 +197,14 @@ class HostLoop:
 
     def _learn_and_act_all(self, state: RunState, draft: Draft, packed: PyTree) -> PyTree:
         _, iteration, last_row = _unpacked(packed, self._rows)
-        draft = draft._replace(rows=_set_row(draft.rows, last_row, packed))
+        draft = replace(draft, rows=_set_row(draft.rows, last_row, packed))
         action, extras = draft.choices
         timestep = jax.vmap(self._timestep, out_axes=1)(draft.rows)
         rollout = Rollout(
             timestep=timestep, action=action, extras=extras, memory=draft.first_memory
         )
         state = self._layout.over_runs(self._learn_one)((state, rollout), iteration)
-        draft = draft._replace(first_memory=draft.memory)
+        draft = replace(draft, first_memory=draft.memory)
         return state, *self._act_on(self._actor(state), draft, packed, iteration + 1, jnp.int32(0))
 
     def _learn_one(self, run: tuple[RunState, Rollout], iteration: Array) -> RunState:

@@ -152,7 +152,8 @@ def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
     elif 0 < min(kernel.shape) <= _NARROW:
         product = jax.lax.platform_dependent(rows, kernel, cpu=_by_vectors, default=jnp.matmul)
     else:
-        product = _wide(rows, kernel)
+        # Without `jit`, a `custom_jvp` fails where a NumPy array is vmapped inside a trace.
+        product = jax.jit(_wide, inline=True)(rows, kernel)
     return product.reshape(*x.shape[:-1], kernel.shape[-1])
 
 
