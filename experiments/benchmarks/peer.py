@@ -5,7 +5,6 @@ prints its reading as JSON.
 """
 
 import json
-import resource
 import sys
 import time
 import warnings
@@ -159,8 +158,7 @@ def main() -> None:
         run, compile_seconds = compile_baselines(peer, settings)
     started = time.perf_counter()
     reading = run() | {"train_seconds": time.perf_counter() - started}
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(json.dumps(reading | {"compile_seconds": compile_seconds, "peak_gb": peak_gb}))
+    print(json.dumps(reading | {"compile_seconds": compile_seconds}))
 
 
 if __name__ == "__main__":

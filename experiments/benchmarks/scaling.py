@@ -2,9 +2,11 @@
 
 import argparse
 import itertools
+import multiprocessing
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from statistics import median
 from typing import Any
 
@@ -13,7 +15,7 @@ import psutil
 import jaxrl
 from experiments import publishing
 from experiments.benchmarks import sides
-from experiments.benchmarks.tables import spread
+from experiments.benchmarks.tables import processor, spread
 from experiments.benchmarks.workloads import WORKLOADS
 
 DQN, PPO = WORKLOADS["dqn-cartpole"].settings, WORKLOADS["ppo-cartpole"].settings
@@ -61,15 +63,17 @@ def replay() -> dict[str, str]:
 
 
 def length() -> dict[str, str]:
-    """Ten times the workload's steps: its last tenth against its first."""
-    with tempfile.TemporaryDirectory() as out:
-        marks = timeline(DQN, steps=10 * DQN["steps"], out=out)
+    """Ten times the workload's steps: the last tenth against the first, in five runs."""
+    runs = []
+    for _ in range(5):
+        with tempfile.TemporaryDirectory() as out:
+            runs.append(timeline(DQN, steps=10 * DQN["steps"], out=out))
     return {
-        "DQN over 500,000 steps: step time at the end against the start": (
-            f"{step_seconds(marks[-11:]) / step_seconds(marks[:11]):.2f}x"
+        "DQN over 500,000 steps: step time at the end against the start": spread(
+            [step_seconds(marks[-11:]) / step_seconds(marks[:11]) for marks in runs]
         ),
         "DQN over 500,000 steps: memory after a tenth, and at the end": (
-            f"{marks[9][2] / 1e6:,.0f} MB, {marks[-1][2] / 1e6:,.0f} MB"
+            f"{runs[0][9][2] / 1e6:,.0f} MB, {runs[0][-1][2] / 1e6:,.0f} MB"
         ),
     }
 
@@ -111,6 +115,12 @@ if __name__ == "__main__":
     parser.add_argument("--only", choices=MEASURES)
     only = parser.parse_args().only
     for measure in [MEASURES[only]] if only else MEASURES.values():
-        rows = {what: {"Measure": what, "Reading": text} for what, text in measure().items()}
+        # A new process, so that no measure counts memory that an earlier one left.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            found = process.submit(measure).result()
+        rows = {
+            what: {"Measure": what, "Reading": text, "Processor": processor()}
+            for what, text in found.items()
+        }
         print(publishing.table(list(rows.values())), flush=True)
         publishing.record("performance.md", "scaling", rows)

@@ -14,6 +14,8 @@ from experiments.benchmarks.environments import python_of
 
 Reading = dict[str, Any]
 
+_HERE = Path(__file__).parent
+
 
 def _environment(**more: str) -> dict[str, str]:
     """No side inherits a compilation cache, and none takes all of a GPU's memory."""
@@ -21,38 +23,44 @@ def _environment(**more: str) -> dict[str, str]:
     return kept | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", **more}
 
 
+def run(command: Sequence[Any], **variables: str) -> tuple[list[str], Reading]:
+    """The lines that a command prints, and its peak memory and wall time."""
+    words, started = list(map(str, command)), time.perf_counter()
+    process = subprocess.run(
+        [sys.executable, _HERE / "peak.py", *words],
+        capture_output=True,
+        text=True,
+        env=_environment(**variables),
+        check=False,
+    )
+    wall_seconds = time.perf_counter() - started
+    if process.returncode:
+        sys.exit(f"{' '.join(words)} failed:\n{process.stdout}{process.stderr}")
+    *lines, peak = process.stdout.splitlines()
+    return lines, {"peak_gb": int(peak) / 1e9, "wall_seconds": wall_seconds}
+
+
 def ours(words: Sequence[Any], flags: Mapping[str, Any], cache: str) -> Reading:
-    """Run `jaxrl WORDS` as a user does: its summary and config, peak memory and wall time."""
-    with tempfile.TemporaryDirectory() as out, tempfile.TemporaryFile("w+") as log:
-        command = [sys.executable, "-m", "jaxrl", *map(str, words), "--out", out]
+    """Run `jaxrl WORDS` as a user does: its summary and batch, peak memory and wall time."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "jaxrl", *words, "--out", out]
         command += [f"--{name}={value}" for name, value in flags.items()]
-        started = time.perf_counter()
-        process = subprocess.Popen(
-            command, stdout=log, stderr=log, env=_environment(XDG_CACHE_HOME=cache)
-        )
-        _, status, usage = os.wait4(process.pid, 0)
-        wall_seconds, process.returncode = time.perf_counter() - started, status
-        if status:
-            log.seek(0)
-            sys.exit(f"{' '.join(command)} failed:\n{log.read()}")
+        _, cost = run(command, XDG_CACHE_HOME=cache)
         summary, config = (
             json.loads(Path(out, name).read_text()) for name in ("summary.json", "config.json")
         )
     rollout = config["num_envs"] * config["rollout_length"]
-    return summary | {
-        "batch": config.get("batch_size") or rollout // config.get("minibatches", 1),
-        "peak_gb": usage.ru_maxrss * 1024 / 1e9,
-        "wall_seconds": wall_seconds,
-    }
+    batch = config.get("batch_size") or rollout // config.get("minibatches", 1)
+    return {**summary, **cost, "batch": batch}
 
 
 def peer(name: str, settings: Mapping[str, Any]) -> Reading:
     """Compile and train a peer once."""
-    return dict(script(python_of(name), "peer.py", name, json.dumps(settings)))
+    lines, cost = run([python_of(name), _HERE / "peer.py", name, json.dumps(settings)])
+    return {**json.loads(lines[-1]), **cost}
 
 
 def script(python: Any, name: str, *arguments: Any) -> Any:
     """The JSON that a script in this folder prints last."""
-    command = [python, Path(__file__).with_name(name), *map(str, arguments)]
-    printed = subprocess.check_output(command, text=True, env=_environment())
-    return json.loads(printed.splitlines()[-1])
+    lines, _ = run([python, _HERE / name, *arguments])
+    return json.loads(lines[-1])

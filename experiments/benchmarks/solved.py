@@ -7,6 +7,7 @@ import time
 from experiments import publishing
 from experiments.benchmarks import sides
 from experiments.benchmarks.environments import python_of
+from experiments.benchmarks.tables import processor
 
 SOLVED_AT = {"CartPole-v1": 475, "LunarLander-v3": 200}
 PEERS = {"sb3": "Stable-Baselines3", "sbx": "SBX"}
@@ -22,7 +23,7 @@ def time_task(env: str) -> dict[str, str]:
         score = sides.script(python, "zoo.py", peer, env)
         timed[name] = time.perf_counter() - started, score
     cells = {name: f"{seconds:.0f} s, return {x:.0f}" for name, (seconds, x) in timed.items()}
-    return {"Task": f"{env}, solved at {SOLVED_AT[env]}", **cells}
+    return {"Task": f"{env}, solved at {SOLVED_AT[env]}", **cells, "Processor": processor()}
 
 
 if __name__ == "__main__":

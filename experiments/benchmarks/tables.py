@@ -17,7 +17,7 @@ READINGS = Path(__file__).with_name("readings.json")
 _PEERS = {"rejax": "rejax 0.1.2", "rejax-pqn": "rejax 0.1.3", "sb3": "SB3", "sbx": "SBX"}
 
 
-def _processor() -> str:
+def processor() -> str:
     """With its family and model, since a virtual machine gives many generations one name."""
     cpuinfo = Path("/proc/cpuinfo")
     facts = dict(re.findall(r"(.+?)\t+: (.*)", cpuinfo.read_text())) if cpuinfo.exists() else {}
@@ -29,7 +29,7 @@ def _processor() -> str:
 
 def machine(matmul: dict[str, Any]) -> dict[str, Any]:
     """What the readings were taken on."""
-    hardware = f"{os.cpu_count()} cores of an {_processor()}"
+    hardware = f"{os.cpu_count()} cores of an {processor()}"
     hardware += "" if matmul["device"] == "cpu" else f" with {matmul['device']}"
     return {"hardware": hardware, "jax": matmul["jax"], "flops": round(matmul["flops"], -9)}
 
