@@ -67,7 +67,8 @@ def time_loss(pairs: int) -> dict[str, Any]:
     runners = {"theirs": (python_of("rlax"), "rlax"), "ours": (sys.executable, "jaxrl")}
     for _ in range(pairs):
         for side, (python, library) in runners.items():
-            for shape, seconds in sides.script(python, "kernels.py", library).items():
+            timings, _ = sides.script(python, "kernels.py", library)
+            for shape, seconds in timings.items():
                 found.setdefault(shape, {}).setdefault(side, []).append(float(f"{seconds:.4g}"))
     return found
 
@@ -84,7 +85,8 @@ def main() -> None:
     if arguments.pairs < 1:
         parser.error("--pairs must be at least 1")
 
-    machine = tables.machine(sides.script(sys.executable, "kernels.py", "matmul"))
+    matmul, _ = sides.script(sys.executable, "kernels.py", "matmul")
+    machine = tables.machine(matmul)
     stored = json.loads(tables.READINGS.read_text()) if tables.READINGS.exists() else {}
     same_machine = stored.get("machine", {}).get("hardware") == machine["hardware"]
     publishing = arguments.pairs >= 5

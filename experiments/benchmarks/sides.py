@@ -56,11 +56,11 @@ def ours(words: Sequence[Any], flags: Mapping[str, Any], cache: str) -> Reading:
 
 def peer(name: str, settings: Mapping[str, Any]) -> Reading:
     """Compile and train a peer once."""
-    lines, cost = run([python_of(name), _HERE / "peer.py", name, json.dumps(settings)])
-    return {**json.loads(lines[-1]), **cost}
+    reading, cost = script(python_of(name), "peer.py", name, json.dumps(settings))
+    return {**reading, **cost}
 
 
-def script(python: Any, name: str, *arguments: Any) -> Any:
-    """The JSON that a script in this folder prints last."""
-    lines, _ = run([python, _HERE / name, *arguments])
-    return json.loads(lines[-1])
+def script(python: Any, name: str, *arguments: Any) -> tuple[Any, Reading]:
+    """The JSON that a script in this folder prints last, and its peak memory and wall time."""
+    lines, cost = run([python, _HERE / name, *arguments])
+    return json.loads(lines[-1]), cost

@@ -2,7 +2,6 @@
 
 import argparse
 import tempfile
-import time
 
 from experiments import publishing
 from experiments.benchmarks import sides
@@ -19,9 +18,8 @@ def time_task(env: str) -> dict[str, str]:
         ours = sides.ours(["train", "ppo", env], {}, cache)
     timed = {"jaxrl": (ours["wall_seconds"], ours["runs"][0]["eval_return"])}
     for peer, name in PEERS.items():
-        python, started = python_of(peer), time.perf_counter()
-        score = sides.script(python, "zoo.py", peer, env)
-        timed[name] = time.perf_counter() - started, score
+        score, cost = sides.script(python_of(peer), "zoo.py", peer, env)
+        timed[name] = cost["wall_seconds"], score
     cells = {name: f"{seconds:.0f} s, return {x:.0f}" for name, (seconds, x) in timed.items()}
     return {"Task": f"{env}, solved at {SOLVED_AT[env]}", **cells, "Processor": processor()}
 
