@@ -4,7 +4,7 @@
 `jaxrl/MinAtar-Breakout-v1` and so on.
 """
 
-from jaxrl.envs.as_gymnasium import AsGymnasium, register_tasks
+from jaxrl.envs.host.as_gymnasium import AsGymnasium, register_tasks
 
 __all__ = ["AsGymnasium"]
 

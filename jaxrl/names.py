@@ -1,4 +1,4 @@
-"""The built-in agents by name. This module imports nothing, so `jaxrl list` answers at once."""
+"""The built-in agents and tasks by name. It imports nothing, so `jaxrl list` answers at once."""
 
 AGENTS = {
     "dqn": "Deep Q-learning from replay",
@@ -19,3 +19,35 @@ AGENTS = {
     "td3": "Twin delayed deterministic policy gradient, for continuous actions",
     "deictic": "Deictic Q-learning, for tasks whose actions are places on a grid",
 }
+
+TASKS = {
+    "CartPole-v1": "Balance a pole on a cart",
+    "Acrobot-v1": "Swing the tip of a double pendulum above a line",
+    "MountainCar-v0": "Rock a weak car out of a valley",
+    "MountainCarContinuous-v0": "Rock a weak car out of a valley, paying for a continuous force",
+    "Pendulum-v1": "Swing a pendulum up and hold it there with a continuous torque",
+    "MinAtar/Asterix-v1": "Collect treasure and dodge enemies, on 10x10 pixels",
+    "MinAtar/Breakout-v1": "Break bricks with a ball and a paddle, on 10x10 pixels",
+    "MinAtar/Freeway-v1": "Cross eight lanes of traffic, on 10x10 pixels",
+    "MinAtar/Seaquest-v1": "Rescue divers and shoot enemies, on 10x10 pixels",
+    "MinAtar/SpaceInvaders-v1": "Shoot waves of aliens, on 10x10 pixels",
+    "BlockArrange/Pair-v0": "Put two blocks side by side on a grid",
+    "BlockArrange/Row-v0": "Put three blocks in a row on a grid",
+    "BlockArrange/Look-v0": "Pick up the block that a cue names",
+    "BlockArrange/LookStrict-v0": "Pick up the block that a cue names, at the first try",
+    "Probe/Constant-v0": "One step that pays 1",
+    "Probe/Value-v0": "One step that pays its observation, -1 or 1",
+    "Probe/Discount-v0": "Two steps, of which the second pays 1",
+    "Probe/TimeLimit-v0": "One state that pays 1 for ever, cut after 5 steps",
+    "Probe/Bandit-v0": "One step whose best action depends on the observation",
+    "Probe/Counter-v0": "Observations 0, 1, 2, 3; each step pays 1",
+    "Probe/Distribution-v0": "One step whose reward has a known distribution",
+    "Probe/Risk-v0": "A safe arm, and a risky one of higher mean",
+    "Probe/Recall-v0": "Repeat a cue at the tenth step",
+    "Probe/MaskedRecall-v0": "Recall with an action mask and dict observations",
+}
+
+
+def builtin_name(name: str) -> str | None:
+    """The built-in task that `name` spells in any case, or None."""
+    return next((task for task in TASKS if task.lower() == name.lower()), None)

@@ -1,7 +1,7 @@
 import jax
 import numpy as np
 
-from jaxrl.keys import fused_key, key_for
+from jaxrl.cpu.random import fused_key, key_for
 
 
 def test_fused_keys_give_the_numbers_of_standard_ones():

@@ -9,9 +9,9 @@ import gymnasium
 import numpy as np
 
 import jaxrl
-from jaxrl.runs.folder import read_metrics, read_summary
+from jaxrl.runs.store.folder import read_metrics, read_summary
 
-FIXTURE = Path(__file__).parent / "fixtures" / "format-1"
+FIXTURE = Path(__file__).parent / "fixtures" / "format-1" / "dqn-long"
 
 
 def test_ppo_learns_cartpole_and_scores_the_same_in_gymnasium(command):

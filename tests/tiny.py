@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxrl import losses
-from jaxrl.runs.folder import read_metrics
+from jaxrl.runs.store.folder import read_metrics
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from jaxrl.checks.findings import Finding, Findings
 from jaxrl.checks.task import check_task
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
-from jaxrl.runs.cache import enable_compilation_cache
+from jaxrl.runs.launch.cache import enable_compilation_cache
 
 __all__ = ["Finding", "Findings", "check"]
 

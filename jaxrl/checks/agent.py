@@ -14,9 +14,9 @@ from jaxrl.checks.findings import Finding
 from jaxrl.checks.probing import Prober, Trained
 from jaxrl.errors import UsageError
 from jaxrl.names import AGENTS
-from jaxrl.runs.builders import custom_parts, find_builder, is_agent
-from jaxrl.runs.options import OPTIONS
-from jaxrl.runs.values import respell
+from jaxrl.runs.spec.builders import custom_parts, find_builder, is_agent
+from jaxrl.runs.spec.options import OPTIONS
+from jaxrl.runs.spec.values import respell
 from jaxrl.spaces import zero_timestep
 from jaxrl.types import EnvSpec, Step
 

@@ -11,12 +11,12 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxrl.envs import make_env
-from jaxrl.envs.as_gymnasium import AsGymnasium
+from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.errors import UsageError
 from jaxrl.learner import Evaluator, Learner, Plan
 from jaxrl.learner.tally import Report
-from jaxrl.runs.builders import Builder
 from jaxrl.runs.policy import Policy
+from jaxrl.runs.spec.builders import Builder
 from jaxrl.types import Agent, EnvSpec, PyTree, TimeStep
 
 _ITERATIONS, _LEAST_STEPS, _EPISODES = 500, 8000, 40

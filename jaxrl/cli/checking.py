@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from jaxrl.cli.parsing import flag_help, parse, settings_help
-from jaxrl.runs.values import read_values
+from jaxrl.runs.spec.values import read_values
 from jaxrl.settings import About, settings_of
 
 _USAGE = "jaxrl check AGENT [ENV] [FLAGS]"
@@ -35,7 +35,7 @@ def check(arguments: Sequence[str]) -> int:
     task = flags.pop("env", task)
 
     from jaxrl import checks
-    from jaxrl.runs.resolve import read_task
+    from jaxrl.runs.spec.resolve import read_task
 
     findings = checks.check(agent, task and read_task(task, parsed.task), **flags, **settings)
     print(findings)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from jaxrl.errors import UsageError
-from jaxrl.names import AGENTS
-from jaxrl.task_names import TASKS
+from jaxrl.names import AGENTS, TASKS
 
 
 def list_names(arguments: Sequence[str]) -> int:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UsageError
-from jaxrl.runs.values import Bare, plain_name, read_number, read_values
+from jaxrl.runs.spec.values import Bare, plain_name, read_number, read_values
 from jaxrl.settings import Setting
 
 _HELP_WIDTH, _FLAG_WIDTH = 100, 34

@@ -7,8 +7,8 @@ from typing import Annotated, Any
 from jaxrl.cli.parsing import Arguments, flag_help, new_file, parse, settings_help
 from jaxrl.errors import UsageError
 from jaxrl.imports import import_module
-from jaxrl.runs.folder import read_config, read_summary
-from jaxrl.runs.options import default_eval_episodes
+from jaxrl.runs.spec.options import default_eval_episodes
+from jaxrl.runs.store.folder import read_config, read_summary
 from jaxrl.settings import About, Setting, settings_of
 
 
@@ -61,9 +61,9 @@ def _parse(
 
 
 def _load(folder: str, parsed: Arguments, flags: Mapping[str, Any], *, needs_task: bool) -> Any:
-    from jaxrl.runs.cache import enable_compilation_cache
+    from jaxrl.runs.launch.cache import enable_compilation_cache
     from jaxrl.runs.loading import load_policy, load_task
-    from jaxrl.runs.resolve import read_task
+    from jaxrl.runs.spec.resolve import read_task
 
     enable_compilation_cache()
     imports = [import_module(name).__name__ for name in parsed.lists.get("import", ())]

@@ -15,10 +15,10 @@ from jaxrl.cli.parsing import Arguments, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
-from jaxrl.runs.config import read_config_file
-from jaxrl.runs.folder import SUMMARY, describe_point, read_summary
-from jaxrl.runs.options import OPTIONS, SWEEP_OPTIONS
-from jaxrl.runs.values import guess, read_values, respell
+from jaxrl.runs.spec.config import read_config_file
+from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS
+from jaxrl.runs.spec.values import guess, read_values, respell
+from jaxrl.runs.store.folder import SUMMARY, describe_point, read_summary
 
 ALL_DIVERGED = 3
 _MOST_LINES = 12
@@ -63,8 +63,8 @@ def _run(command: str, arguments: Sequence[str]) -> int:
         raise UsageError("several machines need an --out folder that they share; give one")
     process = join_hosts(read_values(DISTRIBUTED, cluster, owner=command))
 
-    from jaxrl.runs.batches import Programs
-    from jaxrl.runs.execution import Manner
+    from jaxrl.runs.launch.execution import Manner
+    from jaxrl.runs.launch.grouping import Programs
     from jaxrl.runs.training import carry_out
 
     # Tracing makes many objects. Collect them seldom, and never walk those of the libraries.
@@ -174,9 +174,9 @@ def _help(command: str, agent: str | None, env: str | None) -> str:
     if agent is None:
         return "\n\n".join([*parts, f"An agent's settings: jaxrl {command} AGENT [ENV] --help"])
 
-    from jaxrl.agents.tuning import tuned_settings
+    from jaxrl.agents.recipes.tuning import tuned_settings
     from jaxrl.envs import make_env, task_settings
-    from jaxrl.runs.builders import find_builder
+    from jaxrl.runs.spec.builders import find_builder
 
     builder, spec = find_builder(agent), make_env(env).spec if env else None
     declared = builder.declared(spec) if spec else builder.own

@@ -6,15 +6,15 @@ from typing import Any
 
 import gymnasium
 
-from jaxrl.envs.atari import Atari, atari_task, is_atari
-from jaxrl.envs.builtin import builtin_class, builtin_settings, builtin_task
-from jaxrl.envs.gymnasium_ids import PREFIX, find_registered, registered_task
-from jaxrl.envs.gymnasium_objects import object_task
-from jaxrl.envs.host import HostTask
+from jaxrl.envs.host.atari import Atari, atari_task, is_atari
+from jaxrl.envs.host.objects import object_task
+from jaxrl.envs.host.registry import PREFIX, find_registered, registered_task
+from jaxrl.envs.host.task import HostTask
+from jaxrl.envs.tasks.builtin import builtin_class, builtin_settings, builtin_task
 from jaxrl.envs.wrappers import COMMON_SETTINGS, JaxTask, hide_in_spec, jax_task
 from jaxrl.errors import UsageError
+from jaxrl.names import builtin_name
 from jaxrl.settings import CUSTOM, Setting, check_settings, settings_of
-from jaxrl.task_names import builtin_name
 from jaxrl.types import HostEnv
 
 

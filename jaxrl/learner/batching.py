@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.keys import key_for
+from jaxrl.cpu.random import key_for
 from jaxrl.spaces import array_dtype, space_tree, to_env_action
 from jaxrl.types import Env, PyTree, TimeStep
 

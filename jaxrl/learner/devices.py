@@ -12,8 +12,8 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
 
+from jaxrl.cpu.clients import CPU_OPTIONS, ONE_THREAD_OPTIONS, count_cores, lone_core
 from jaxrl.errors import UsageError
-from jaxrl.learner.cores import CPU_OPTIONS, ONE_THREAD_OPTIONS, count_cores, lone_core
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.traces import Recall, recalled
 from jaxrl.sharding import DATA_AXIS

@@ -12,8 +12,8 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.cpu.random import fused_key
 from jaxrl.errors import UsageError
-from jaxrl.keys import fused_key
 from jaxrl.learner.traces import Recall
 from jaxrl.types import Agent, HostEnv, Step
 

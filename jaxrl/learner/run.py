@@ -9,7 +9,7 @@ import jax
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.keys import fused_key
+from jaxrl.cpu.random import fused_key
 from jaxrl.learner.batching import Collector, reset_envs, strongly_typed
 from jaxrl.learner.footprint import Footprint, footprint
 from jaxrl.learner.plan import Identity, Plan, Stream

@@ -2,7 +2,6 @@
 
 from jaxrl.networks.architectures import NAMES, Architecture, architecture, board_cnn
 from jaxrl.networks.attention import MultiHeadAttention, TransformerEncoder
-from jaxrl.networks.classifiers import VGG11, VGG19, OverFeat
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.cores import GRUCore, IdentityCore, LSTMCore, TransformerCore
 from jaxrl.networks.decay import weight_decay_losses, weight_decay_mask
@@ -14,19 +13,9 @@ from jaxrl.networks.heads import (
     QuantileHead,
     ValueHead,
 )
-from jaxrl.networks.inception import InceptionV3
 from jaxrl.networks.layers import NoisyDense, check_rank
 from jaxrl.networks.modes import Mode, apply
 from jaxrl.networks.network import Network, Weights
-from jaxrl.networks.patches import extract_patches, score_patches
-from jaxrl.networks.pixels import (
-    ImageSoftmaxHead,
-    VideoSoftmaxHead,
-    pixel_cross_entropy,
-    pixel_preview,
-)
-from jaxrl.networks.sharding import sharded_call
-from jaxrl.networks.tagger import LSTMTagger, tagging_accuracy, tagging_loss
 from jaxrl.networks.torsos import (
     CNN,
     MLP,
@@ -37,7 +26,18 @@ from jaxrl.networks.torsos import (
     Stage,
     default_torso,
 )
-from jaxrl.networks.windows import FrameGRU, SetEncoder, WindowEncoder, WindowLSTM
+from jaxrl.networks.zoo.classifiers import VGG11, VGG19, OverFeat
+from jaxrl.networks.zoo.inception import InceptionV3
+from jaxrl.networks.zoo.patches import extract_patches, score_patches
+from jaxrl.networks.zoo.pixels import (
+    ImageSoftmaxHead,
+    VideoSoftmaxHead,
+    pixel_cross_entropy,
+    pixel_preview,
+)
+from jaxrl.networks.zoo.sharded import sharded_call
+from jaxrl.networks.zoo.tagger import LSTMTagger, tagging_accuracy, tagging_loss
+from jaxrl.networks.zoo.windows import FrameGRU, SetEncoder, WindowEncoder, WindowLSTM
 
 __all__ = [
     "CNN",

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import flax.linen as nn
 
 from jaxrl.errors import UsageError, unknown
-from jaxrl.networks.classifiers import VGG11, VGG19, Classifier, OverFeat
-from jaxrl.networks.inception import InceptionV3
 from jaxrl.networks.torsos import CNN, MLP, ImpalaCNN, MinAtarCNN, NatureCNN, Stage
-from jaxrl.networks.windows import FrameGRU, SetEncoder, WindowEncoder, WindowLSTM
+from jaxrl.networks.zoo.classifiers import VGG11, VGG19, Classifier, OverFeat
+from jaxrl.networks.zoo.inception import InceptionV3
+from jaxrl.networks.zoo.windows import FrameGRU, SetEncoder, WindowEncoder, WindowLSTM
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from jaxrl.report import figures, page, tables
 from jaxrl.report.baselines import read_baselines
 from jaxrl.report.curves import plot_curves
 from jaxrl.report.entries import cautions, gather
-from jaxrl.runs.files import replacing, write_table
+from jaxrl.runs.store.files import replacing, write_table
 
 __all__ = ["plot_curves", "write_report"]
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jaxrl.errors import UsageError
-from jaxrl.runs.config import read_text
+from jaxrl.runs.spec.config import read_text
 
 _TASK_WORDS = ("env", "task", "environment", "game", "env_id")
 _NAME_WORDS = ("name", "agent", "algorithm", "algo", "method", "source")

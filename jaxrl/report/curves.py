@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from jaxrl.analysis import Interval, plots
 from jaxrl.errors import UsageError, unknown
 from jaxrl.report.entries import Entry, gather, iqm_interval
-from jaxrl.runs.folder import KEY_COLUMNS, curves, read_metrics
+from jaxrl.runs.store.folder import KEY_COLUMNS, curves, read_metrics
 
 _POINTS = 100
 _RETURN = "episode_return"

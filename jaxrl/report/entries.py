@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxrl.analysis import Interval, bootstrap_interval, iqm
 from jaxrl.errors import UsageError
-from jaxrl.runs.folder import (
+from jaxrl.runs.store.folder import (
     CONFIRMATION,
     SUMMARY,
     curves,

@@ -16,7 +16,7 @@ from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.report.baselines import Baseline
 from jaxrl.report.curves import draw_curves
 from jaxrl.report.entries import Entry, by_task, iqm_interval
-from jaxrl.runs.files import replacing
+from jaxrl.runs.store.files import replacing
 
 _MOST_LINES, _MOST_HEAT_MAPS, _MOST_ACTIONS = 8, 3, 6
 _TAUS = (np.arange(100) + 0.5) / 100

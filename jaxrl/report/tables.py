@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxrl.report.baselines import Baseline
 from jaxrl.report.entries import Entry, by_task
-from jaxrl.runs.options import FREE_OPTIONS
+from jaxrl.runs.spec.options import FREE_OPTIONS
 
 Row = dict[str, Any]
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.runs.files import replacing
 from jaxrl.runs.policy import Policy
+from jaxrl.runs.store.files import replacing
 from jaxrl.spaces import to_env_action, zero_timestep
 from jaxrl.types import PyTree, Step, TimeStep
 

@@ -7,13 +7,13 @@ from typing import Any
 
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
-from jaxrl.runs.builders import check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.experiment import TASK, build_leniently
-from jaxrl.runs.folder import read_config, read_summary
 from jaxrl.runs.policy import Policy, stored_policy
-from jaxrl.runs.resolve import agent_settings, read_task, stored_builder, stored_task
-from jaxrl.runs.search import Point
-from jaxrl.runs.values import respell
+from jaxrl.runs.spec.builders import check_agent, custom_parts, find_builder, is_agent
+from jaxrl.runs.spec.experiment import TASK, build_leniently
+from jaxrl.runs.spec.resolve import agent_settings, read_task, stored_builder, stored_task
+from jaxrl.runs.spec.search import Point
+from jaxrl.runs.spec.values import respell
+from jaxrl.runs.store.folder import read_config, read_summary
 from jaxrl.types import Agent, EnvSpec
 
 

@@ -10,12 +10,12 @@ import jax
 import numpy as np
 from PIL import Image
 
-from jaxrl.envs.as_gymnasium import AsGymnasium
-from jaxrl.envs.gymnasium_task import GymnasiumBatch
+from jaxrl.envs.host.as_gymnasium import AsGymnasium
+from jaxrl.envs.host.instances import GymnasiumBatch
 from jaxrl.errors import UsageError
 from jaxrl.learner import Evaluation, Evaluator, Plan
-from jaxrl.runs.files import replacing
 from jaxrl.runs.policy import Policy
+from jaxrl.runs.store.files import replacing
 from jaxrl.types import HostEnv, TimeStep
 
 _MOST_FRAMES = 1000

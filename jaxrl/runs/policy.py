@@ -12,13 +12,13 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.gymnasium_task import convert_observation
-from jaxrl.envs.host import flat_mask
+from jaxrl.envs.host.instances import convert_observation
+from jaxrl.envs.host.outputs import flat_mask
 from jaxrl.errors import UsageError
-from jaxrl.runs.arrays import filled
-from jaxrl.runs.folder import read_summary
-from jaxrl.runs.policy_file import policy_path, read_policy
-from jaxrl.runs.search import Point
+from jaxrl.runs.spec.search import Point
+from jaxrl.runs.store.folder import read_summary
+from jaxrl.runs.store.policy_file import policy_path, read_policy
+from jaxrl.runs.store.schema import filled
 from jaxrl.spaces import mask_size, to_env_action, zero_timestep
 from jaxrl.types import Agent, EnvSpec, PyTree, Step, TimeStep
 

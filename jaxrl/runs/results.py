@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.runs.experiment import Experiment
-from jaxrl.runs.files import replacing
-from jaxrl.runs.folder import PICTURE, curves, describe_point, read_metrics, read_summary
 from jaxrl.runs.policy import Policy, stored_policy
-from jaxrl.runs.search import Point
+from jaxrl.runs.spec.experiment import Experiment
+from jaxrl.runs.spec.search import Point
+from jaxrl.runs.store.files import replacing
+from jaxrl.runs.store.folder import PICTURE, curves, describe_point, read_metrics, read_summary
 
 
 @dataclass(frozen=True)

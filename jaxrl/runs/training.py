@@ -11,15 +11,15 @@ import jax
 
 from jaxrl.errors import UsageError
 from jaxrl.names import AGENTS
-from jaxrl.runs.builders import custom_parts, is_agent
-from jaxrl.runs.execution import Manner, execute, prepare
-from jaxrl.runs.experiment import Experiment
-from jaxrl.runs.files import write_table
-from jaxrl.runs.folder import CONFIRMATION, read_summary
-from jaxrl.runs.ledger import Ledger
+from jaxrl.runs.launch.execution import Manner, execute, prepare
+from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
-from jaxrl.runs.search import Search
-from jaxrl.runs.watching import Watcher
+from jaxrl.runs.spec.builders import custom_parts, is_agent
+from jaxrl.runs.spec.experiment import Experiment
+from jaxrl.runs.spec.search import Search
+from jaxrl.runs.store.files import write_table
+from jaxrl.runs.store.folder import CONFIRMATION, read_summary
+from jaxrl.runs.store.ledger import Ledger
 
 _TABLE = "results.csv"
 

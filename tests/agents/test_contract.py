@@ -11,7 +11,7 @@ import pytest
 import jaxrl
 from jaxrl.learner import Learner, Trainee
 from jaxrl.names import AGENTS
-from jaxrl.runs.arrays import filled, named_arrays
+from jaxrl.runs.store.schema import filled, named_arrays
 from jaxrl.spaces import zero_timestep
 from tests.agents.small import plan_of, small
 

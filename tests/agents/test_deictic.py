@@ -5,8 +5,8 @@ import pytest
 
 import jaxrl
 from jaxrl import TimeStep, UsageError
-from jaxrl.agents.deictic_q.descriptors import LOOK, PICK, Descriptors
-from jaxrl.agents.deictic_q.values import learning_levels
+from jaxrl.agents.deictic_learning.descriptors import LOOK, PICK, Descriptors
+from jaxrl.agents.deictic_learning.values import learning_levels
 from jaxrl.networks import extract_patches, score_patches
 
 GRID = np.array([[0, 0, 0, 0], [0, 1, 0, 0], [0, 0, 0, 0], [0, 0, 0, 4]])

@@ -3,7 +3,7 @@ import numpy as np
 import optax
 import pytest
 
-from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.types import Step
 
 

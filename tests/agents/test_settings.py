@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import EnvSpec, Step, UsageError, agents
-from jaxrl.agents.tuning import tuned_settings
+from jaxrl.agents.recipes.tuning import tuned_settings
 from jaxrl.names import AGENTS
 from jaxrl.spaces import zero_timestep
 

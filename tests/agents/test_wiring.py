@@ -13,13 +13,13 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import EnvSpec, Rollout, Step, TimeStep
-from jaxrl.agents.assembly import make_optimizer
-from jaxrl.agents.off_policy import Batch
-from jaxrl.agents.on_policy import _shuffles
-from jaxrl.agents.options import Options
+from jaxrl.agents.parts.epochs import _shuffles
+from jaxrl.agents.parts.replay_loop import Batch
 from jaxrl.agents.policy_gradient.estimators import MonteCarlo
 from jaxrl.agents.q_learning.targets import Greedy, Munchausen
 from jaxrl.agents.q_learning.value_models import Atoms
+from jaxrl.agents.recipes.assembly import make_optimizer
+from jaxrl.agents.recipes.options import Options
 from jaxrl.learner import Learner, Trainee
 from jaxrl.networks.moments import Moments
 from jaxrl.spaces import to_env_action, zero_timestep

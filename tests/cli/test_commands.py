@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from jaxrl.runs.folder import read_config, read_summary
+from jaxrl.runs.store.folder import read_config, read_summary
 
 
 @pytest.mark.parametrize(

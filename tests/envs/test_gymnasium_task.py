@@ -6,7 +6,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from jaxrl import UsageError, make_env
 from jaxrl.envs import EnvFailure
-from jaxrl.envs.gymnasium_task import convert_observation
+from jaxrl.envs.host.instances import convert_observation
 
 
 class Counter(gymnasium.Env):

@@ -11,8 +11,8 @@ from gymnasium import spaces
 
 from jaxrl import EnvSpec, TimeStep, UsageError, make_env
 from jaxrl.envs import task_settings
+from jaxrl.names import TASKS
 from jaxrl.spaces import zero_timestep
-from jaxrl.task_names import TASKS
 from jaxrl.types import HostEnv
 
 KEY = jax.random.key(0)

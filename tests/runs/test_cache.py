@@ -6,10 +6,10 @@ import jax
 import pytest
 
 from jaxrl.learner.traces import recalled
-from jaxrl.runs import cache
-from jaxrl.runs.batches import Programs
-from jaxrl.runs.cache import TraceCache, code_stamps
-from jaxrl.runs.resolve import resolve
+from jaxrl.runs.launch import cache
+from jaxrl.runs.launch.cache import TraceCache, code_stamps
+from jaxrl.runs.launch.grouping import Programs
+from jaxrl.runs.spec.resolve import resolve
 from tests.tiny import assert_same_runs, start
 
 

@@ -3,9 +3,9 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
-from jaxrl.runs.config import read_config_file
-from jaxrl.runs.files import write_json
-from jaxrl.runs.resolve import resolve
+from jaxrl.runs.spec.config import read_config_file
+from jaxrl.runs.spec.resolve import resolve
+from jaxrl.runs.store.files import write_json
 
 EXPECTED = {
     "agent": "dqn",

@@ -11,9 +11,9 @@ from PIL import Image
 
 import jaxrl
 from jaxrl import EnvSpec, UsageError
-from jaxrl.runs.policy_file import read_policy, write_policy
+from jaxrl.runs.store.policy_file import read_policy, write_policy
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1"
+FIXTURE = Path(__file__).parents[1] / "fixtures" / "format-1" / "dqn-long"
 
 
 def edit_config(folder, **changes):

@@ -10,7 +10,7 @@ import pytest
 import jaxrl
 from jaxrl import UsageError
 from jaxrl.envs import EnvFailure
-from jaxrl.runs.folder import read_config, read_metrics, read_summary
+from jaxrl.runs.store.folder import read_config, read_metrics, read_summary
 from tests.tiny import Corridor, assert_same_runs, linear, start, wait_for
 
 train = partial(
@@ -130,7 +130,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, unbroken, monkeypatch)
 
     def fill(row):
         if row["step"] == 1120:
-            monkeypatch.setattr("jaxrl.runs.checkpoints.write_json", full)
+            monkeypatch.setattr("jaxrl.runs.store.checkpoints.write_json", full)
 
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path, callback=signal_at(480))

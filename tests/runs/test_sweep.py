@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
-from jaxrl.runs.folder import read_summary
+from jaxrl.runs.store.folder import read_summary
 from tests import tiny
 from tests.tiny import assert_same_runs, linear, start, wait_for
 
@@ -108,7 +108,7 @@ def test_a_bad_search_is_refused_before_anything_is_written(tmp_path, search, me
 
 def test_a_setting_may_matter_at_some_points_only():
     given = {"agent": "dqn", "env": "CartPole-v1", "grid": {"prioritized": [False, True]}}
-    experiment = jaxrl.runs.resolve.resolve(given | {"priority_exponent": 0.3})
+    experiment = jaxrl.runs.spec.resolve.resolve(given | {"priority_exponent": 0.3})
     assert experiment.config["priority_exponent"] == 0.3
     assert "prioritized" not in experiment.config
 

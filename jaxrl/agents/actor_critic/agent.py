@@ -13,12 +13,12 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.agents.actor_critic.actors import Actor
 from jaxrl.agents.actor_critic.critics import CriticModel
-from jaxrl.agents.off_policy import Batch, ReplayLoop, TransitionReader
-from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.optimizer import Optimizer
+from jaxrl.agents.parts.replay_loop import Batch, ReplayLoop, TransitionReader
+from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics, Rewards
+from jaxrl.agents.parts.updates import when
 from jaxrl.agents.q_learning.value_models import Atoms
-from jaxrl.agents.recipe import Assembled
-from jaxrl.agents.rewards import PolicyState, ReturnStatistics, Rewards
-from jaxrl.agents.updates import when
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights
 from jaxrl.replay import ReplayState

@@ -11,14 +11,14 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl import losses
-from jaxrl.agents.on_policy import Epochs, OnPolicyState
-from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
+from jaxrl.agents.parts.optimizer import Optimizer
+from jaxrl.agents.parts.rewards import PolicyState, Rewards
+from jaxrl.agents.parts.updates import or_zero
 from jaxrl.agents.policy_gradient.actions import Actions, per_row
 from jaxrl.agents.policy_gradient.estimators import Estimator
 from jaxrl.agents.policy_gradient.networks import Networks
-from jaxrl.agents.recipe import Assembled
-from jaxrl.agents.rewards import PolicyState, Rewards
-from jaxrl.agents.updates import or_zero
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import merge_time
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep

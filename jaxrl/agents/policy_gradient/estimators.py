@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.rewards import RewardsOf
+from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.types import Rollout, valid_transitions
 
 ValuesOf: TypeAlias = Callable[[Rollout], Array]

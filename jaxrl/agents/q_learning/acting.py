@@ -8,10 +8,10 @@ import jax
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.exploration import Epsilon
+from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.exploration import Epsilon
+from jaxrl.agents.parts.rewards import PolicyState, Rewards
 from jaxrl.agents.q_learning.value_models import Atoms, Read, ValueModel, midpoints
-from jaxrl.agents.recipe import Assembled
-from jaxrl.agents.rewards import PolicyState, Rewards
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights

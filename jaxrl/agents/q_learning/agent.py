@@ -8,12 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.agents.off_policy import Batch, Reader, ReplayLoop
-from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.parts.optimizer import Optimizer
+from jaxrl.agents.parts.replay_loop import Batch, Reader, ReplayLoop
+from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
 from jaxrl.agents.q_learning.acting import ValueAgent
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
 from jaxrl.agents.q_learning.value_models import Atoms
-from jaxrl.agents.rewards import PolicyState, ReturnStatistics
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Weights

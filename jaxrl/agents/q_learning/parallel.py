@@ -2,27 +2,21 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents import assembly
-from jaxrl.agents import options as shared
-from jaxrl.agents.on_policy import Epochs, OnPolicyState
-from jaxrl.agents.optimizer import Optimizer
+from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
+from jaxrl.agents.parts.optimizer import Optimizer
+from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.q_learning.acting import ValueAgent
-from jaxrl.agents.q_learning.value_models import Atoms, Scalar, taken
-from jaxrl.agents.recipe import recipe
-from jaxrl.agents.rewards import PolicyState
+from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.distributions import EpsilonGreedy, greedy
-from jaxrl.networks.heads import QHead
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Inputs, Memory, merge_time
-from jaxrl.types import EnvSpec, Metrics, PyTree, Rollout, Step, TimeStep
+from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,59 +101,3 @@ class ParallelQLearning(ValueAgent):
         }
         weights = replace(state.weights, params=descent.params, batch_stats=batch_stats)
         return replace(state, weights=weights, optimizer=descent.state), metrics | descent.metrics
-
-
-@dataclass(frozen=True, kw_only=True)
-class ParallelOptions(shared.Options):
-    """What `pqn` takes.
-
-    Attributes:
-        core: A built memory core, in place of `memory`.
-    """
-
-    epochs: shared.EpochCount = 4
-    minibatches: shared.MinibatchCount = 8
-    trace_decay: Annotated[float, shared.share("Lambda of the Q(lambda) return.")] = 0.65
-    huber_delta: shared.HuberDelta = None
-
-    epsilon_start: shared.EpsilonStart = 1.0
-    epsilon_end: shared.EpsilonEnd = 0.05
-    epsilon_fraction: shared.EpsilonFraction = 0.2
-    dueling: shared.Dueling = False
-    noisy: shared.Noisy = False
-
-    memory: shared.MemoryKind = None
-    memory_size: shared.MemorySize = 64
-    memory_window: shared.MemoryWindow = 16
-
-    core: nn.Module | None = None
-
-    def head_settings(self) -> tuple[str, ...]:
-        return (*super().head_settings(), "dueling", "noisy")
-
-    def loss_settings(self) -> tuple[str, ...]:
-        return ("huber_delta",)
-
-    def unused(self) -> dict[str, str]:
-        return {**super().unused(), **shared.unused_by_memory(self)}
-
-
-@recipe(
-    ParallelOptions,
-    num_envs=32,
-    rollout_length=32,
-    layer_norm=True,
-    anneal_learning_rate=True,
-    max_grad_norm=10.0,
-)
-def pqn(spec: EnvSpec, options: ParallelOptions) -> ParallelQLearning:
-    """Parallelised Q-network (Gallici et al., 2025). Its parts are those of `dqn`."""
-    head = assembly.make_q_head(spec, options, QHead)
-    return ParallelQLearning(
-        **assembly.common_parts(options),
-        network=assembly.make_network(spec, options, head, assembly.make_core(options)),
-        model=Scalar(assembly.make_value_loss(options)),
-        epsilon=assembly.make_epsilon(options),
-        epochs=Epochs(options.epochs, options.minibatches),
-        trace_decay=options.trace_decay,
-    )

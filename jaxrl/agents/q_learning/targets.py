@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl.agents.off_policy import Batch
+from jaxrl.agents.parts.replay_loop import Batch
+from jaxrl.agents.parts.updates import when
 from jaxrl.agents.q_learning.value_models import Atoms, taken
-from jaxrl.agents.updates import when
 from jaxrl.distributions import Categorical, greedy
 from jaxrl.networks.network import Weights
 from jaxrl.types import Step

@@ -1,0 +1,1 @@
+"""Deictic Q-learning: an action is described by the patch of the grid that it aims at."""

@@ -1,0 +1,170 @@
+"""Q-learning over descriptors, from replay and without a target network."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+from jax.typing import ArrayLike
+
+from jaxrl.agents.deictic_learning.descriptors import LOOK, Descriptor, Descriptors, Scene
+from jaxrl.agents.deictic_learning.values import ValueFunction
+from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.exploration import Epsilon
+from jaxrl.agents.parts.replay_loop import Batch, ReplayLoop, TransitionReader
+from jaxrl.agents.parts.rewards import Rewards
+from jaxrl.distributions.discrete import Categorical, EpsilonGreedy, greedy
+from jaxrl.networks.modes import Mode
+from jaxrl.networks.network import Features, Inputs
+from jaxrl.replay import ReplayState
+from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class DeicticState:
+    """The value function's parameters, what else its fitting carries, and replay."""
+
+    params: PyTree
+    fitting: PyTree
+    replay: ReplayState
+
+
+class _Unchanged:
+    """Stands where a `Batch` expects a network, and gives back the stored scenes."""
+
+    @staticmethod
+    def features(weights: None, inputs: Inputs, *_: Any) -> Features:
+        return Features(jax.tree.map(lambda x: x[0, :, 0], inputs.stacks), None, None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DeicticQ(Assembled):
+    """An `Agent` whose memory is the descriptor of its latest action.
+
+    Attributes:
+        unique: Explore over distinct descriptors instead of over actions.
+    """
+
+    descriptors: Descriptors
+    value_function: ValueFunction
+    rewards: Rewards
+    reader: TransitionReader
+    loop: ReplayLoop
+    epsilon: Epsilon
+    unique: bool
+
+    def init(self, key: Array, timestep: TimeStep) -> DeicticState:
+        row = replace(timestep, obs=self.descriptors.scene(None, timestep))
+        ring = self.loop.replay.init(row, jnp.zeros_like(row.obs.hand), self.rollout_length)
+        return DeicticState(*self.value_function.init(key), ring)
+
+    def initial_memory(self, batch: int) -> Descriptor:
+        return self.descriptors.nothing(batch)
+
+    def policy(self, state: DeicticState) -> PyTree:
+        return state.params
+
+    def act(
+        self,
+        key: Array,
+        policy: PyTree,
+        memory: Descriptor | None,
+        timestep: TimeStep,
+        step: Step,
+        *,
+        explore: bool,
+    ) -> tuple[Array, Descriptor, Array]:
+        scene, mask = self.descriptors.scene(memory, timestep), timestep.action_mask
+        if explore:
+            action = self._behaviour(policy, scene, mask, step).sample(key)
+        else:
+            action = greedy(self._levels(policy, scene)[..., -1], mask)
+        return action, self.descriptors.describe(scene, action), scene.memory
+
+    def learn(
+        self, key: Array, state: DeicticState, rollout: Rollout, step: Step
+    ) -> tuple[DeicticState, Metrics]:
+        rows = jax.tree.map(lambda x: x[:-1], rollout.timestep)
+        rows = replace(rows, obs=Scene(**rows.obs, memory=rollout.extras))
+        ring = self.loop.replay.add(state.replay, replace(rollout, timestep=rows), step)
+
+        def update(carry: PyTree, batch: Batch, key: Array, _: Array) -> tuple[Any, Array, Metrics]:
+            (params, fitting), unchanged = carry, _Unchanged()
+            source: Any = batch.sources(unchanged, None, Mode.LEARN, key).rows  # type: ignore[arg-type]
+            destination: Any = batch.destinations(unchanged, None, key)  # type: ignore[arg-type]
+            ahead = self._levels(params, destination, batch.valid & (batch.discount != 0))[..., -1]
+            best = jnp.take_along_axis(ahead, greedy(ahead, batch.next_mask)[:, None], -1)[:, 0]
+            targets = jnp.where(batch.valid, batch.reward + batch.discount * best, 0)
+            taken = self.descriptors.describe(source, batch.action)
+            fitted = self.value_function.fit(params, fitting, taken, targets, batch, key, step)
+            errors = targets - fitted.aux[:, 0]
+            metrics = {
+                **fitted.metrics,
+                "q_value": batch.mean(fitted.aux[:, -1]),
+                "td_error": batch.mean(jnp.abs(errors)),
+            }
+            return (fitted.params, fitted.state), errors, metrics
+
+        carry, rewards_of = (state.params, state.fitting), partial(self.rewards.of, None)
+        (params, fitting), ring, metrics = self.loop.run(
+            update, key, carry, ring, step, self.reader, rewards_of
+        )
+        return DeicticState(params, fitting, ring), {**metrics, "epsilon": self._epsilon(step)}
+
+    def distribution(
+        self, policy: PyTree, memory: Descriptor | None, timestep: TimeStep
+    ) -> Categorical:
+        """How it would explore at the end of training."""
+        scene = self.descriptors.scene(memory, timestep)
+        return self._behaviour(policy, scene, timestep.action_mask, Step.final())
+
+    def values(
+        self,
+        policy: PyTree,
+        memory: Descriptor | None,
+        timestep: TimeStep,
+        action: Array | None = None,
+    ) -> Array:
+        """The last level's value of every action, `[B, actions]`, or of `action`, `[B]`."""
+        values = self._levels(policy, self.descriptors.scene(memory, timestep))[..., -1]
+        return values if action is None else jnp.take_along_axis(values, action[:, None], -1)[:, 0]
+
+    def value_maps(self, policy: PyTree, grid: ArrayLike, cues: Sequence[int] = (0,)) -> Array:
+        """The value of every action on a grid, `[H, W]`, with an empty hand and only a cue in mind.
+
+        Returns:
+            `[len(cues), types, H, W, levels]`. The cue 0 stands for none seen yet.
+        """
+        blank, grid = self.descriptors.nothing(len(cues)), jnp.asarray(grid, jnp.int32)
+        scene = Scene(
+            grid=jnp.broadcast_to(grid, (len(cues), *grid.shape)),
+            hand=blank.hand,
+            memory=blank.memory.at[..., LOOK].set(jnp.array(cues)[:, None, None]),
+        )
+        values = self.value_function.everywhere(policy, scene, jnp.ones(len(cues), bool))
+        return jnp.moveaxis(values, 3, 1)
+
+    def _levels(self, params: PyTree, scene: Scene, where: Array | None = None) -> Array:
+        """`[B, actions, levels]`."""
+        where = jnp.ones_like(scene.hand, bool) if where is None else where
+        values = jnp.moveaxis(self.value_function.everywhere(params, scene, where), 3, 1)
+        return values.reshape(len(values), -1, values.shape[-1])
+
+    def _epsilon(self, step: Step) -> Array:
+        return jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
+
+    def _behaviour(
+        self, params: PyTree, scene: Scene, mask: Array | None, step: Step
+    ) -> Categorical:
+        """Explore with chance epsilon, else take one of the best actions."""
+        best = EpsilonGreedy(self._levels(params, scene)[..., -1], 0.0, mask).probs
+        weights = jnp.ones_like(best)
+        if self.unique:
+            weights /= jnp.maximum(self.descriptors.sharing(scene, mask), 1)
+        exploring, epsilon = Categorical(jnp.log(weights), mask).probs, self._epsilon(step)
+        return Categorical(jnp.log(epsilon * exploring + (1 - epsilon) * best), mask)

@@ -1,0 +1,1 @@
+"""From settings to parts: each named agent is a short function here."""

@@ -1,0 +1,178 @@
+"""REINFORCE, A2C and PPO, each a choice of parts."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Any
+
+import flax.linen as nn
+from jax import Array
+
+from jaxrl import losses
+from jaxrl.agents.parts.epochs import Epochs
+from jaxrl.agents.policy_gradient.actions import actions_for
+from jaxrl.agents.policy_gradient.agent import PolicyGradient, PolicyGradientWithCritic
+from jaxrl.agents.policy_gradient.estimators import GAE, MonteCarlo
+from jaxrl.agents.policy_gradient.networks import Heads, Networks
+from jaxrl.agents.recipes import assembly
+from jaxrl.agents.recipes import options as shared
+from jaxrl.agents.recipes.options import share, without_effect
+from jaxrl.agents.recipes.recipe import recipe
+from jaxrl.errors import UsageError
+from jaxrl.networks.architectures import architecture
+from jaxrl.networks.heads import ValueHead
+from jaxrl.settings import About
+from jaxrl.types import EnvSpec
+
+_SHARED = {
+    "activation": "tanh",
+    "max_grad_norm": 0.5,
+    "adam_epsilon": 1e-5,
+    "anneal_learning_rate": True,
+}
+# The variance of the customary orthogonal initialiser of gain sqrt(2), without its QR step.
+_KERNEL_INIT = nn.initializers.he_normal()
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicyOptions(shared.Options):
+    """What every policy-gradient agent takes.
+
+    Attributes:
+        core: A built memory core, in place of `memory`.
+    """
+
+    entropy_coefficient: Annotated[float, About("Weight of the entropy bonus.", at_least=0)] = 0.01
+    value_coefficient: Annotated[float, About("Weight of the value loss.", at_least=0)] = 0.5
+    normalize_advantages: Annotated[bool, About("Standardise them in each minibatch.")] = True
+    shared_torso: Annotated[
+        bool | None, About("One torso for policy and value; by default only if a network says so.")
+    ] = None
+    initial_log_std: Annotated[
+        float, About("Of continuous actions, in half-widths of their bounds.")
+    ] = 0.0
+    free_log_std: Annotated[bool, About("Learn it apart from the observation.")] = True
+
+    memory: shared.MemoryKind = None
+    memory_size: shared.MemorySize = 64
+    memory_window: shared.MemoryWindow = 16
+
+    core: nn.Module | None = None
+
+    def head_settings(self) -> tuple[str, ...]:
+        return "initial_log_std", "free_log_std"
+
+    def unused(self) -> dict[str, str]:
+        return {**super().unused(), **shared.unused_by_memory(self)}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReinforceOptions(PolicyOptions):
+    """For whole episodes."""
+
+    baseline: Annotated[bool, About("Subtract a learned value from the return.")] = True
+
+    def unused(self) -> dict[str, str]:
+        critic = "value_coefficient", "shared_torso"
+        return super().unused() | without_effect(not self.baseline, "without a baseline", *critic)
+
+
+@dataclass(frozen=True, kw_only=True)
+class AdvantageOptions(PolicyOptions):
+    """For generalised advantages."""
+
+    gae_lambda: Annotated[float, share("From one-step advantages, 0, to whole returns, 1.")] = 0.95
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProximalOptions(AdvantageOptions):
+    """For the clipped surrogate."""
+
+    epochs: shared.EpochCount = 4
+    minibatches: shared.MinibatchCount = 4
+    clip: Annotated[float, About("How far the probability ratio may move.", above=0)] = 0.2
+    value_clip: Annotated[float | None, About("How far values may move.", above=0)] = None
+
+
+def _networks(spec: EnvSpec, options: PolicyOptions, head: nn.Module, critic: bool) -> Networks:
+    value = ValueHead(**assembly.head_layers(options)) if critic else None
+    named = options.network is not None and options.torso is None
+    is_shared = options.shared_torso
+    if is_shared is None:
+        is_shared = named and architecture(str(options.network)).shared_torso
+    heads = [Heads(head, value)] if is_shared or not critic else [Heads(head), Heads(value=value)]
+    core = assembly.make_core(options)
+    members = (assembly.make_network(spec, options, one, core, _KERNEL_INIT) for one in heads)
+    return Networks(tuple(members))
+
+
+def _agent(
+    spec: EnvSpec, options: PolicyOptions, *, critic: bool = True, **parts: Any
+) -> PolicyGradient:
+    actions = actions_for(
+        spec.action_space,
+        assembly.head_layers(options),
+        initial_log_std=options.initial_log_std,
+        free_log_std=options.free_log_std,
+    )
+    return (PolicyGradientWithCritic if critic else PolicyGradient)(
+        **assembly.common_parts(options),
+        networks=_networks(spec, options, options.head or actions.head, critic),
+        actions=actions,
+        entropy_coefficient=options.entropy_coefficient,
+        value_coefficient=options.value_coefficient,
+        normalize_advantages=options.normalize_advantages,
+        **parts,
+    )
+
+
+def _one_step(options: PolicyOptions) -> dict[str, Any]:
+    """The parts of an agent that takes one gradient step on each rollout."""
+    loss = assembly.make_loss(options, losses.policy_gradient)
+
+    def surrogate(log_probs: Array, old_log_probs: Array, advantages: Array) -> Array:
+        return loss(log_probs, advantages)
+
+    return {"surrogate": surrogate, "epochs": Epochs()}
+
+
+@recipe(ReinforceOptions, **_SHARED, num_envs=4, rollout_length=64, learning_rate=3e-3)
+def reinforce(spec: EnvSpec, options: ReinforceOptions) -> PolicyGradient:
+    """REINFORCE (Williams, 1992) on the discounted reward to go of whole episodes.
+
+    Its rollouts are at least as long as the task's time limit. Its parts are those of `a2c`.
+    """
+    if spec.max_episode_steps is None:
+        raise UsageError(
+            "it learns from whole episodes, but the task has no time limit; "
+            "give one with --env.max-episode-steps (max_episode_steps= in make_env)"
+        )
+    options = replace(options, rollout_length=max(options.rollout_length, spec.max_episode_steps))
+    parts = _one_step(options)
+    return _agent(spec, options, critic=options.baseline, estimator=MonteCarlo(), **parts)
+
+
+@recipe(AdvantageOptions, **_SHARED, num_envs=8, rollout_length=8, normalize_advantages=False)
+def a2c(spec: EnvSpec, options: AdvantageOptions) -> PolicyGradient:
+    """Synchronous advantage actor-critic (Mnih et al., 2016).
+
+    `head` maps `[R, F]` to logits, or to a `Gaussian` over actions scaled to [-1, 1];
+    `loss(log_probs [R], advantages [R])` gives `[R]`.
+    """
+    return _agent(spec, options, estimator=GAE(options.gae_lambda), **_one_step(options))
+
+
+@recipe(ProximalOptions, **_SHARED, num_envs=8, rollout_length=64)
+def ppo(spec: EnvSpec, options: ProximalOptions) -> PolicyGradient:
+    """Proximal policy optimisation (Schulman et al., 2017).
+
+    `head` is as in `a2c`, and `loss(log_probs [R], old_log_probs [R], advantages [R])` gives `[R]`.
+    """
+    return _agent(
+        spec,
+        options,
+        estimator=GAE(options.gae_lambda),
+        surrogate=assembly.make_loss(options, partial(losses.clipped_surrogate, clip=options.clip)),
+        epochs=Epochs(options.epochs, options.minibatches),
+        clip=options.clip,
+        value_clip=options.value_clip,
+    )

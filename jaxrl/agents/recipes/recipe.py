@@ -1,0 +1,81 @@
+"""Turns a function that assembles parts into a public agent constructor."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import jax
+
+from jaxrl.agents.recipes.tuning import tuned_settings
+from jaxrl.errors import UsageError, unknown
+from jaxrl.settings import CUSTOM, check_settings, settings_of
+from jaxrl.types import EnvSpec
+
+Built = TypeVar("Built")
+
+
+class UnusedSetting(UsageError):
+    """A setting that the others leave without effect."""
+
+    setting = ""
+
+
+def recipe(
+    options_type: Any, **defaults: Any
+) -> Callable[[Callable[[EnvSpec, Any], Built]], Callable[..., Built]]:
+    """Make `assemble(spec, options)` into `agent(spec, *, tuned=True, **settings_and_parts)`.
+
+    Given keywords win over the task's tuned settings, which win over `defaults`, which win over
+    those of the options. The agent comes back with its `name` and `settings` filled in.
+
+    Args:
+        options_type: A frozen dataclass of settings and built parts. Its `unused()` maps each
+            setting that the others leave without effect to the reason.
+        **defaults: This agent's own defaults.
+    """
+    keywords = [
+        parameter.replace(default=defaults.get(name, parameter.default))
+        for name, parameter in inspect.signature(options_type).parameters.items()
+    ]
+    declared = settings_of(options_type)
+    standard = {parameter.name: parameter.default for parameter in keywords}
+
+    def decorate(assemble: Callable[[EnvSpec, Any], Built]) -> Callable[..., Built]:
+        name = assemble.__name__
+
+        def build(spec: EnvSpec, *, tuned: bool = True, **given: Any) -> Built:
+            if not isinstance(spec, EnvSpec):
+                raise UsageError(f"{name} takes a task's spec first: {name}(env.spec, ...)")
+            if strangers := [keyword for keyword in given if keyword not in standard]:
+                raise unknown(f"{name} setting", strangers[0], standard)
+            shipped = standard | (tuned_settings(name, spec.name) if tuned else {})
+            chosen = shipped | given
+            parts = {key: value for key, value in chosen.items() if key not in declared}
+            settings = {key: value for key, value in chosen.items() if key in declared}
+            settings = check_settings(declared, settings, owner=name)
+            for part, value in parts.items():
+                if isinstance(value, str):
+                    raise UsageError(f"{part} must be a built part, not the text {value!r}")
+            options = options_type(**settings, **parts)
+            for setting, reason in options.unused().items():
+                value = settings.pop(setting)
+                usual = (declared[setting].check(source[setting]) for source in (shipped, standard))
+                if isinstance(value, jax.core.Tracer) or value not in usual:
+                    complaint = UnusedSetting(f"{setting} has no effect {reason}; remove it")
+                    complaint.setting = setting
+                    raise complaint
+            custom = {part: CUSTOM for part, value in parts.items() if value is not None}
+            try:
+                agent: Any = assemble(spec, options)
+            except UsageError as error:
+                raise UsageError(f"{name} on {spec.name}: {error}") from None
+            return replace(agent, name=name, settings=settings | custom)
+
+        spec, tuned, _ = inspect.signature(build).parameters.values()
+        build.__signature__ = inspect.Signature([spec, tuned, *keywords])  # type: ignore[attr-defined]
+        build.__name__ = build.__qualname__ = name
+        build.__doc__, build.__module__ = assemble.__doc__, assemble.__module__
+        return build
+
+    return decorate

@@ -1,0 +1,1 @@
+"""Tasks that Python steps, outside JAX: Gymnasium's and Atari."""

@@ -1,0 +1,124 @@
+"""Atari through ale-py's vector environment, with the protocol of Machado et al. (2018).
+
+Actions are sticky with probability 0.25 and last 4 frames; the observation is the maximum of the
+last two, as one 84x84 grey frame; episodes are cut at 108,000 frames. There are no no-op starts
+and no automatic FIRE. Stacking frames and clipping rewards are the agent's business.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
+
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.envs.host.registry import find_registered
+from jaxrl.envs.host.task import HostTask
+from jaxrl.envs.wrappers import CommonSettings
+from jaxrl.errors import UsageError, import_extra
+from jaxrl.settings import About, check_settings, settings_of
+from jaxrl.types import EnvSpec, TimeStep
+
+_FRAME_SKIP, _SIDE = 4, 84
+_INT32_END = 2**31
+
+
+@dataclass(frozen=True, kw_only=True)
+class Atari(CommonSettings):
+    """The settings of an Atari game."""
+
+    max_episode_steps: Annotated[
+        int, About("Truncate episodes after this many steps", at_least=1, at_most=10**8)
+    ] = 108_000 // _FRAME_SKIP
+    sticky_actions: Annotated[
+        float, About("The chance that a frame repeats the previous action", at_least=0, at_most=1)
+    ] = 0.25
+    full_action_space: Annotated[bool, About("All 18 actions, not the game's own")] = False
+    life_loss: Annotated[bool, About("Give a lost life discount 0; the game goes on")] = False
+
+    def emulators(self, game: str, count: int, **screen: Any) -> Any:
+        """ale-py's vector environment under this protocol."""
+        vector_env = import_extra("ale_py.vector_env", purpose="Atari", extra="atari")
+        return vector_env.AtariVectorEnv(
+            game,
+            count,
+            max_num_frames_per_episode=self.max_episode_steps * _FRAME_SKIP,
+            repeat_action_probability=self.sticky_actions,
+            full_action_space=self.full_action_space,
+            frameskip=_FRAME_SKIP,
+            maxpool=True,
+            stack_num=1,
+            noop_max=0,
+            use_fire_reset=False,
+            reward_clipping=False,
+            **{"img_height": _SIDE, "img_width": _SIDE, "grayscale": True} | screen,
+        )
+
+
+class AtariBatch:
+    """Emulators of one game. To be drawn, each has a twin in colour that plays the same moves."""
+
+    def __init__(self, atari: Atari, game: str, seeds: Sequence[int], render: bool) -> None:
+        self._life_loss = atari.life_loss
+        self._seeds: np.ndarray | None = np.array([seed % _INT32_END for seed in seeds])
+        self._emulators = atari.emulators(game, len(seeds))
+        screen = {"img_height": 210, "img_width": 160, "grayscale": False}
+        self._twins = atari.emulators(game, len(seeds), **screen) if render else None
+        self._screens: np.ndarray | None = None
+        self._lives = np.zeros(len(seeds), np.int32)
+        self._last = np.ones(len(seeds), bool)
+
+    def reset(self) -> TimeStep:
+        seeds, self._seeds = self._seeds, None
+        if self._twins is not None:
+            self._screens = self._twins.reset(seed=seeds)[0]
+        obs, info = self._emulators.reset(seed=seeds)
+        self._last = np.ones_like(self._last)
+        nothing = np.zeros_like(self._last)
+        return self._row(obs, nothing, nothing, nothing, info)
+
+    def step(self, actions: Any) -> TimeStep:
+        if self._twins is not None:
+            self._screens = self._twins.step(actions)[0]
+        return self._row(*self._emulators.step(actions))
+
+    def _row(self, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:
+        first, self._last = self._last, terminated | truncated
+        lost_life = self._life_loss & (info["lives"] < self._lives) & ~first
+        self._lives = info["lives"]
+        fields: dict[str, Any] = {
+            "obs": obs.reshape(-1, _SIDE, _SIDE, 1),
+            "reward": reward.astype(np.float32),
+            "discount": (~(terminated | lost_life)).astype(np.float32),
+            "first": first.copy(),
+            "last": self._last.copy(),
+        }
+        return TimeStep(**fields)
+
+    def render(self) -> np.ndarray:
+        if self._screens is None:
+            raise UsageError("to draw an Atari game, open it with render=True and reset it")
+        return self._screens[:, 0]
+
+    def close(self) -> None:
+        self._emulators = self._twins = None  # ale-py stops its threads when they are collected.
+
+
+def is_atari(name: str) -> bool:
+    """Whether a name asks for this protocol. `gymnasium:ALE/Pong-v5` is the raw game."""
+    return name.removeprefix("ale_py:").startswith("ALE/")
+
+
+def atari_task(name: str, given: Mapping[str, Any]) -> HostTask:
+    """The game with a name such as `ALE/Pong-v5`."""
+    entry = find_registered(name)
+    game = entry.kwargs["game"]
+    atari = Atari(**check_settings(settings_of(Atari), given, owner=entry.id))
+    spec = EnvSpec(
+        observation_space=spaces.Box(0, 255, (_SIDE, _SIDE, 1), np.uint8),
+        action_space=atari.emulators(game, 1).single_action_space,
+        name=entry.id,
+        max_episode_steps=atari.max_episode_steps,
+        settings=asdict(atari),
+    )
+    return HostTask(spec, lambda seeds, render: AtariBatch(atari, game, seeds, render))

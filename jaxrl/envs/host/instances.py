@@ -1,0 +1,174 @@
+"""Plain Gymnasium environments, stepped in one tight loop."""
+
+import functools
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any, cast
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import Space, spaces
+
+from jaxrl.envs.host.as_gymnasium import AsGymnasium
+from jaxrl.envs.host.masks import GymnasiumEnv, with_mask_in_info
+from jaxrl.envs.host.outputs import (
+    BadOutput,
+    failure,
+    observation_stacker,
+    stack_masks,
+    stack_rewards,
+)
+from jaxrl.envs.host.task import HostTask
+from jaxrl.errors import UsageError, missing_extra
+from jaxrl.spaces import space_tree
+from jaxrl.types import EnvSpec, PyTree, TimeStep
+
+_ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
+
+
+def convert_observation(space: Space[Any], raw: Any) -> PyTree:
+    """One raw observation as a `TimeStep` holds it: NumPy arrays, without a batch axis."""
+    try:
+        return jax.tree.map(lambda leaf: leaf[0, ...], observation_stacker(space)([raw]))
+    except BadOutput as error:
+        raise UsageError(f"got {error}; pass one observation as the task gives it") from None
+
+
+def check_spaces(observation_space: Space[Any], action_space: Space[Any]) -> None:
+    """Refuse, by name, the spaces that no agent can use."""
+    space_tree(observation_space)
+    if not isinstance(action_space, _ACTION_SPACES):
+        raise UsageError(
+            f"{type(action_space).__name__} actions are not supported; "
+            "use Box, Discrete, MultiDiscrete or MultiBinary"
+        )
+
+
+def stack_pictures(name: str, draw: Callable[[], Sequence[Any]]) -> np.ndarray:
+    """The pictures that `draw` gives, uint8 `[B, H, W, 3]`."""
+    try:
+        frames = draw()
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise missing_extra(f"drawing {name}", "video") from error
+    except Exception as error:
+        raise failure(name, "render", error) from error
+    if not all(isinstance(frame, np.ndarray) and frame.ndim == 3 for frame in frames):
+        raise UsageError(f"{name} gives no pictures; it needs render_mode='rgb_array'")
+    return np.array(frames, np.uint8)
+
+
+class GymnasiumBatch:
+    """Environments that reset on the step after their last row. The seeds are used once."""
+
+    def __init__(self, spec: EnvSpec, envs: Sequence[GymnasiumEnv], seeds: Sequence[int]) -> None:
+        self._spec, self._envs = spec, envs
+        self._seeds: Sequence[int | None] = seeds
+        self._stack = observation_stacker(spec.observation_space)
+        self._scalar_actions = isinstance(spec.action_space, spaces.Discrete)
+        self._last = [True] * len(envs)
+        self._ones, self._falses = np.ones(len(envs), np.float32), np.zeros(len(envs), bool)
+
+    def reset(self) -> TimeStep:
+        self._last = [True] * len(self._envs)
+        row = self._advance([None] * len(self._envs))
+        self._seeds = [None] * len(self._envs)
+        return row
+
+    def step(self, actions: Any) -> TimeStep:
+        # A copy either way, since an environment may keep its action or write to it.
+        return self._advance(actions.tolist() if self._scalar_actions else np.array(actions))
+
+    def _advance(self, actions: Any) -> TimeStep:
+        # This runs at every step, so it touches the flags only where an episode starts or ends.
+        restarts, self._last = self._last, [False] * len(self._envs)
+        discount, first, last = self._ones.copy(), self._falses.copy(), self._falses.copy()
+        observations, rewards, infos = [], [], []
+        resetting = False
+        try:
+            for index, env in enumerate(self._envs):
+                if resetting := restarts[index]:
+                    obs, info = env.reset(seed=self._seeds[index])
+                    reward: Any = 0.0
+                    first[index] = True
+                else:
+                    obs, reward, terminated, truncated, info = env.step(actions[index])
+                    if terminated or truncated:
+                        self._last[index] = last[index] = True
+                        discount[index] = not terminated
+                observations.append(obs)
+                rewards.append(reward)
+                infos.append(info)
+            resetting = resetting and all(restarts)
+            spec, row = self._spec, cast(Any, TimeStep)  # Its fields hold NumPy arrays here.
+            masks = stack_masks(spec.action_space, infos, self._last) if spec.masked else None
+            return row(
+                obs=self._stack(observations),
+                reward=stack_rewards(rewards),
+                discount=discount,
+                first=first,
+                last=last,
+                action_mask=masks,
+            )
+        except Exception as error:
+            raise failure(self._spec.name, "reset" if resetting else "step", error) from error
+
+    def render(self) -> np.ndarray:
+        return stack_pictures(self._spec.name, lambda: [env.render() for env in self._envs])
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+
+
+def _time_limit(env: GymnasiumEnv) -> int | None:
+    """The shortest limit among an environment's wrappers."""
+    limits = []
+    while isinstance(env, gymnasium.Wrapper):
+        if isinstance(env, gymnasium.wrappers.TimeLimit):
+            limits.append(env._max_episode_steps)
+        if isinstance(env, gymnasium.wrappers.Autoreset):
+            raise UsageError("jaxrl resets environments itself; remove the Autoreset wrapper")
+        env = env.env
+    if isinstance(env, AsGymnasium) and env.task.spec.max_episode_steps is not None:
+        limits.append(env.task.spec.max_episode_steps)
+    return min(limits, default=None)
+
+
+def _redirect_mujoco_warnings() -> None:
+    """Without a handler, MuJoCo appends them to MUJOCO_LOG.TXT in the working folder."""
+    mujoco = sys.modules.get("mujoco")
+    if mujoco is not None and mujoco.get_mju_user_warning() is None:
+        say_once = functools.cache(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
+        mujoco.set_mju_user_warning(say_once)
+
+
+def gymnasium_task(
+    make: Callable[[int, bool], GymnasiumEnv], *, name: str, settings: Mapping[str, Any]
+) -> HostTask:
+    """A task from `make(index, render)`. One reset of one instance shows whether it has masks."""
+    with closing(with_mask_in_info(make(0, False))) as env:
+        _redirect_mujoco_warnings()
+        check_spaces(env.observation_space, env.action_space)
+        try:
+            _, info = env.reset(seed=0)
+            masked = "action_mask" in info and not isinstance(env.action_space, spaces.Box)
+        except Exception as error:
+            raise failure(name, "reset", error) from error
+        spec = EnvSpec(
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            name=name,
+            max_episode_steps=_time_limit(env),
+            masked=masked,
+            settings=settings,
+        )
+
+    def start(seeds: Sequence[int], render: bool) -> GymnasiumBatch:
+        envs = [with_mask_in_info(make(index, render)) for index in range(len(seeds))]
+        if len({id(env.unwrapped) for env in envs}) < len(envs):
+            raise UsageError("the factory returned one environment twice; make a new one each call")
+        return GymnasiumBatch(spec, envs, seeds)
+
+    return HostTask(spec, start)

@@ -1,0 +1,75 @@
+"""Tasks from a user's Gymnasium objects: a factory, an environment or a vector environment."""
+
+import copy
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+from gymnasium.utils import EzPickle
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+
+from jaxrl.envs.host.instances import gymnasium_task
+from jaxrl.envs.host.masks import GymnasiumEnv
+from jaxrl.envs.host.outputs import failure
+from jaxrl.envs.host.task import HostTask
+from jaxrl.envs.host.vector import vector_task
+from jaxrl.errors import UsageError
+from jaxrl.settings import CUSTOM
+
+
+def object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
+    """A task from objects. Training and evaluation need their own instances, so it copies."""
+    is_factory = not isinstance(task, gymnasium.Env | VectorEnv)
+    example = _call(task) if is_factory else task
+    if not isinstance(example, gymnasium.Env | VectorEnv):
+        raise UsageError(
+            f"the factory returned a {type(example).__name__}; it must make a Gymnasium environment"
+        )
+    if is_factory:
+        example.close()
+    if isinstance(example, SyncVectorEnv | AsyncVectorEnv):
+        # Stepping its members ourselves is faster, and makes its autoreset mode irrelevant.
+        return _plain_task(list(example.env_fns), settings)
+    factory = task if is_factory else _copier(task)
+    if isinstance(example, gymnasium.Env):
+        return _plain_task([factory], settings)
+    if settings.get("max_episode_steps") is not None:
+        raise UsageError(
+            "max_episode_steps cannot be imposed on a vector environment; set it in make_vec"
+        )
+    return vector_task(lambda: _call(factory), settings=settings)
+
+
+def _plain_task(factories: Sequence[Callable[[], Any]], settings: Mapping[str, Any]) -> HostTask:
+    limit = settings.get("max_episode_steps")
+
+    def make(index: int, render: bool) -> GymnasiumEnv:
+        env = _call(factories[index % len(factories)])
+        return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
+
+    return gymnasium_task(make, name=CUSTOM, settings=settings)
+
+
+def _call(factory: Callable[[], Any]) -> Any:
+    try:
+        return factory()
+    except UsageError:
+        raise
+    except Exception as error:
+        raise failure("the environment factory", "a call without arguments", error) from error
+
+
+def _copier(env: Any) -> Callable[[], Any]:
+    fix = "pass make_env a function that makes it"
+    if isinstance(env.unwrapped, EzPickle):
+        warnings.warn(
+            f"copies of {type(env.unwrapped).__name__} are rebuilt from its constructor's "
+            f"arguments; if you changed it afterwards, {fix}",
+            stacklevel=4,
+        )
+    try:
+        template = copy.deepcopy(env)
+    except Exception as error:
+        raise UsageError(f"{type(env).__name__} cannot be copied ({error}); {fix}") from error
+    return lambda: copy.deepcopy(template)

@@ -1,0 +1,68 @@
+"""Tasks from Gymnasium's registry."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import gymnasium
+from gymnasium.envs import registration
+
+from jaxrl.envs.host.as_gymnasium import OWN_FAMILIES, register_tasks
+from jaxrl.envs.host.instances import gymnasium_task
+from jaxrl.envs.host.masks import GymnasiumEnv
+from jaxrl.envs.host.outputs import failure
+from jaxrl.envs.host.task import HostTask
+from jaxrl.errors import UsageError, import_extra, missing_extra, unknown
+from jaxrl.imports import import_module
+from jaxrl.names import TASKS
+
+PREFIX = "gymnasium:"
+_EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+
+
+def find_registered(name: str) -> registration.EnvSpec:
+    """The registry's entry for `Id`, `module:Id`, or either after `gymnasium:`."""
+    module, _, env_id = name.removeprefix(PREFIX).rpartition(":")
+    if module and module != "ale_py":
+        import_module(module)
+    elif env_id.startswith(OWN_FAMILIES):
+        register_tasks()
+    elif module or env_id.upper().startswith("ALE/") or "NoFrameskip" in env_id:
+        import_extra("ale_py", purpose="Atari", extra="atari")
+    if env_id not in gymnasium.registry:
+        ours = TASKS if env_id == name else ()
+        prefix = name.removesuffix(env_id)
+        raise unknown("task", name, [*ours, *(prefix + known for known in gymnasium.registry)])
+    return gymnasium.registry[env_id]
+
+
+def registered_task(name: str, settings: Mapping[str, Any]) -> HostTask:
+    """The task with a Gymnasium id. Its settings, but for `hide`, go to `gymnasium.make`."""
+    # The loop resets in order and checks every output, so Gymnasium's guards would only cost time.
+    entry = replace(find_registered(name), order_enforce=False, disable_env_checker=True)
+    keywords = {key: value for key, value in settings.items() if key != "hide"}
+
+    def make(index: int, render: bool) -> GymnasiumEnv:
+        drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
+        try:
+            return gymnasium.make(entry, **keywords | drawn)
+        except UsageError:
+            raise
+        except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+            for package, extra in _EXTRAS.items():
+                if str(entry.entry_point).startswith(package):
+                    raise missing_extra(name, extra) from error
+            raise UsageError(f"{name} cannot be made: {_one_line(error)}") from error
+        except Exception as error:
+            if keywords or render:
+                cause = error.__cause__ or error
+                raise UsageError(
+                    f"{name} cannot be made with {keywords | drawn}: {_one_line(cause)}"
+                ) from error
+            raise failure(name, "its constructor", error) from error
+
+    return gymnasium_task(make, name=name, settings=settings)
+
+
+def _one_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -1,0 +1,54 @@
+"""The `HostEnv` that all of jaxrl's tasks outside JAX are."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from jaxrl.envs.wrappers import hide_in_row
+from jaxrl.types import EnvSpec, HostBatch, TimeStep
+
+
+class Instances(HostBatch, Protocol):
+    """A `HostBatch` that can be drawn."""
+
+    def render(self) -> np.ndarray:
+        """A picture of each instance, uint8 `[B, H, W, 3]`."""
+
+
+@dataclass(frozen=True, eq=False)
+class HostTask:
+    """A `HostEnv`.
+
+    Attributes:
+        start: Makes the instances, given their seeds and whether they will be drawn.
+        kept: The indices of the observation that stay, or None for all of it.
+    """
+
+    spec: EnvSpec
+    start: Callable[[Sequence[int], bool], Instances]
+    kept: np.ndarray | None = None
+
+    def open(self, seeds: Sequence[int], *, render: bool = False) -> Instances:
+        """Make one instance for each seed; with `render`, ones that `batch.render()` can draw."""
+        instances = self.start([int(seed) for seed in seeds], render)
+        return instances if self.kept is None else _Hidden(instances, self.kept)
+
+
+@dataclass(frozen=True, eq=False)
+class _Hidden:
+    instances: Instances
+    kept: np.ndarray
+
+    def reset(self) -> TimeStep:
+        return hide_in_row(self.instances.reset(), self.kept)
+
+    def step(self, actions: Any) -> TimeStep:
+        return hide_in_row(self.instances.step(actions), self.kept)
+
+    def render(self) -> np.ndarray:
+        return self.instances.render()
+
+    def close(self) -> None:
+        self.instances.close()

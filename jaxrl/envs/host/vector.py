@@ -1,0 +1,121 @@
+"""Vector environments that cannot be taken apart: natively batched or wrapped ones."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import iterate
+
+from jaxrl.envs.host.instances import check_spaces, stack_pictures
+from jaxrl.envs.host.masks import observes_mask
+from jaxrl.envs.host.outputs import failure, observation_stacker, stack_masks, stack_rewards
+from jaxrl.envs.host.task import HostTask
+from jaxrl.errors import UsageError
+from jaxrl.settings import CUSTOM
+from jaxrl.types import EnvSpec, TimeStep
+
+Vector = VectorEnv[Any, Any, Any]
+
+
+class VectorBatch:
+    """Enough equal vector environments for the seeds. Surplus members are stepped and ignored."""
+
+    def __init__(self, spec: EnvSpec, vectors: Sequence[Vector], seeds: Sequence[int]) -> None:
+        self._spec, self._vectors, self._size = spec, vectors, len(seeds)
+        self._width = vectors[0].num_envs
+        self._seeds: Sequence[int | None] = seeds[:: self._width]
+        self._stack = observation_stacker(spec.observation_space)
+        self._last = np.ones(self._size, bool)
+
+    def reset(self) -> TimeStep:
+        self._last = np.ones(self._size, bool)
+        zeros = np.zeros(self._width, bool)
+        try:
+            starts = [v.reset(seed=s) for v, s in zip(self._vectors, self._seeds, strict=True)]
+            self._seeds = [None] * len(self._vectors)
+            return self._row([(obs, zeros, zeros, zeros, info) for obs, info in starts])
+        except Exception as error:
+            raise failure(self._spec.name, "reset", error) from error
+
+    def step(self, actions: Any) -> TimeStep:
+        padded = np.resize(actions, (len(self._vectors), self._width, *actions.shape[1:]))
+        try:
+            return self._row([v.step(a) for v, a in zip(self._vectors, padded, strict=True)])
+        except Exception as error:
+            raise failure(self._spec.name, "step", error) from error
+
+    def _row(self, outputs: Sequence[tuple[Any, ...]]) -> TimeStep:
+        spec, size, first = self._spec, self._size, self._last
+        batched = self._vectors[0].observation_space
+        observations = [obs for output in outputs for obs in iterate(batched, output[0])]
+        reward, terminated, truncated = (
+            np.where(first, 0, np.concatenate([output[field] for output in outputs])[:size])
+            for field in (1, 2, 3)
+        )
+        self._last = np.logical_or(terminated, truncated)
+        mask = None
+        if spec.masked:
+            infos = [info for output in outputs for info in self._masks(output[4])]
+            mask = stack_masks(spec.action_space, infos[:size], self._last.tolist())
+        fields: dict[str, Any] = {
+            "obs": self._stack(observations[:size]),
+            "reward": stack_rewards(reward.tolist()),
+            "discount": np.logical_not(terminated).astype(np.float32),
+            "first": first.copy(),
+            "last": self._last.copy(),
+            "action_mask": mask,
+        }
+        return TimeStep(**fields)
+
+    def _masks(self, info: Mapping[str, Any]) -> list[dict[str, Any]]:
+        given = info.get("_action_mask", ["action_mask" in info] * self._width)
+        return [
+            {"action_mask": info["action_mask"][i]} if has else {} for i, has in enumerate(given)
+        ]
+
+    def render(self) -> np.ndarray:
+        def draw() -> list[Any]:
+            return [frame for v in self._vectors for frame in v.render() or [None]][: self._size]
+
+        return stack_pictures(self._spec.name, draw)
+
+    def close(self) -> None:
+        for vector in self._vectors:
+            vector.close()
+
+
+def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> HostTask:
+    """A task from a function that makes vector environments in next-step reset mode."""
+    with closing(make()) as vector:
+        mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
+        if AutoresetMode(mode) is not AutoresetMode.NEXT_STEP:
+            raise UsageError(
+                f"the vector environment's autoreset mode is {AutoresetMode(mode).name}; "
+                "make it with autoreset_mode=AutoresetMode.NEXT_STEP"
+            )
+        action_space, width = vector.single_action_space, vector.num_envs
+        check_spaces(vector.single_observation_space, action_space)
+        try:
+            _, info = vector.reset(seed=0)
+        except Exception as error:
+            raise failure(CUSTOM, "reset", error) from error
+        if "action_mask" not in info and observes_mask(vector.single_observation_space):
+            raise UsageError(
+                'a vector environment must give its masks in info["action_mask"]; '
+                "put them there, or pass a function that makes one environment"
+            )
+        spec = EnvSpec(
+            observation_space=vector.single_observation_space,
+            action_space=action_space,
+            max_episode_steps=getattr(vector.spec, "max_episode_steps", None),
+            masked="action_mask" in info and not isinstance(action_space, spaces.Box),
+            settings=settings,
+        )
+
+    def start(seeds: Sequence[int], render: bool) -> VectorBatch:
+        return VectorBatch(spec, [make() for _ in seeds[::width]], seeds)
+
+    return HostTask(spec, start)

@@ -1,0 +1,77 @@
+"""A gymnax environment as an `Env`. gymnax itself is not imported."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium import Space, spaces
+from jax import Array
+
+from jaxrl.envs.suites.conversions import conform, in_dtypes_of, strongly_typed
+from jaxrl.errors import UsageError
+from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
+
+_NO_LIMIT = 2**31 - 1
+
+
+def from_gymnax(env: Any, params: Any = None) -> Env:
+    """A gymnax environment, with final observations and with its time limit as a truncation.
+
+    Args:
+        env: An environment without wrappers, as `gymnax.make` gives it.
+        params: Its parameters; by default `env.default_params`.
+    """
+    if not hasattr(type(env), "step_env"):
+        raise UsageError(
+            "from_gymnax needs an environment without wrappers: from_gymnax(*gymnax.make(name))"
+        )
+    params = env.default_params if params is None else params
+    limit = getattr(params, "max_steps_in_episode", None)
+    spec = EnvSpec(
+        observation_space=_gymnasium_space(env.observation_space(params)),
+        action_space=_gymnasium_space(env.action_space(params)),
+        max_episode_steps=None if limit is None else int(limit),
+    )
+    return _Gymnax(env, params, spec)
+
+
+@dataclass(frozen=True, eq=False)
+class _Gymnax:
+    env: Any
+    params: Any
+    spec: EnvSpec
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        obs, state = self.env.reset_env(key, self.params)
+        return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, obs))
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        obs, after, reward, done, *_ = self.env.step_env(key, state, action, self.params)
+        terminated, truncated = done, False
+        if self.spec.max_episode_steps is not None:
+            # `done` includes the time limit. The same step without one tells the two apart, and
+            # the compiler merges the work that they share.
+            endless = self.params.replace(max_steps_in_episode=_NO_LIMIT)
+            terminated = self.env.step_env(key, state, action, endless)[3]
+            truncated = done | (after.time >= self.spec.max_episode_steps)
+        row = TimeStep.arrive(
+            conform(self.spec, obs),
+            jnp.reshape(reward, ()),
+            terminated=jnp.reshape(terminated, ()),
+            truncated=jnp.reshape(truncated, ()),
+        )
+        return in_dtypes_of(state, after), row
+
+
+def _gymnasium_space(space: Any) -> Space[Any]:
+    if hasattr(space, "n"):
+        return spaces.Discrete(space.n)
+    if hasattr(space, "low"):
+        shape = tuple(np.atleast_1d(space.shape).astype(int).tolist())
+        low, high = (np.broadcast_to(np.float32(end), shape) for end in (space.low, space.high))
+        return spaces.Box(low, high)
+    if isinstance(space.spaces, dict):
+        return spaces.Dict({name: _gymnasium_space(part) for name, part in space.spaces.items()})
+    return spaces.Tuple([_gymnasium_space(part) for part in space.spaces])

@@ -1,0 +1,49 @@
+"""A pgx game as an `Env`. pgx itself is not imported."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from gymnasium import spaces
+from jax import Array
+
+from jaxrl.envs.suites.conversions import RAW_KEY, conform, space_of
+from jaxrl.errors import UsageError
+from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
+
+
+def from_pgx(env: Any) -> Env:
+    """A pgx game for one player. Its legal actions become the action mask."""
+    if env.num_players != 1:
+        raise UsageError(
+            f"from_pgx needs a game for one player, but {env.id} has {env.num_players}; "
+            "write an Env that plays the opponents"
+        )
+    state = jax.eval_shape(env.init, RAW_KEY)
+    spec = EnvSpec(
+        observation_space=space_of(state.observation),
+        action_space=spaces.Discrete(state.legal_action_mask.size),
+        masked=True,
+    )
+    return _Pgx(env, spec)
+
+
+@dataclass(frozen=True, eq=False)
+class _Pgx:
+    env: Any
+    spec: EnvSpec
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        state = self.env.init(key)
+        obs = conform(self.spec, state.observation)
+        return state, TimeStep.start(obs, action_mask=state.legal_action_mask)
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        state = self.env.step(state, action, key)
+        return state, TimeStep.arrive(
+            conform(self.spec, state.observation),
+            state.rewards[0],
+            terminated=state.terminated,
+            truncated=state.truncated,
+            action_mask=state.legal_action_mask,
+        )

@@ -1,0 +1,63 @@
+"""A MuJoCo Playground environment as an `Env`. Playground itself is not imported."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from gymnasium import spaces
+from jax import Array
+
+from jaxrl.envs.suites.conversions import RAW_KEY, conform, in_dtypes_of, space_of, strongly_typed
+from jaxrl.envs.wrappers import COMMON_SETTINGS, jax_task
+from jaxrl.errors import UsageError
+from jaxrl.settings import CUSTOM, check_settings
+from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
+
+
+def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
+    """A MuJoCo Playground environment, with actions in [-1, 1].
+
+    Args:
+        env: An environment without training wrappers, loaded with `impl="jax"`.
+        max_episode_steps: By default the episode length in its configuration.
+    """
+    if env.mjx_model.impl.value != "jax":
+        raise UsageError(
+            "from_playground needs MJX's JAX implementation; "
+            "load the environment with config_overrides={'impl': 'jax'}"
+        )
+    config = env.unwrapped._config
+    repeat = config.get("action_repeat", 1)
+    if max_episode_steps is None and "episode_length" in config:
+        max_episode_steps = -(-config.episode_length // repeat)
+    spec = EnvSpec(
+        observation_space=space_of(jax.eval_shape(env.reset, RAW_KEY).obs),
+        action_space=spaces.Box(-1, 1, (env.action_size,)),
+    )
+    limit = check_settings(COMMON_SETTINGS, {"max_episode_steps": max_episode_steps}, owner=CUSTOM)
+    return jax_task(_Playground(env, repeat, spec), CUSTOM, limit)
+
+
+@dataclass(frozen=True, eq=False)
+class _Playground:
+    env: Any
+    repeat: int
+    spec: EnvSpec
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        # The state keeps its key, and a raw one can be saved and selected like any array.
+        state = self.env.reset(jax.random.bits(key, (2,), jnp.uint32))
+        return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, state.obs))
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        def once(state: PyTree, _: None) -> tuple[PyTree, tuple[Array, Array]]:
+            # Playground writes into the state's dicts, so it gets a copy of them.
+            after = in_dtypes_of(
+                state, self.env.step(jax.tree.map(lambda leaf: leaf, state), action)
+            )
+            return after, (after.reward, after.done > 0)
+
+        state, (rewards, done) = jax.lax.scan(once, state, length=self.repeat)
+        reward = jnp.sum(rewards, where=jnp.cumsum(done) - done == 0)
+        return state, TimeStep.arrive(conform(self.spec, state.obs), reward, terminated=done.any())

@@ -1,0 +1,1 @@
+"""General networks that also stand alone: classifiers, a tagger, pixel heads and windows."""

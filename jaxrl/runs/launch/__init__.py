@@ -1,0 +1,1 @@
+"""Carrying runs out: groups, workers, Slurm, several machines, signals and loggers."""

@@ -1,0 +1,207 @@
+"""What to train, with every setting checked: an agent, a task, options and a search."""
+
+import dataclasses
+import json
+import platform
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+from typing import Any
+
+from jaxrl import __version__
+from jaxrl.agents.recipes.recipe import UnusedSetting
+from jaxrl.envs import make_env
+from jaxrl.envs.make import is_named, module_of_task, settings_of_task
+from jaxrl.errors import UsageError
+from jaxrl.learner import Plan
+from jaxrl.runs.spec.builders import Builder
+from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS, Options
+from jaxrl.runs.spec.search import Point, Search
+from jaxrl.runs.store.files import jsonable
+from jaxrl.runs.store.folder import FORMAT_VERSION
+from jaxrl.settings import CUSTOM, Setting
+from jaxrl.types import Agent, EnvSpec, HostEnv
+
+TASK = "env."
+_MOST_PROGRAMS = 1000
+_LIBRARIES = ("jax", "flax", "optax", "gymnasium", "numpy")
+
+
+def sweepable(agent: Builder | Agent, env: Any) -> dict[str, Setting | None]:
+    """Every setting that a sweep may vary."""
+    own = agent.declared(env.spec) if isinstance(agent, Builder) else {}
+    of_task = {TASK + name: setting for name, setting in settings_of_task(env).items()}
+    return {"steps": OPTIONS["steps"], "num_envs": OPTIONS["num_envs"], **own, **of_task}
+
+
+def build_leniently(
+    builder: Builder, spec: EnvSpec, settings: Mapping[str, Any], *, tuned: bool
+) -> tuple[Agent, dict[str, UnusedSetting]]:
+    """The agent without the settings that have no effect on it, and the complaint about each.
+
+    In a sweep, a setting may matter at some points only.
+    """
+    dropped: dict[str, UnusedSetting] = {}
+    while True:
+        kept = {name: value for name, value in settings.items() if name not in dropped}
+        try:
+            return builder.build(spec, kept, tuned=tuned), dropped
+        except UnusedSetting as error:
+            if error.setting not in kept:
+                raise
+            dropped[error.setting] = error
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """Runs of one agent on one task: a seed at each point of a search.
+
+    Attributes:
+        agent: A builder, or an agent that is already built.
+        settings: Given to the builder at every point.
+        tuned: Whether the builder starts from the task's tuned settings.
+        declared: The settings that may vary; one of None is untyped.
+    """
+
+    agent: Builder | Agent
+    env: Any
+    settings: Mapping[str, Any]
+    tuned: bool
+    options: Options
+    search: Search
+    declared: Mapping[str, Setting | None]
+
+    @property
+    def on_host(self) -> bool:
+        """Whether the task runs outside JAX."""
+        return isinstance(self.env, HostEnv)
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether the agent and the task were named, and neither by a module of the user's."""
+        of_agent = isinstance(self.agent, Builder) and self.agent.built_in
+        return of_agent and is_named(self.env) and not module_of_task(self.env.spec.name)
+
+    def describe(self) -> str:
+        """All that was given for the agent and its runs, but the seed, which a program reads."""
+        options = dataclasses.replace(self.options, seed=0)
+        return repr((self.agent.name, self.settings, self.tuned, options))
+
+    def split(self, point: Point) -> tuple[str, list[str]]:
+        """What names a point's compiled program, and the settings that are traced in it."""
+        traced = [name for name, value in point.items() if self._traces(name, value)]
+        fixed = {name: value for name, value in point.items() if name not in traced}
+        return json.dumps([jsonable(fixed), traced]), traced
+
+    def _traces(self, name: str, value: Any) -> bool:
+        setting, outside = self.declared.get(name), self.on_host and name.startswith(TASK)
+        return setting is not None and setting.traces and value is not None and not outside
+
+    def task(self, point: Point) -> Any:
+        """The task at a point."""
+        varied = {name.removeprefix(TASK): x for name, x in point.items() if name.startswith(TASK)}
+        if not varied:
+            return self.env
+        if is_named(self.env):
+            return make_env(self.env.spec.name, **{**self.env.spec.settings, **varied})
+        return dataclasses.replace(self.env, **varied)
+
+    def _settings(self, point: Point) -> dict[str, Any]:
+        envs = {"num_envs": self.options.num_envs} if self.options.num_envs else {}
+        varied = {name: x for name, x in point.items() if not name.startswith(TASK)}
+        varied.pop("steps", None)
+        return {**self.settings, **envs, **varied}
+
+    def _build(self, spec: EnvSpec, point: Point) -> tuple[Agent, dict[str, UnusedSetting]]:
+        if not isinstance(self.agent, Builder):
+            return self.agent, {}
+        return build_leniently(self.agent, spec, self._settings(point), tuned=self.tuned)
+
+    def agent_for(self, spec: EnvSpec, point: Point) -> Agent:
+        """The agent at a point."""
+        return self._build(spec, point)[0]
+
+    def plan(self, points: Sequence[Point], seeds: Sequence[int]) -> Plan:
+        """Runs, each a point and a seed, that share a program."""
+        first, traced = points[0], self.split(points[0])[1]
+        fixed_task = None if any(name.startswith(TASK) for name in traced) else self.task(first)
+
+        def build(floats: Mapping[str, Any]) -> tuple[Agent, Any]:
+            env = fixed_task or self.task({**first, **floats})
+            return self.agent_for(env.spec, {**first, **floats}), env
+
+        return Plan(
+            build=build,
+            seeds=seeds,
+            steps=self.steps(first),
+            num_envs=first.get("num_envs") or self.options.num_envs or build({})[0].num_envs,
+            floats={name: [point[name] for point in points] for name in traced},
+            data_parallel=self.options.data_parallel,
+        )
+
+    def steps(self, point: Point) -> int:
+        """The budget at a point."""
+        return int(point.get("steps") or self.options.steps or 0)
+
+    @cached_property
+    def _examples(self) -> list[Point]:
+        """A point of each program, and those at the ends of each traced setting."""
+        points = self.search.points(self.options)
+        by_program = {self.split(point)[0]: point for point in reversed(points)}
+        if len(by_program) > _MOST_PROGRAMS:
+            raise UsageError(
+                f"this sweep needs {len(by_program)} compilations, more than {_MOST_PROGRAMS}; "
+                "vary fewer settings that are not floats"
+            )
+        ends = [
+            end((one for one in points if one[name] is not None), key=lambda one: one[name])
+            for name in self.search.names
+            if any(self._traces(name, one[name]) for one in points)
+            for end in (min, max)
+        ]
+        return [*by_program.values(), *ends]
+
+    def _resolved_settings(self) -> dict[str, Any]:
+        """The agent's settings that are the same wherever they have an effect."""
+        recorded, complaints = [], []
+        for point in self._examples:
+            agent, dropped = self._build(self.task(point).spec, point)
+            given = {k: x for k, x in self._settings(point).items() if k not in dropped}
+            built = isinstance(self.agent, Builder) and self.agent.recorded(agent, given)
+            envs = point.get("num_envs") or self.options.num_envs or agent.num_envs
+            recorded.append(jsonable({**(built or agent.settings), "num_envs": envs}))
+            complaints.append(dropped)
+        for name, complaint in complaints[0].items():
+            if all(name in dropped for dropped in complaints):
+                raise complaint
+        merged = {name: value for one in recorded for name, value in one.items()}
+        return {
+            name: value
+            for name, value in merged.items()
+            if all(one.get(name, value) == value for one in recorded)
+        }
+
+    @cached_property
+    def config(self) -> dict[str, Any]:
+        """The resolved settings, which are a config for the same runs. Finding them checks them."""
+        options = dataclasses.asdict(self.options)
+        if not self.search.names:
+            options = {name: x for name, x in options.items() if name not in SWEEP_OPTIONS}
+        flat, varied = options | self._resolved_settings(), self.search.names
+        of_task = self.env.spec.settings
+        return jsonable(
+            {
+                "format_version": FORMAT_VERSION,
+                "agent": self.agent.name,
+                "env": self.env.spec.name if is_named(self.env) else CUSTOM,
+                "env_settings": {k: x for k, x in of_task.items() if TASK + k not in varied},
+                **{name: value for name, value in flat.items() if name not in varied},
+                **self.search.to_config(),
+                "versions": {
+                    "jaxrl": __version__,
+                    "python": platform.python_version(),
+                    **{name: metadata.version(name) for name in _LIBRARIES},
+                },
+            }
+        )

@@ -1,0 +1,178 @@
+"""From what a user gave, and what a run folder already holds, to an experiment."""
+
+import dataclasses
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+from jaxrl.agents.recipes.tuning import default_steps
+from jaxrl.envs import make_env, task_settings
+from jaxrl.envs.make import is_named, module_of_task
+from jaxrl.errors import UsageError, unknown
+from jaxrl.names import AGENTS
+from jaxrl.runs.spec.builders import Builder, check_agent, custom_parts, find_builder, is_agent
+from jaxrl.runs.spec.experiment import TASK, Experiment, build_leniently, sweepable
+from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS, Options
+from jaxrl.runs.spec.search import Search, flat_names
+from jaxrl.runs.spec.values import guess, plain_name, read_values, respell
+from jaxrl.settings import CUSTOM
+
+_NOT_SETTINGS = ("format_version", "versions", "agent", "env", "env_settings", "grid", "random")
+
+
+def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
+    """`make_env`, for settings that may still be text."""
+    declared = task_settings(task.strip()) if isinstance(task, str) else {}
+    if declared:
+        return make_env(task.strip(), **read_values(declared, settings, owner=task))
+    return make_env(task, **guess(dict(settings)))
+
+
+def agent_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a stored config that its agent was built with."""
+    others = {*_NOT_SETTINGS, *OPTIONS} - {"num_envs"}
+    return {k: x for k, x in config.items() if k not in others and not k.startswith(TASK)}
+
+
+def _check_trusted(what: str, name: str, module: str | None, imports: Collection[str]) -> None:
+    """A stored file must not make jaxrl run code that the user did not name."""
+    if module is not None and module not in imports:
+        raise UsageError(
+            f"the run's {what} is {name}; if you trust that code, give --import {module} "
+            f"(from Python, pass {what}=)"
+        )
+
+
+def stored_builder(config: Mapping[str, Any], imports: Collection[str]) -> Builder:
+    """The builder of a stored run's agent, from a module only if the user named it."""
+    name = config["agent"]
+    module = name.rpartition(":")[0] or None
+    parts = " and ".join(custom_parts(agent_settings(config)))
+    if name in AGENTS and not parts:
+        return find_builder(name)
+    if module is None or module == "__main__":
+        raise UsageError(
+            f"the run's {parts or 'agent'} was built in Python, and no file holds it; "
+            "pass agent=, or give --agent module:function"
+        )
+    _check_trusted("agent", name, module, imports)
+    return find_builder(name)
+
+
+def stored_task(config: Mapping[str, Any], imports: Collection[str]) -> str:
+    """The name of a stored run's task, from a module only if the user named it."""
+    name = config["env"]
+    if name == CUSTOM:
+        raise UsageError("the run's task was built in Python; pass env=, or give --env")
+    _check_trusted("env", name, module_of_task(name), imports)
+    return str(name)
+
+
+def resolve(
+    given: Mapping[str, Any], stored: Mapping[str, Any] | None = None, imports: Collection[str] = ()
+) -> Experiment:
+    """The experiment with the `given` entries of a config, and for the rest the `stored` ones."""
+    stored = stored or {}
+    agent, env = _agent(given, stored, imports), _task(given, stored, imports)
+    if stored:
+        _same("agent", stored["agent"], agent.name)
+        _same("env", stored["env"], env.spec.name if is_named(env) else CUSTOM)
+    explicit = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
+    explicit = respell(explicit, [*OPTIONS, *stored])
+    flat = {name: value for name, value in stored.items() if name not in _NOT_SETTINGS} | explicit
+    chosen = {name: flat.pop(name) for name in OPTIONS if name in flat}
+    options = Options(**read_values(OPTIONS, chosen, owner="run"))
+    if not isinstance(agent, Builder):
+        if extra := [name for name in explicit if name not in OPTIONS]:
+            if extra[0] in agent.settings:
+                raise UsageError(f"the agent is already built; give {extra[0]} where you build it")
+            raise unknown("option", extra[0], OPTIONS)
+        flat = {}
+    elif agent.built_in:
+        for name in flat:
+            if plain_name(name) not in agent.keywords:
+                raise unknown(f"{agent.name} setting", name, [*agent.keywords, *OPTIONS])
+
+    grid, random = (given.get(name, stored.get(name)) for name in ("grid", "random"))
+    declared = sweepable(agent, env)
+    if is_named(env) and not task_settings(env.spec.name):  # Keywords for `gymnasium.make`.
+        tables = [flat_names(table) for table in (grid, random) if isinstance(table, Mapping)]
+        declared |= {name: None for table in tables for name in table if name.startswith(TASK)}
+    search = Search.read(grid, random, declared, options)
+    if not search.names and (extra := [name for name in explicit if name in SWEEP_OPTIONS]):
+        raise UsageError(f"{extra[0]} belongs to a sweep; remove it, or give grid or random")
+    if options.steps is None:
+        name = agent.name
+        if isinstance(agent, Builder) and agent.forwards:  # It shares the budget of what it wraps.
+            name = build_leniently(agent, env.spec, flat, tuned=options.tuned)[0].name
+        name = name if name in AGENTS else ""
+        options = dataclasses.replace(
+            options, steps=default_steps(name, env.spec.name, options.tuned)
+        )
+    # What a run stored is complete, and must not pick up what a later version tunes.
+    complete = bool(stored) and isinstance(agent, Builder) and agent.built_in
+    return Experiment(
+        agent=agent,
+        env=env,
+        settings=flat,
+        tuned=options.tuned and not complete,
+        options=options,
+        search=search,
+        declared=declared,
+    )
+
+
+def _agent(given: Mapping[str, Any], stored: Mapping[str, Any], imports: Collection[str]) -> Any:
+    agent = given.get("agent")
+    if agent is None:
+        if not stored:
+            raise UsageError("name an agent and a task, as in: jaxrl train iqn CartPole-v1")
+        return stored_builder(stored, imports)
+    return check_agent(agent, "the agent") if is_agent(agent) else find_builder(agent)
+
+
+def _task(given: Mapping[str, Any], stored: Mapping[str, Any], imports: Collection[str]) -> Any:
+    task, settings = given.get("env"), given.get("env_settings", {})
+    if task is None:
+        if not stored:
+            raise UsageError("name a task after the agent, as in: jaxrl train iqn CartPole-v1")
+        task = stored_task(stored, imports)
+    if isinstance(task, str) and task.strip().lower() == stored.get("env", "").lower():
+        settings = stored["env_settings"] | respell(settings, stored["env_settings"])
+    return read_task(task, settings)
+
+
+def _same(what: str, stored: str, given: str) -> None:
+    if stored != given:
+        raise UsageError(
+            f"the folder holds another run ({what}: {stored} -> {given}); choose a new out folder"
+        )
+
+
+def check_unchanged(stored: Mapping[str, Any], config: Mapping[str, Any], folder: Path) -> None:
+    """Refuse a resume whose settings differ in more than a larger budget or its logging."""
+
+    def flat(one: Mapping[str, Any]) -> dict[str, Any]:
+        of_task = {TASK + name: value for name, value in one["env_settings"].items()}
+        skipped = {"format_version", "versions", "env_settings", *FREE_OPTIONS}
+        return {name: value for name, value in one.items() if name not in skipped} | of_task
+
+    old, new = flat(stored), flat(config)
+    if new.get("steps", 0) > old.get("steps", 0):
+        old["steps"] = new["steps"]
+    # A setting that only the new config has was added by a later version, at its old behaviour.
+    added = [name for name in new if new[name] == CUSTOM or name in ("grid", "random")]
+    added += [
+        name for name in new if name.startswith(TASK) and not _records_all_task_settings(config)
+    ]
+    names = [name for name in dict.fromkeys([*old, *added]) if old.get(name) != new.get(name)]
+    if names:
+        changes = "; ".join(f"{name}: {old.get(name)} -> {new.get(name)}" for name in names)
+        raise UsageError(
+            f"{folder} holds a run with other settings ({changes}); "
+            "leave them out to resume it, or choose a new out folder"
+        )
+
+
+def _records_all_task_settings(config: Mapping[str, Any]) -> bool:
+    return config["env"] != CUSTOM and bool(task_settings(config["env"]))

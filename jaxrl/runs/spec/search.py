@@ -1,0 +1,194 @@
+"""What a sweep varies: a grid, random draws, or Optuna's suggestions."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxrl.errors import UsageError, import_extra, unknown
+from jaxrl.runs.spec.options import MOST_RUNS, Options
+from jaxrl.runs.spec.values import Bare, guess, read_number, read_value, respell
+from jaxrl.settings import Setting
+
+Point = dict[str, Any]
+
+_SCALES = ("uniform", "log")
+_DIGITS = 6  # Of a drawn value, so that it can be typed again.
+
+
+@dataclass(frozen=True)
+class Range:
+    """Numbers from `low` to `high`, even on a "uniform" or a "log" scale."""
+
+    scale: str
+    low: float
+    high: float
+    whole: bool
+
+    def __str__(self) -> str:
+        return f"{self.scale}:{self.low}:{self.high}"
+
+    def draw(self, random: np.random.Generator) -> float:
+        """One value."""
+        ends = self.low, self.high + self.whole
+        if self.scale == "log":
+            return self.tidy(math.exp(random.uniform(*np.log(ends))))
+        return self.tidy(random.uniform(*ends))
+
+    def tidy(self, value: float) -> float:
+        """A value of the setting's type, within the range."""
+        value = math.floor(value) if self.whole else float(f"{value:.{_DIGITS}g}")
+        return min(max(value, self.low), self.high)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Search:
+    """Every combination of `grid`, times samples of `random`. With neither there is one point."""
+
+    grid: Mapping[str, Sequence[Any]]
+    random: Mapping[str, Range | Sequence[Any]]
+
+    @staticmethod
+    def read(
+        grid: Any, random: Any, declared: Mapping[str, Setting | None], options: Options
+    ) -> "Search":
+        """Check names, values and size. A declared setting of None takes any value."""
+        axes = {name: _values(name, declared[name], x) for name, x in _named(grid, declared)}
+        drawn = {name: _draws(name, declared[name], x) for name, x in _named(random, declared)}
+        if twice := axes.keys() & drawn:
+            raise UsageError(f"{min(twice)} is in both grid and random; remove one")
+        if options.sampler == "optuna" and (axes or not drawn):
+            raise UsageError("optuna searches the random settings alone; move the grid's there")
+        points = math.prod(map(len, axes.values())) * (options.samples if drawn else 1)
+        if points * options.seeds > MOST_RUNS:
+            raise UsageError(
+                f"{points} settings x {options.seeds} seeds are more than the {MOST_RUNS} runs "
+                "that a sweep may have; use fewer values, or a random search"
+            )
+        return Search(grid=axes, random=drawn)
+
+    @property
+    def names(self) -> list[str]:
+        """The settings that vary."""
+        return [*self.grid, *self.random]
+
+    def to_config(self) -> dict[str, Any]:
+        """The entries of a config that give this search."""
+        random = {name: str(x) if isinstance(x, Range) else x for name, x in self.random.items()}
+        return {name: x for name, x in {"grid": self.grid, "random": random}.items() if x}
+
+    def points(self, options: Options) -> list[Point]:
+        """The grid's combinations in order, each with every sample."""
+        random = np.random.default_rng(options.seed)
+        samples = [
+            {
+                name: x.draw(random) if isinstance(x, Range) else x[int(random.integers(len(x)))]
+                for name, x in self.random.items()
+            }
+            for _ in range(options.samples if self.random else 1)
+        ]
+        cells = itertools.product(*self.grid.values())
+        return [dict(zip(self.grid, cell, strict=True)) | one for cell in cells for one in samples]
+
+    def suggest(self, options: Options, tried: Sequence[tuple[Point, float | None]]) -> list[Point]:
+        """Optuna's next round. The study is rebuilt from the scores, so a resume needs no more."""
+        optuna = import_extra("optuna", purpose="sampler=optuna", extra="optuna")
+        optuna.logging.set_verbosity(optuna.logging.WARNING)
+        kinds = optuna.distributions
+        space = {
+            name: (kinds.IntDistribution if x.whole else kinds.FloatDistribution)(
+                x.low, x.high, log=x.scale == "log"
+            )
+            if isinstance(x, Range)
+            else kinds.CategoricalDistribution([repr(_listed(value)) for value in x])
+            for name, x in self.random.items()
+        }
+        sampler = optuna.samplers.TPESampler(
+            seed=(options.seed + len(tried)) % 2**32, n_startup_trials=options.round_size
+        )
+        study = optuna.create_study(direction="maximize", sampler=sampler)
+        for point, score in tried:
+            params = {
+                name: point[name] if isinstance(x, Range) else repr(_listed(point[name]))
+                for name, x in self.random.items()
+            }
+            value = -math.inf if score is None else score  # So that it avoids what diverged.
+            study.add_trial(optuna.create_trial(params=params, distributions=space, value=value))
+        count = min(options.round_size, options.samples - len(tried))
+        return [
+            {
+                name: x.tidy(asked[name])
+                if isinstance(x, Range)
+                else x[space[name].choices.index(asked[name])]
+                for name, x in self.random.items()
+            }
+            for asked in (study.ask(space).params for _ in range(count))
+        ]
+
+
+def _listed(value: Any) -> Any:
+    return list(value) if isinstance(value, tuple) else value
+
+
+def _named(table: Any, declared: Mapping[str, Setting | None]) -> list[tuple[str, Any]]:
+    if not isinstance(table or {}, Mapping):
+        raise UsageError(f"a sweep takes names with values, as in gamma=0.9,0.99, not {table!r}")
+    named = respell(flat_names(table or {}), declared)
+    for name in named:
+        if name not in declared:
+            raise unknown("setting to sweep", name, declared)
+    return list(named.items())
+
+
+def flat_names(table: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML reads `env.gravity` as a table in a table."""
+    nested = table.get("env")
+    if not isinstance(nested, Mapping):
+        return dict(table)
+    others = {name: value for name, value in table.items() if name != "env"}
+    return others | {f"env.{name}": value for name, value in nested.items()}
+
+
+def _split(text: str) -> list[str]:
+    """Split at the commas outside brackets."""
+    parts, depth = [""], 0
+    for letter in text:
+        depth += (letter in "[(") - (letter in "])")
+        if letter == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += letter
+    return [Bare(part.strip()) for part in parts if part.strip()]
+
+
+def _values(name: str, setting: Setting | None, given: Any) -> list[Any]:
+    if isinstance(given, str):
+        given = _split(given)
+    elif hasattr(given, "tolist"):
+        given = given.tolist()
+    if not isinstance(given, Sequence):
+        given = [given]
+    if not 0 < len(given) <= MOST_RUNS:
+        raise UsageError(f"{name} has {len(given)} values to try; give from 1 to {MOST_RUNS}")
+    values = [read_value(setting, value) if setting else guess(value) for value in given]
+    if len(set(map(repr, values))) < len(values):
+        raise UsageError(f"{name} lists a value twice; remove one")
+    return values
+
+
+def _draws(name: str, setting: Setting | None, given: Any) -> Range | list[Any]:
+    scale, *ends = given.lower().split(":") if isinstance(given, str) else [""]
+    if scale.strip() not in _SCALES:
+        return _values(name, setting, given)
+    numbers: list[Any] = [read_number(end) for end in ends]
+    if len(numbers) != 2 or None in numbers or numbers[0] >= numbers[1]:
+        raise UsageError(f"the range of {name} must be like log:1e-4:1e-2, not {given!r}")
+    if scale.strip() == "log" and numbers[0] <= 0:
+        raise UsageError(f"a log range must start above 0, unlike {name}={given}")
+    if setting and setting.many:
+        raise UsageError(f"{name} takes lists, so give it choices such as [64,64],[256,256]")
+    low, high = (setting.check(end) for end in numbers) if setting else numbers
+    return Range(scale.strip(), low, high, isinstance(low, int) and isinstance(high, int))

@@ -1,0 +1,163 @@
+"""A batch's checkpoints: Orbax arrays and a record, renamed into place once they are whole."""
+
+import json
+import shutil
+import time
+import warnings
+import zlib
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.errors import UsageError
+from jaxrl.runs.store.files import PARTIAL, sync, write_json
+from jaxrl.runs.store.folder import CHECKPOINTS
+from jaxrl.runs.store.schema import filled, named_arrays
+from jaxrl.types import PyTree
+
+_PREFIX, _RECORD, _ARRAYS = "step-", "record.json", "arrays"
+_KEPT = 2
+_LEAST_SECONDS_APART = 60
+_SAVES_APART = 40  # So that saving takes at most 2.5% of the time.
+
+
+def batch_folder(run_folder: Path, batch: int) -> Path:
+    """Where a batch keeps its checkpoints and its lock."""
+    return run_folder / CHECKPOINTS / f"batch-{batch}"
+
+
+def _checkpointer() -> Any:
+    import orbax.checkpoint as ocp  # Late, since importing it takes half a second.
+
+    alone = ocp.options.MultiprocessingOptions(
+        primary_host=jax.process_index(), active_processes={jax.process_index()}
+    )
+    # The snapshot is already a copy, and a second one might not fit.
+    uncopied = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    registry = ocp.type_handlers.create_type_handler_registry(
+        (np.ndarray, uncopied), (jax.Array, ocp.type_handlers.ArrayHandler())
+    )
+    handler = ocp.PyTreeCheckpointHandler(
+        multiprocessing_options=alone, type_handler_registry=registry
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
+
+
+def _describe(array: np.ndarray) -> dict[str, Any]:
+    checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
+    return {"shape": list(array.shape), "dtype": str(array.dtype), "crc32": checksum}
+
+
+class Checkpoints:
+    """Saves in the background, one at a time, and keeps the latest two."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder.absolute()
+        self._thread = ThreadPoolExecutor(1)
+        self._saving: Future[None] | None = None
+        self._saved_at, self._duration = time.monotonic(), 0.0
+
+    @property
+    def due(self) -> bool:
+        """Whether the clock asks for a checkpoint. It raises what the last save raised."""
+        if self._saving is not None and not self._saving.done():
+            return False
+        self.wait()
+        apart = max(_LEAST_SECONDS_APART, _SAVES_APART * self._duration)
+        return time.monotonic() - self._saved_at >= apart
+
+    def save(
+        self,
+        step: int,
+        snapshot: Callable[[], PyTree],
+        record: Mapping[str, Any],
+        afterwards: Callable[[], None],
+    ) -> None:
+        """Take a snapshot now, and write it in the background. `afterwards` runs there too."""
+        self.wait()
+        started, arrays = time.monotonic(), named_arrays(snapshot())
+
+        def write() -> None:
+            self._write(self._folder / f"{_PREFIX}{step}", arrays, record)
+            arrays.clear()
+            afterwards()
+            self._saved_at = time.monotonic()
+            self._duration = self._saved_at - started
+
+        self._saving = self._thread.submit(write)
+
+    def wait(self) -> None:
+        """Until the save in progress has ended."""
+        saving, self._saving = self._saving, None
+        if saving is not None:
+            saving.result()
+
+    def restore(self, shapes: PyTree) -> tuple[PyTree, dict[str, Any]] | None:
+        """The newest whole snapshot and its record; None if there has never been one."""
+        damaged: list[tuple[Path, str]] = []
+        for path in reversed(self._saved()):
+            try:
+                arrays, record = self._read(path)
+            except Exception as error:  # Orbax and TensorStore raise many kinds.
+                damaged.append((path, str(error).strip().partition("\n")[0][:120]))
+                continue
+            try:
+                snapshot = filled(shapes, arrays)
+            except ValueError as error:
+                raise UsageError(
+                    f"{path} does not fit this agent and task: {error}; "
+                    "restore the code that made it, or choose a new out folder"
+                ) from None
+            for bad, reason in damaged:
+                warnings.warn(f"{bad} is damaged ({reason}); using {path.name}", stacklevel=1)
+                bad.rename(bad.with_name(f"damaged-{bad.name}-{time.time_ns()}"))
+            return snapshot, record
+        if damaged:
+            raise UsageError(
+                f"every checkpoint in {self._folder} is damaged ({damaged[0][1]}); "
+                "delete that folder to train its runs from the start"
+            )
+        return None
+
+    def _saved(self) -> list[Path]:
+        steps = (path.name.removeprefix(_PREFIX) for path in self._folder.glob(f"{_PREFIX}*"))
+        ordered = sorted(int(step) for step in steps if step.isdecimal())
+        return [self._folder / f"{_PREFIX}{step}" for step in ordered]
+
+    def _write(self, path: Path, arrays: dict[str, np.ndarray], record: Mapping[str, Any]) -> None:
+        for stale in self._folder.glob(f".*{PARTIAL}"):
+            shutil.rmtree(stale)
+        partial = path.with_name(f".{path.name}{PARTIAL}")
+        try:
+            partial.mkdir()
+            # Orbax refuses empty arrays, and names must be file names: the record holds both.
+            numbered = {str(i): array for i, array in enumerate(arrays.values()) if array.size}
+            try:
+                _checkpointer().save(partial / _ARRAYS, numbered)
+            except ValueError as error:  # How TensorStore reports a full disk.
+                raise OSError(f"cannot write {path}: {str(error).split(' [')[0]}") from error
+            index = {name: _describe(array) for name, array in arrays.items()}
+            write_json(partial / _RECORD, {**record, "arrays": index})
+            for written in partial.rglob("*"):
+                sync(written)
+            partial.rename(path)
+            sync(self._folder)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+        for old in self._saved()[:-_KEPT]:
+            shutil.rmtree(old.rename(old.with_name(f".{old.name}{PARTIAL}")))
+
+    def _read(self, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+        record = json.loads((path / _RECORD).read_bytes())
+        numbered, arrays = _checkpointer().restore(path / _ARRAYS), {}
+        for number, (name, described) in enumerate(record.pop("arrays").items()):
+            is_empty = 0 in described["shape"]
+            empty = is_empty and np.zeros(described["shape"], described["dtype"])
+            arrays[name] = np.asarray(empty if is_empty else numbered[str(number)])
+            if _describe(arrays[name]) != described:
+                raise ValueError(f"the checksum of {name} is wrong")
+        return arrays, record

@@ -1,0 +1,94 @@
+"""Writing a run folder's summary and metrics, which several processes may share."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxrl.runs.store import metrics_file
+from jaxrl.runs.store.files import locked, sync, write_json
+from jaxrl.runs.store.folder import FORMAT_VERSION, METRICS, SUMMARY, read_summary
+
+_TIMES = ("compile_seconds", "train_seconds")
+
+
+def unfinished_batches(summary: Mapping[str, Any], budget: Callable[[Any], int]) -> list[int]:
+    """The batches with a run that has neither diverged nor finished `budget(its settings)`."""
+
+    def has_ended(run: Mapping[str, Any]) -> bool:
+        is_done = run["status"] == "finished" and run["steps"] >= budget(run["settings"])
+        return is_done or run["status"] == "diverged"
+
+    return [
+        number
+        for number, batch in enumerate(summary["batches"])
+        if not all(has_ended(summary["runs"][index]) for index in batch["runs"])
+    ]
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """Each change is made under a lock and leaves whole files."""
+
+    folder: Path
+
+    def create(self, agent: str, env: str) -> None:
+        """Start a summary with no runs, unless there is one."""
+        if not (self.folder / SUMMARY).exists():
+            totals = dict.fromkeys(("steps", "updates", "parameters", *_TIMES))
+            head = {"format_version": FORMAT_VERSION, "agent": agent, "env": env}
+            write_json(self.folder / SUMMARY, head | totals | {"runs": [], "batches": []})
+
+    @contextmanager
+    def summary(self) -> Iterator[dict[str, Any]]:
+        """The summary, to be changed in place."""
+        with locked(self.folder / ".writing"):
+            summary = read_summary(self.folder)
+            yield summary
+            for name in ("steps", "updates", "parameters"):
+                values = {run[name] for run in summary["runs"]}
+                summary[name] = values.pop() if len(values) == 1 else None
+            for name in _TIMES:  # Processes work side by side, so the slowest one counts.
+                by_process: dict[int, float] = {}
+                for batch in summary["batches"]:
+                    by_process[batch["process"]] = by_process.get(batch["process"], 0) + batch[name]
+                summary[name] = round(max(by_process.values(), default=0.0), 4)
+            write_json(self.folder / SUMMARY, summary)
+
+    def add_runs(self, runs: Sequence[Mapping[str, Any]], batches: Sequence[Sequence[int]]) -> None:
+        """List new runs, and the batches, as indices into them, in which they will train."""
+        blank = {"status": "running", "eval_return": None, "steps": 0, "updates": 0}
+        with self.summary() as summary:
+            offset = len(summary["runs"])
+            summary["runs"] += [{**run, **blank} for run in runs]
+            summary["batches"] += [
+                {"runs": [offset + i for i in batch], "process": 0, **dict.fromkeys(_TIMES, 0.0)}
+                for batch in batches
+            ]
+
+    def update(self, batch: int, runs: Sequence[Mapping[str, Any]], **times: float) -> None:
+        """Change the entries of a batch's runs, and the batch's own."""
+        with self.summary() as summary:
+            summary["batches"][batch] |= times
+            for index, changes in zip(summary["batches"][batch]["runs"], runs, strict=True):
+                summary["runs"][index] |= changes
+
+    def mark_stopped(self) -> None:
+        """Runs that were waiting their turn are no longer running."""
+        with self.summary() as summary:
+            for run in summary["runs"]:
+                if run["status"] == "running":
+                    run["status"] = "interrupted"
+
+    def append(self, rows: Sequence[metrics_file.Row], *, durably: bool = False) -> None:
+        """Add rows of metrics; `durably` waits for the disk, as a checkpoint must."""
+        with locked(self.folder / ".writing"):
+            metrics_file.append_rows(self.folder / METRICS, rows)
+            if durably:
+                sync(self.folder / METRICS)
+
+    def rewind(self, runs: Collection[int], step: int) -> None:
+        """Forget the rows that some runs wrote after a step."""
+        with locked(self.folder / ".writing"):
+            metrics_file.drop_rows_after(self.folder / METRICS, runs, step)

@@ -1,0 +1,86 @@
+"""A stored policy: NumPy arrays, and the spaces of the task that it learned. Nothing is pickled."""
+
+import json
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from jaxrl.errors import UsageError
+from jaxrl.runs.store.files import replacing
+from jaxrl.runs.store.folder import POLICIES
+from jaxrl.types import EnvSpec
+
+_SPEC = ".spec"
+
+
+def policy_path(folder: Path, run: int) -> Path:
+    """Where a run's policy is."""
+    return folder / POLICIES / f"run-{run}.npz"
+
+
+def describe_spec(spec: EnvSpec) -> dict[str, Any]:
+    """A spec without its settings, as JSON holds it."""
+    return {
+        "observation_space": _describe(spec.observation_space),
+        "action_space": _describe(spec.action_space),
+        "name": spec.name,
+        "max_episode_steps": spec.max_episode_steps and int(spec.max_episode_steps),
+        "masked": bool(spec.masked),
+    }
+
+
+def write_policy(path: Path, arrays: Mapping[str, np.ndarray], spec: EnvSpec) -> None:
+    """Replace a policy file."""
+    contents: dict[str, Any] = {**arrays, _SPEC: np.array(json.dumps(describe_spec(spec)).encode())}
+    path.parent.mkdir(exist_ok=True)
+    with replacing(path, "wb") as file:
+        np.savez(file, **contents)
+
+
+def read_policy(path: Path) -> tuple[dict[str, np.ndarray], EnvSpec]:
+    """A policy's arrays by name, and the spec of its task without the settings."""
+    try:
+        with np.load(path, allow_pickle=False) as file:
+            arrays = dict(file)
+        described = json.loads(arrays.pop(_SPEC).item())
+        made = {name: _space(described[name]) for name in ("observation_space", "action_space")}
+        return arrays, EnvSpec(**described | made)
+    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+        reason = "it holds pickled data" if "pickle" in str(error) else error
+        raise UsageError(f"{path} is damaged or is no policy: {reason}") from error
+
+
+def _describe(space: Space[Any]) -> list[Any]:
+    if isinstance(space, spaces.Dict):
+        return ["Dict", [[name, _describe(part)] for name, part in space.items()]]
+    if isinstance(space, spaces.Tuple):
+        return ["Tuple", [_describe(part) for part in space]]
+    if isinstance(space, spaces.Box):
+        ends = [x.flat[0] if (x == x.flat[0]).all() else x for x in (space.low, space.high)]
+        return ["Box", str(space.dtype), space.shape, *(end.tolist() for end in ends)]
+    if isinstance(space, spaces.Discrete):
+        return ["Discrete", str(space.dtype), int(space.n), int(space.start)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return ["MultiDiscrete", str(space.dtype), space.nvec.tolist(), space.start.tolist()]
+    return ["MultiBinary", space.shape]
+
+
+def _space(described: list[Any]) -> Space[Any]:
+    match described:
+        case ["Dict", parts]:
+            return spaces.Dict([(name, _space(part)) for name, part in parts])
+        case ["Tuple", parts]:
+            return spaces.Tuple([_space(part) for part in parts])
+        case ["Box", dtype, shape, low, high]:
+            return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, dtype)
+        case ["Discrete", dtype, count, start]:
+            return spaces.Discrete(count, start=start, dtype=dtype)
+        case ["MultiDiscrete", dtype, counts, starts]:
+            return spaces.MultiDiscrete(counts, dtype, start=starts)
+        case ["MultiBinary", shape]:
+            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+    raise ValueError("it describes an unknown space")
