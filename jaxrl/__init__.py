@@ -8,21 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl import (
+        addons,
         agents,
         analysis,
         distributions,
         envs,
         losses,
         networks,
+        parts,
         replay,
         report,
         schedules,
     )
+    from jaxrl.addons import wrap
     from jaxrl.checks import check
     from jaxrl.envs import make_env
     from jaxrl.errors import UsageError
-    from jaxrl.learner import fit
-    from jaxrl.runs import Policy, Result, SweepResult, load_policy, sweep, train
+    from jaxrl.learner import fit, make_learner
+    from jaxrl.runs import Policy, Result, SweepResult, load_policy, load_result, sweep, train
     from jaxrl.types import Agent, Env, EnvSpec, Rollout, Step, TimeStep
 
 __version__ = "0.1.0"
@@ -38,6 +41,7 @@ __all__ = [
     "SweepResult",
     "TimeStep",
     "UsageError",
+    "addons",
     "agents",
     "analysis",
     "check",
@@ -45,23 +49,31 @@ __all__ = [
     "envs",
     "fit",
     "load_policy",
+    "load_result",
     "losses",
     "make_env",
+    "make_learner",
     "networks",
+    "parts",
     "replay",
     "report",
     "schedules",
     "sweep",
     "train",
+    "wrap",
 ]
 
 _HOMES = {
     **dict.fromkeys(["Agent", "Env", "EnvSpec", "Rollout", "Step", "TimeStep"], "types"),
-    **dict.fromkeys(["Policy", "Result", "SweepResult", "load_policy", "sweep", "train"], "runs"),
+    **dict.fromkeys(
+        ["Policy", "Result", "SweepResult", "load_policy", "load_result", "sweep", "train"], "runs"
+    ),
     "UsageError": "errors",
     "check": "checks",
     "fit": "learner",
     "make_env": "envs",
+    "make_learner": "learner",
+    "wrap": "addons",
 }
 
 

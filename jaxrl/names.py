@@ -26,6 +26,7 @@ TASKS = {
     "MountainCar-v0": "Rock a weak car out of a valley",
     "MountainCarContinuous-v0": "Rock a weak car out of a valley, paying for a continuous force",
     "Pendulum-v1": "Swing a pendulum up and hold it there with a continuous torque",
+    "DeepSea-v0": "Find the one path in 2**size that pays, against a cost for trying",
     "MinAtar/Asterix-v1": "Collect treasure and dodge enemies, on 10x10 pixels",
     "MinAtar/Breakout-v1": "Break bricks with a ball and a paddle, on 10x10 pixels",
     "MinAtar/Freeway-v1": "Cross eight lanes of traffic, on 10x10 pixels",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, runtime_checkable
 
@@ -20,6 +20,7 @@ PyTree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, Array]
 
 _LARGEST_INT32 = 2**31 - 1
+_HOOK_KEYS = 2**30  # Far from the keys that an agent splits from the same one.
 
 
 @register_dataclass
@@ -34,6 +35,8 @@ class TimeStep:
         first: An episode starts here, so memory resets here. bool.
         last: Terminal or truncated; the action taken here is ignored. bool.
         action_mask: True for each legal action, or None on a task without masks.
+        info: Named scalars that the task reports, such as its success, or None. The value on an
+            episode's last row is the one that is logged.
     """
 
     obs: PyTree
@@ -42,9 +45,12 @@ class TimeStep:
     first: Array
     last: Array
     action_mask: Array | None = None
+    info: dict[str, Array] | None = None
 
     @staticmethod
-    def start(obs: PyTree, *, action_mask: Array | None = None) -> TimeStep:
+    def start(
+        obs: PyTree, *, action_mask: Array | None = None, info: Mapping[str, Any] | None = None
+    ) -> TimeStep:
         """The first row of an episode."""
         return TimeStep(
             obs=obs,
@@ -53,6 +59,7 @@ class TimeStep:
             first=jnp.array(True),
             last=jnp.array(False),
             action_mask=action_mask,
+            info=_as_floats(info),
         )
 
     @staticmethod
@@ -63,6 +70,7 @@ class TimeStep:
         terminated: Array | bool = False,
         truncated: Array | bool = False,
         action_mask: Array | None = None,
+        info: Mapping[str, Any] | None = None,
     ) -> TimeStep:
         """Any later row. Only termination zeroes the discount: a time limit still bootstraps."""
         return TimeStep(
@@ -72,7 +80,12 @@ class TimeStep:
             first=jnp.array(False),
             last=jnp.logical_or(terminated, truncated),
             action_mask=action_mask,
+            info=_as_floats(info),
         )
+
+
+def _as_floats(info: Mapping[str, Any] | None) -> dict[str, Array] | None:
+    return {name: jnp.asarray(value, jnp.float32) for name, value in info.items()} if info else None
 
 
 def valid_transitions(timestep: TimeStep) -> Array:
@@ -133,11 +146,14 @@ class Step:
             `lax.cond` on it runs one branch only.
         iterations: The budget.
         size: Environment steps in an iteration: rollout length times environments.
+        batch_hooks: What the `on_batch` of each wrapper does to the data, outermost first. They
+            travel here so that they pass through any `learn` between the wrapper and the agent.
     """
 
     iteration: Array
     iterations: Array
     size: int = field(metadata={"static": True})
+    batch_hooks: tuple[Callable[[Array, Rollout], Rollout], ...] = ()
 
     @staticmethod
     def final() -> Step:
@@ -149,6 +165,12 @@ class Step:
     def fraction(self) -> Array:
         """The share of the budget spent before this iteration, from 0 to 1."""
         return jnp.minimum(self.iteration / self.iterations, 1.0)
+
+    def on_batch(self, key: Array, batch: Rollout) -> Rollout:
+        """A batch after the wrappers' hooks. An agent calls this on all that it learns from."""
+        for number, hook in enumerate(self.batch_hooks):
+            batch = hook(jax.random.fold_in(key, _HOOK_KEYS + number), batch)
+        return batch
 
     def reached(self, steps: int) -> Array:
         """Whether `steps` environment steps have been taken by the end of this iteration."""
@@ -180,6 +202,7 @@ class EnvSpec:
         max_episode_steps: The time limit that the task enforces, if it has one.
         masked: Whether every timestep carries an action mask.
         settings: With `name`, the keywords that make this task again in `make_env`.
+        info: The names in its timesteps' `info`. `make_env` finds them.
     """
 
     observation_space: Space[Any]
@@ -188,6 +211,7 @@ class EnvSpec:
     max_episode_steps: int | None = None
     masked: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
+    info: tuple[str, ...] = ()
 
 
 class Env(Protocol):
@@ -230,12 +254,14 @@ class HostEnv(Protocol):
 class Agent(Protocol):
     """A frozen dataclass of parts and settings. Its state is a pytree of arrays.
 
-    An agent may also have these methods, which `Policy` and `check` use where they exist:
+    An agent may also have these methods, which are used where they exist:
 
     - `distribution(policy, memory, timestep)`: its distribution over actions.
     - `values(policy, memory, timestep, action=None)`: `[B, actions]` from a Q agent, else `[B]`.
     - `quantiles(policy, memory, timestep, taus)`: `[B, actions, len(taus)]`.
     - `parameters(state)`: everything it trains, if that differs from `policy(state)`.
+    - `weights(state)`, `with_weights(state, weights)` and `activations(state, rollout)`, which
+      `init_from` and the add-ons need. `jaxrl.parts.Inspectable` describes them.
 
     One whose values stop at a time limit, as Monte Carlo returns do, has `bootstraps = False`.
     """

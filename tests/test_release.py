@@ -58,9 +58,10 @@ def test_no_name_or_keyword_is_missing():
         module, (name, *member) = path.split(":")[0], path.split(":")[1].split(".")
         module = importlib.import_module(module)
         value = getattr(module, name, None)
-        if name not in getattr(module, "__all__", [name]) or value is None:
-            faults.append(path)
-        elif member and not (hasattr(value, *member) or member[0] in write.members_of(value)):
+        is_gone = name not in getattr(module, "__all__", [name]) or value is None
+        if is_gone or (
+            member and not (hasattr(value, *member) or member[0] in write.members_of(value))
+        ):
             faults.append(path)
         elif keywords is not None:
             now = write.keywords_of(reduce(getattr, member, value))

@@ -40,10 +40,18 @@ def run(command: Sequence[Any], **variables: str) -> tuple[list[str], Reading]:
     return lines, {"peak_gb": int(peak) / 1e9, "wall_seconds": wall_seconds}
 
 
-def ours(words: Sequence[Any], flags: Mapping[str, Any], cache: str) -> Reading:
-    """Run `jaxrl WORDS` as a user does: its summary and batch, peak memory and wall time."""
+def ours(
+    words: Sequence[Any],
+    flags: Mapping[str, Any],
+    cache: str,
+    program: Sequence[Any] = ("-m", "jaxrl"),
+) -> Reading:
+    """Run `jaxrl WORDS` as a user does: its summary and batch, peak memory and wall time.
+
+    `program` is what Python is told to run in place of this checkout's command.
+    """
     with tempfile.TemporaryDirectory() as out:
-        command = [sys.executable, "-m", "jaxrl", *words, "--out", out]
+        command = [sys.executable, *program, *words, "--out", out]
         command += [f"--{name}={value}" for name, value in flags.items()]
         _, cost = run(command, XDG_CACHE_HOME=cache)
         summary, config = (

@@ -11,7 +11,7 @@ from scipy.optimize import brentq
 from scipy.special import logsumexp
 
 from jaxrl.checks.findings import Finding
-from jaxrl.checks.probing import Prober, Trained
+from jaxrl.checks.probing import Prober, ProbeResult
 from jaxrl.errors import UsageError
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec.builders import custom_parts, find_builder, is_agent
@@ -104,17 +104,17 @@ class _Judge:
             return {"grid": [[2 if sign > 0 else 1]], "hand": 0}
         return [sign]
 
-    def _state_value(self, trained: Trained, sign: int) -> float:
+    def _state_value(self, trained: ProbeResult, sign: int) -> float:
         values = trained.policy.values(self._obs(sign))
         if self._softness:
             return float(self._softness * logsumexp(values / self._softness))
         return float(values.max())
 
-    def _entropy_pay(self, trained: Trained) -> float:
+    def _entropy_pay(self, trained: ProbeResult) -> float:
         """What a soft actor earns for its next action, where all actions are as good."""
         return (trained.report.metrics.get("temperature") or 0.0) * _FLATTEST_TANH_GAUSSIAN
 
-    def value(self, trained: Trained) -> Finding:
+    def value(self, trained: ProbeResult) -> Finding:
         if trained.report.divergence:
             return Finding("value", "wrong", f"{trained.report.divergence.quantity} is not finite")
         if not hasattr(self._agent, "values"):
@@ -128,7 +128,7 @@ class _Judge:
             "look at the loss, at which reward goes with which row, and at terminal discounts",
         )
 
-    def discount(self, trained: Trained) -> Finding:
+    def discount(self, trained: ProbeResult) -> Finding:
         got = self._state_value(trained, -1)
         advice = "look at gamma, and at the row that the target bootstraps from"
         if self._gamma is None:
@@ -138,7 +138,7 @@ class _Judge:
         measured = f"a reward one step off is valued {got:.2f}, truly {true:.2f}"
         return Finding.judge("discount", abs(got - true) < _TOLERANCE, measured, advice)
 
-    def time_limit(self, trained: Trained, on_discount: Trained) -> Finding:
+    def time_limit(self, trained: ProbeResult, on_discount: ProbeResult) -> Finding:
         name = "time-limit bootstrap"
         if not getattr(self._agent, "bootstraps", True):
             return Finding(name, "skipped", "the agent uses Monte Carlo returns")
@@ -158,7 +158,7 @@ class _Judge:
             "bootstrap with timestep.discount, not timestep.last, and mask with rollout.valid",
         )
 
-    def policy(self, trained: Trained) -> Finding:
+    def policy(self, trained: ProbeResult) -> Finding:
         return Finding.judge(
             "policy",
             trained.score > _GOOD_SCORE,
@@ -197,7 +197,7 @@ class _Judge:
 
         return bool(jax.tree.all(jax.tree.map(np.allclose, *memories())))
 
-    def distribution(self, trained: Trained | None = None) -> Finding:
+    def distribution(self, trained: ProbeResult | None = None) -> Finding:
         name = "return distribution"
         if trained is None:
             return Finding(name, "skipped", "the agent has no quantiles method")

@@ -13,8 +13,10 @@ from jax import Array
 from jaxrl.envs import make_env
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.errors import UsageError
-from jaxrl.learner import Evaluator, Learner, Plan
+from jaxrl.learner import Evaluator, Plan
+from jaxrl.learner.keys import with_keys
 from jaxrl.learner.tally import Report
+from jaxrl.learner.trainer import Trainer
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.spec.builders import Builder
 from jaxrl.types import Agent, EnvSpec, PyTree, TimeStep
@@ -53,7 +55,7 @@ _KINDS: dict[type, str] = {
 
 
 @dataclass(frozen=True)
-class Trained:
+class ProbeResult:
     """An agent after one probe: its policy, greedy return, and report on the end of training."""
 
     policy: Policy
@@ -131,7 +133,7 @@ class Prober:
         """The agent for a probe."""
         return self.builder.build(spec, self.settings, tuned=False)
 
-    def train(self, probes: Sequence[Any]) -> list[Trained]:
+    def train(self, probes: Sequence[Any]) -> list[ProbeResult]:
         """Train on probes that have the same spaces."""
         limit = max(probe.spec.max_episode_steps for probe in probes)
         spec = replace(probes[0].spec, max_episode_steps=limit)
@@ -141,7 +143,7 @@ class Prober:
             return [self._train(agent, spec, lambda _, task=task: task, 1)[0] for task in tasks]
         return self._train(agent, spec, lambda index: _OneOf(probes, index, spec), len(probes))
 
-    def _train(self, agent: Agent, spec: EnvSpec, task: Any, count: int) -> list[Trained]:
+    def _train(self, agent: Agent, spec: EnvSpec, task: Any, count: int) -> list[ProbeResult]:
         usual = max(_ITERATIONS * agent.num_envs * agent.rollout_length, _LEAST_STEPS)
         plan = Plan(
             build=lambda floats: (agent, task(floats["probe"])),
@@ -150,17 +152,17 @@ class Prober:
             num_envs=agent.num_envs,
             floats={"probe": range(count)},
         )
-        with closing(Learner(plan)) as learner:
-            learner.compile()
+        with closing(Trainer(plan)) as trainer:
+            trainer.compile()
             late = plan.iterations * 9 // 10
-            state, _ = learner.drain(learner.advance(learner.init(), 0, late))
-            state, reports = learner.drain(learner.advance(state, late, plan.iterations))
-            policies = learner.policies(state)
+            state, _ = trainer.drain(trainer.advance(trainer.init(), 0, late))
+            state, reports = trainer.drain(trainer.advance(state, late, plan.iterations))
+            policies = trainer.policies(state)
         played = Evaluator(plan, episodes=_EPISODES)(policies)
         first = Policy(agent, None, spec)
         return [
-            Trained(
-                first.with_parameters(jax.tree.map(lambda x, run=run: x[run], policies)),
+            ProbeResult(
+                first.with_parameters(with_keys(jax.tree.map(lambda x, run=run: x[run], policies))),
                 float(played[run].returns.mean()),
                 reports[run],
             )

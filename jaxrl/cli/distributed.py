@@ -1,4 +1,4 @@
-"""The flags that spread a sweep over several hosts."""
+"""The flags that spread a sweep over several machines."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +10,9 @@ from jaxrl.settings import About, settings_of
 
 @dataclass(frozen=True)
 class _Flags:
-    distributed: Annotated[bool, About("Join the hosts that Slurm, MPI or a pod started")] = False
+    distributed: Annotated[bool, About("Join the machines that Slurm, MPI or a pod started")] = (
+        False
+    )
     coordinator: Annotated[str | None, About("Or join by hand: HOST:PORT of process 0")] = None
     num_processes: Annotated[int | None, About("How many there are", at_least=1)] = None
     process_id: Annotated[int | None, About("Which this one is", at_least=0)] = None
@@ -19,7 +21,7 @@ class _Flags:
 DISTRIBUTED = settings_of(_Flags)
 
 
-def join_hosts(given: Mapping[str, Any]) -> tuple[int, int] | None:
+def join_machines(given: Mapping[str, Any]) -> tuple[int, int] | None:
     """This process's number and their count from `jax.distributed`, if the flags ask for that."""
     flags = _Flags(**given)
     if flags == _Flags():

@@ -100,6 +100,8 @@ def evaluate(arguments: Sequence[str]) -> int:
         f"episodes (std {returns.std():.4g}, from {returns.min():.4g} to {returns.max():.4g}; "
         f"length {played.lengths.mean():.4g})"
     )
+    for name, values in played.info.items():
+        print(f"{name}: {values.mean():.6g}")
     if played.cut:
         print(f"{played.cut} episodes were cut at --eval-max-steps")
     if run["status"] != "finished":

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli.distributed import DISTRIBUTED, join_hosts
+from jaxrl.cli.distributed import DISTRIBUTED, join_machines
 from jaxrl.cli.parsing import Arguments, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.imports import import_module
@@ -48,7 +48,9 @@ def sweep(arguments: Sequence[str]) -> int:
 
 def _run(command: str, arguments: Sequence[str]) -> int:
     parsed = parse(
-        arguments, repeatable=("grid", "random", "slurm", "import"), texts=("out", "config")
+        arguments,
+        repeatable=("grid", "random", "slurm", "import"),
+        texts=("out", "config", "init_from", "init_keep"),
     )
     given = _given(command, parsed)
     if parsed.wants_help:
@@ -61,10 +63,9 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     cluster = {name: given.pop(name) for name in DISTRIBUTED if name in given}
     if cluster and out is None:
         raise UsageError("several machines need an --out folder that they share; give one")
-    process = join_hosts(read_values(DISTRIBUTED, cluster, owner=command))
+    process = join_machines(read_values(DISTRIBUTED, cluster, owner=command))
 
-    from jaxrl.runs.launch.execution import Manner
-    from jaxrl.runs.launch.grouping import Programs
+    from jaxrl.runs.launch.execution import Launch
     from jaxrl.runs.training import carry_out
 
     # Tracing makes many objects. Collect them seldom, and never walk those of the libraries.
@@ -75,11 +76,9 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     if "slurm" in parsed.lists:
         slurm = guess(dict(pairs("slurm", parsed.lists["slurm"], "partition=gpu")))
     folder = Path(str(out)).expanduser() if out else _new_folder(given)
-    is_own_process = sys.argv[0].endswith(("/jaxrl", "/jaxrl/__main__.py"))
-    programs = Programs(keep_traces=is_own_process and not imports)
-    manner = Manner(progress=bool(progress), slurm=slurm, process=process, programs=programs)
+    launch = Launch(progress=bool(progress), slurm=slurm, process=process)
     try:
-        result = carry_out(given, folder, manner, sweeping=command == "sweep", imports=imports)
+        result = carry_out(given, folder, launch, sweeping=command == "sweep", imports=imports)
     except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError):
         if (folder / SUMMARY).exists():
             print(f"stopped; to resume: {_resuming(command, folder)}", file=sys.stderr)

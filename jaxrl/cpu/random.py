@@ -1,7 +1,10 @@
-"""Random keys that give the same numbers as JAX's own, at a fraction of the cost on a CPU.
+"""JAX's own random numbers, bit for bit, at a fraction of the cost on a CPU.
 
-There JAX runs its Threefry cipher as a loop, which XLA cannot fuse: each draw takes about a
-hundred small kernels. These keys run the same twenty rounds as one expression.
+There JAX runs its Threefry cipher as a loop, which XLA cannot fuse, so each draw takes about a
+hundred small kernels. A fused key runs the same twenty rounds as one expression.
+
+Some functions refuse a fused key, so none may reach a user's code: `split` and `fold_in` return
+ordinary keys, and `fused` is called only where numbers are drawn.
 """
 
 import math
@@ -10,12 +13,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.random import define_prng_impl
-
-from jaxrl.names import TASKS
+from jax.extend.random import define_prng_impl, threefry2x32_p
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
+_ORDINARY = "threefry2x32"
 
 
 @jax.jit  # Traced and lowered once for the five groups.
@@ -27,9 +29,7 @@ def _four_rounds(left: Array, right: Array, shifts: list[Array], words: list[Arr
     return [lax.add(left, words[0]), lax.add(right, words[1])]
 
 
-@jax.jit
-def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
-    """Threefry-2x32 (Salmon et al., 2011) of the blocks `(0, counter)`."""
+def _unrolled(key: Array, counter: Array) -> tuple[Array, Array]:
     words = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     left, right = jnp.broadcast_to(words[0], counter.shape), counter + words[1]
     for group in range(1, 6):
@@ -37,6 +37,18 @@ def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
         added = [words[group % 3], words[(group + 1) % 3] + np.uint32(group)]
         left, right = _four_rounds(left, right, [*bits, *(32 - bits)], added)
     return left, right
+
+
+def _native(key: Array, counter: Array) -> tuple[Array, Array]:
+    halves = (jnp.broadcast_to(half, counter.shape) for half in key)
+    left, right = threefry2x32_p.bind(*halves, jnp.zeros_like(counter), counter)
+    return left, right
+
+
+@jax.jit
+def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 (Salmon et al., 2011) of the blocks `(0, counter)`."""
+    return lax.platform_dependent(key, counter, cpu=_unrolled, default=_native)
 
 
 def _counters(shape: tuple[int, ...]) -> Array:
@@ -60,7 +72,7 @@ def _random_bits(key: Array, width: int, shape: tuple[int, ...]) -> Array:
     return (left ^ right).astype(dtype)
 
 
-FUSED = define_prng_impl(
+_FUSED = define_prng_impl(
     key_shape=(2,),
     seed=lambda seed: jnp.stack([jnp.uint32(0), seed.astype(jnp.uint32)]),
     split=lambda key, shape: _fold_in(key, _counters(shape)),
@@ -71,13 +83,31 @@ FUSED = define_prng_impl(
 )
 
 
-def fused_key(seed: Array | int) -> Array:
-    """`jax.random.key(seed)` for a seed of 32 bits."""
-    return jax.random.key(seed, impl=FUSED)
+def fused(key: Array) -> Array:
+    """The same key in the fused form, to pass straight to a function of `jax.random`.
 
-
-def key_for(task: str, key: Array) -> Array:
-    """A user's task gets the same keys in JAX's own type, which other libraries expect."""
-    if task in TASKS:
+    A key of another cipher stays as it is.
+    """
+    if jax.random.key_impl(key) != _ORDINARY or not jax.config.values["jax_threefry_partitionable"]:
         return key
-    return jax.random.wrap_key_data(jax.random.key_data(key), impl="threefry2x32")
+    return jax.random.wrap_key_data(jax.random.key_data(key), impl=_FUSED)
+
+
+def _ordinary(derived: Array, parent: Array) -> Array:
+    return jax.random.wrap_key_data(jax.random.key_data(derived), impl=jax.random.key_impl(parent))
+
+
+def split(key: Array, num: int | tuple[int, ...] = 2) -> Array:
+    """`jax.random.split`."""
+    return _ordinary(jax.random.split(fused(key), num), key)
+
+
+def fold_in(key: Array, data: Array | int) -> Array:
+    """`jax.random.fold_in`."""
+    return _ordinary(jax.random.fold_in(fused(key), data), key)
+
+
+def seed_key(seed: Array | int) -> Array:
+    """`jax.random.key(seed)` for a seed of 32 bits, whichever cipher the process prefers."""
+    words = jnp.stack([jnp.uint32(0), jnp.asarray(seed, jnp.uint32)])
+    return jax.random.wrap_key_data(words, impl=_ORDINARY)

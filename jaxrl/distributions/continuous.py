@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.cpu import random
+
 _LOG_STD_LIMIT = math.log(1e6)
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 
@@ -36,7 +38,7 @@ class Gaussian:
     def sample(self, key: Array, temperature: Array | float = 1.0) -> Array:
         """`mean + std * temperature * noise`, differentiable and not clipped to any bounds."""
         mean, log_std = self._parameters()
-        noise = jax.random.normal(key, mean.shape, mean.dtype)
+        noise = jax.random.normal(random.fused(key), mean.shape, mean.dtype)
         return mean + jnp.exp(log_std) * temperature * noise
 
     def mode(self) -> Array:
@@ -103,7 +105,7 @@ class TanhGaussian:
         """`sample(key)` and its log-density, which stays exact where tanh rounds to 1."""
         gaussian = self._gaussian()
         mean = gaussian.mode()
-        noise = jax.random.normal(key, mean.shape, mean.dtype)
+        noise = jax.random.normal(random.fused(key), mean.shape, mean.dtype)
         pre_tanh = mean + gaussian.std * noise
         # From the noise itself: `pre_tanh - mean` loses it when the deviation is tiny.
         log_prob = gaussian.log_prob(mean) - 0.5 * noise**2 - self._log_slope(pre_tanh)

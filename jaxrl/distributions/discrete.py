@@ -15,6 +15,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.cpu import random
+
 # The log-probability of an impossible action: its exponential is 0, and 0 times it is not NaN.
 _IMPOSSIBLE = -1e9
 
@@ -53,7 +55,9 @@ class Categorical:
     def sample(self, key: Array) -> Array:
         """A legal action for each row, `[...]`."""
         logits = _floats(self.logits)
-        return greedy(logits + jax.random.gumbel(key, logits.shape, logits.dtype), self.mask)
+        return greedy(
+            logits + jax.random.gumbel(random.fused(key), logits.shape, logits.dtype), self.mask
+        )
 
     def mode(self) -> Array:
         """The likeliest action, `[...]`."""
@@ -161,7 +165,7 @@ class EpsilonGreedy:
         """A legal action for each row, `[...]`."""
         legal, best, epsilon = self._choices()
         # One draw decides whether to explore; the others order the actions at random.
-        draws = jax.random.uniform(key, (*legal.shape[:-1], 1 + legal.shape[-1]))
+        draws = jax.random.uniform(random.fused(key), (*legal.shape[:-1], 1 + legal.shape[-1]))
         candidates = jnp.where(draws[..., :1] < epsilon, legal, best)
         return greedy(jnp.where(candidates, draws[..., 1:], -1))
 

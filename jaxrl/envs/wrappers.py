@@ -1,9 +1,10 @@
 """The settings that every task takes: a time limit, and hiding part of the observation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
@@ -27,6 +28,35 @@ class CommonSettings:
 
 
 COMMON_SETTINGS = settings_of(CommonSettings)
+
+
+def checked_info_names(names: Iterable[Any]) -> tuple[str, ...]:
+    """The names in a task's info, each once and in order."""
+    for name in (names := list(names)):
+        if not isinstance(name, str) or name in ("return", "length"):
+            raise UsageError(f"a task's info cannot have the name {name!r}; choose another")
+    return tuple(sorted(set(names)))
+
+
+def reported_names(env: Env) -> tuple[str, ...]:
+    """The names in the info of a JAX task's rows, found by tracing a reset and a step."""
+
+    def infos(key: Array) -> list[Any]:
+        state, first = env.reset(key)
+        space = env.spec.action_space
+        action = jnp.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
+        return [first.info or {}, env.step(key, state, action)[1].info or {}]
+
+    try:
+        found = jax.eval_shape(lambda: infos(jax.random.key(0)))
+    except Exception:  # Training meets the same fault, and `jaxrl check` explains it.
+        found = []
+    for name, value in (item for info in found for item in info.items()):
+        if value.size != 1:
+            raise UsageError(
+                f"the task's info[{name!r}] has shape {value.shape}; report one number"
+            )
+    return checked_info_names([*env.spec.info, *(name for info in found for name in info)])
 
 
 def hide_in_spec(spec: EnvSpec, hide: Sequence[int]) -> tuple[EnvSpec, np.ndarray | None]:
@@ -59,13 +89,13 @@ class JaxTask:
     """An `Env` under the common settings. Its state is the inner state and the steps taken.
 
     Attributes:
-        limit: The time limit that this wrapper enforces, if any.
+        settings: Those that this wrapper was given.
         kept: The indices of the observation that stay, or None for all of it.
     """
 
     env: Env
     spec: EnvSpec
-    limit: int | None
+    settings: Mapping[str, Any]
     kept: np.ndarray | None
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
@@ -75,9 +105,9 @@ class JaxTask:
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         state, elapsed = state
         state, row = self.env.step(key, state, action)
-        if self.limit is not None:
+        if (limit := self.settings.get("max_episode_steps")) is not None:
             elapsed = elapsed + 1
-            row = replace(row, last=row.last | (elapsed >= self.limit))
+            row = replace(row, last=row.last | (elapsed >= limit))
         return (state, elapsed), hide_in_row(row, self.kept)
 
     def render(self, state: PyTree) -> Array:
@@ -88,7 +118,9 @@ class JaxTask:
         return env.render(state[0])
 
 
-def jax_task(env: Env, name: str, settings: Mapping[str, Any]) -> JaxTask:
+def jax_task(
+    env: Env, name: str, settings: Mapping[str, Any], info: tuple[str, ...] = ()
+) -> JaxTask:
     """`env` under the common settings among `settings`, all of which its spec records."""
     spec, limit = env.spec, settings.get("max_episode_steps")
     if twice := [key for key in settings if spec.settings.get(key) not in (None, ())]:
@@ -97,8 +129,9 @@ def jax_task(env: Env, name: str, settings: Mapping[str, Any]) -> JaxTask:
     spec = replace(
         spec,
         name=name,
+        info=info or spec.info,
         max_episode_steps=min(limits, default=None),
         settings={**spec.settings, **settings},
     )
     spec, kept = hide_in_spec(spec, settings.get("hide", ()))
-    return JaxTask(env, spec, limit, kept)
+    return JaxTask(env, spec, settings, kept)

@@ -1,13 +1,25 @@
-"""The training loops: one compiled scan for JAX tasks, a host loop for the rest.
+"""Training: the pure learner, and the loops that run it on JAX and Gymnasium tasks.
 
-Only `fit` is public. The other names serve `jaxrl.runs` and `jaxrl.checks`.
+`make_learner` and `fit` are for users. The other names serve `jaxrl.runs` and `jaxrl.checks`.
 """
 
-from jaxrl.learner.evaluation import Evaluation, Evaluator
-from jaxrl.learner.learner import Learner
+from jaxrl.learner.evaluator import Evaluation, Evaluator
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.run import Trainee
+from jaxrl.learner.pure import LearnerState, PureLearner, make_learner
+from jaxrl.learner.released import Learner, Trainee
 from jaxrl.learner.supervised import fit
 from jaxrl.learner.tally import Divergence, Report
 
-__all__ = ["Divergence", "Evaluation", "Evaluator", "Learner", "Plan", "Report", "Trainee", "fit"]
+__all__ = [
+    "Divergence",
+    "Evaluation",
+    "Evaluator",
+    "Learner",
+    "LearnerState",
+    "Plan",
+    "PureLearner",
+    "Report",
+    "Trainee",
+    "fit",
+    "make_learner",
+]

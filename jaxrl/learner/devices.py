@@ -1,4 +1,4 @@
-"""How a batch of runs is laid out over the local devices and cores."""
+"""How a group of runs is laid out over the local devices and cores."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -15,7 +15,6 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceShardin
 from jaxrl.cpu.clients import CPU_OPTIONS, ONE_THREAD_OPTIONS, count_cores, lone_core
 from jaxrl.errors import UsageError
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.traces import Recall, recalled
 from jaxrl.sharding import DATA_AXIS
 from jaxrl.types import PyTree
 
@@ -37,15 +36,13 @@ class Layout:
 
     Attributes:
         width: The runs in a lane.
-        cores: If there are any, the lanes are dealt out to these single-threaded devices.
-        recall: The plan's.
+        cores: If there are any, these single-threaded devices take the lanes in turn.
     """
 
     lanes: int
     width: int
     mesh: Mesh
     cores: tuple[Any, ...] = ()
-    recall: Recall | None = None
 
     @staticmethod
     def of(plan: Plan, widest_on_cpu: int = 1) -> "Layout":
@@ -63,22 +60,23 @@ class Layout:
         runs_each = runs if plan.on_host else -(-runs // len(devices))
         mesh = Mesh(np.array(devices[: -(-runs // runs_each)]), (_RUN_AXIS,))
         if plan.on_host or len(devices) > 1 or devices[0].platform != "cpu":
-            return Layout(1, runs, mesh, recall=plan.recall)
+            return Layout(1, runs, mesh)
         even = [
             width for width in range(1, widest_on_cpu + 1) if runs % (width * count_cores()) == 0
         ]
         width = max(even, default=1)
-        return Layout(runs // width, width, mesh, recall=plan.recall)
+        return Layout(runs // width, width, mesh)
 
     def on_lone_cores(self, *, light: bool) -> "Layout":
         """With a thread for each lane, if lanes fill the cores or are too `light` to share them."""
-        on_cpu, count = self.mesh.size == 1 and self._on_cpu, count_cores()
+        on_cpu, count = self.mesh.size == 1 and self.on_cpu, count_cores()
         if not on_cpu or jax.config.values["jax_disable_jit"] or (self.lanes % count and not light):
             return self
         return replace(self, cores=tuple(map(lone_core, range(min(self.lanes, count)))))
 
     @property
-    def _on_cpu(self) -> bool:
+    def on_cpu(self) -> bool:
+        """Whether the devices are CPUs."""
         return bool(self.mesh.devices.flat[0].platform == "cpu")
 
     @property
@@ -88,7 +86,7 @@ class Layout:
 
     @property
     def shardings(self) -> list[jax.sharding.Sharding]:
-        """The places where lanes live; they are dealt out to these in turn."""
+        """The places where lanes live; these take them in turn."""
         if self.mesh.size == 1:
             return list(map(SingleDeviceSharding, self.cores or self.mesh.devices.flat))
         return [NamedSharding(self.mesh, PartitionSpec(*[_RUN_AXIS] * (self.shards > 1)))]
@@ -129,11 +127,9 @@ class Layout:
             shares = list(threads.map(call, [lanes[i::count] for i in range(count)]))
         return [shares[i % count][i // count] for i in range(len(lanes))]
 
-    def jit(self, name: str, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
-        """`jax.jit` for a function whose results belong to a lane. `recalled` takes the name."""
-        if self.recall:
-            function = recalled(function, name, self.recall)
-        options: dict[str, Any] = CPU_OPTIONS if self._on_cpu else {}
+    def jit(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
+        """`jax.jit` for a function whose results belong to a lane."""
+        options: dict[str, Any] = CPU_OPTIONS if self.on_cpu else {}
         jit = partial(jax.jit, function, donate_argnums=donate)
         if self.cores:
             return jit(compiler_options=options | ONE_THREAD_OPTIONS)

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.extend.core import jaxprs_in_params
 
+from jaxrl.replay import ReplayState
 from jaxrl.types import PyTree
 
 _TEMPORARIES_ALIVE = 8
@@ -44,5 +45,6 @@ def footprint(state: PyTree, learning: Any) -> Footprint:
     carried = {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(state)}
     made = [one for one in _results(learning) if (one.shape, one.dtype) not in carried]
     largest = sorted(map(size_in_bytes, made))[-_TEMPORARIES_ALIVE:]
-    replay = getattr(state.agent, "replay", None)
+    parts = jax.tree.leaves(state.agent, is_leaf=lambda part: isinstance(part, ReplayState))
+    replay = [part for part in parts if isinstance(part, ReplayState)]
     return Footprint(size_in_bytes(state), size_in_bytes(replay), sum(largest))

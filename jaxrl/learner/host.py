@@ -1,5 +1,6 @@
 """The loop for tasks outside JAX: Python steps the environments, one compiled call a step."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,8 +11,10 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.learner.devices import Layout, placed_shapes
-from jaxrl.learner.plan import Identity, Plan, Stream
-from jaxrl.learner.run import RunState, Trainee, iteration_keys
+from jaxrl.learner.instances import loop_ready
+from jaxrl.learner.keys import Stream
+from jaxrl.learner.plan import Identity, Plan
+from jaxrl.learner.program import RunProgram, RunState
 from jaxrl.spaces import to_env_action, zero_timestep
 from jaxrl.types import HostBatch, PyTree, Rollout, TimeStep
 
@@ -41,18 +44,22 @@ def _packed(timestep: TimeStep, iteration: int, row: int) -> tuple[PyTree, PyTre
     """
     obs = timestep.obs
     joins = isinstance(obs, np.ndarray) and obs.ndim == 2 and obs.dtype == np.float32
+    info = [timestep.info[name] for name in sorted(timestep.info)] if timestep.info else ()
     floats = np.concatenate(
-        [timestep.reward, timestep.discount, obs.ravel() if joins else ()], dtype=np.float32
+        [timestep.reward, timestep.discount, *info, obs.ravel() if joins else ()], dtype=np.float32
     )
     scalars = (iteration, row), timestep.first, timestep.last, floats.view(np.int32)
     return None if joins else obs, timestep.action_mask, np.concatenate(scalars, dtype=np.int32)
 
 
-def _unpacked(packed: tuple[PyTree, PyTree, Array], rows: int) -> tuple[TimeStep, Array, Array]:
+def _unpacked(
+    packed: tuple[PyTree, PyTree, Array], rows: int, names: Sequence[str]
+) -> tuple[TimeStep, Array, Array]:
     obs, mask, scalars = packed
-    first, last, reward, discount = scalars[2 : 2 + 4 * rows].reshape(4, rows)
+    end = 2 + (4 + len(names)) * rows
+    first, last, reward, discount, *info = scalars[2:end].reshape(-1, rows)
     if obs is None:
-        obs = scalars[2 + 4 * rows :].view(jnp.float32).reshape(rows, -1)
+        obs = scalars[end:].view(jnp.float32).reshape(rows, -1)
     timestep = TimeStep(
         obs=obs,
         reward=reward.view(jnp.float32),
@@ -60,6 +67,8 @@ def _unpacked(packed: tuple[PyTree, PyTree, Array], rows: int) -> tuple[TimeStep
         first=first != 0,
         last=last != 0,
         action_mask=mask,
+        info={name: x.view(jnp.float32) for name, x in zip(sorted(names), info, strict=True)}
+        or None,
     )
     return timestep, scalars[0], scalars[1]
 
@@ -88,15 +97,22 @@ def for_host(actions: Array) -> Array:
     return jnp.nan_to_num(actions).reshape(-1, *actions.shape[2:])
 
 
+def reported_by(envs: HostBatch, names: Sequence[str]) -> set[str]:
+    """Those of the `names` in a task's spec that its instances have given a value for."""
+    return set(getattr(envs, "reported", names))
+
+
 class HostLoop:
     """Steps all runs' environments together. Learning and the next action are one call."""
 
-    def __init__(self, trainee: Trainee, plan: Plan, layout: Layout) -> None:
-        self._trainee, self._plan, self._layout = trainee, plan, layout
-        self._rows = layout.width * plan.num_envs
-        self._act = layout.jit("act", self._act_all, donate=(1,))
-        self._learn_and_act = layout.jit("learn and act", self._learn_and_act_all, donate=(0, 1))
+    def __init__(self, program: RunProgram, plan: Plan, layout: Layout) -> None:
+        self._program, self._plan, self._layout = program, plan, layout
+        self._rows, self._info = layout.width * plan.num_envs, plan.example[1].spec.info
+        self._act = layout.jit(self._act_all, donate=(1,))
+        self._learn_and_act = layout.jit(self._learn_and_act_all, donate=(0, 1))
+        self._actor = layout.jit(layout.over_runs(self._actor_of))
         self._envs: HostBatch | None = None
+        self._reported: set[str] = set()
         self._draft: Draft | None = None
         self._actions: Any = None
 
@@ -105,6 +121,7 @@ class HostLoop:
         packed, draft = self._blank_row(), self._blank_draft(state)
         actor = placed_shapes(jax.eval_shape(self._actor, state), self._layout.shardings[0])
         return [
+            self._actor.lower(state),
             self._act.lower(actor, draft, packed),
             self._learn_and_act.lower(state, draft, packed),
         ]
@@ -117,8 +134,8 @@ class HostLoop:
         self._draft, self._actions = self._act(
             self._actor(state), self._blank_draft(state), _packed(self._envs.reset(), iteration, 0)
         )
-        (unfinished,) = self._layout.place(_zeros(state.tally.unfinished))
-        return replace(state, tally=replace(state.tally, unfinished=unfinished))
+        (episodes,) = self._layout.place(_zeros(state.episodes))
+        return replace(state, episodes=episodes)
 
     def advance(self, state: RunState, start: int, stop: int) -> RunState:
         """Run iterations `start` to `stop - 1`.
@@ -143,14 +160,21 @@ class HostLoop:
             state, self._draft, self._actions = self._learn_and_act(state, self._draft, packed)
         return state
 
+    def reported(self) -> set[str]:
+        """The names in the task's info that an instance has given a value for."""
+        return self._reported | (
+            set() if self._envs is None else reported_by(self._envs, self._info)
+        )
+
     def close(self) -> None:
         """Release the environments."""
         if self._envs is not None:
+            self._reported = self.reported()
             self._envs.close()
             self._envs = None
 
-    def _actor(self, state: RunState) -> tuple[Identity, PyTree]:
-        return state.identity, self._trainee.policy(state)
+    def _actor_of(self, state: RunState) -> tuple[Identity, PyTree]:
+        return state.identity, self._program.policy(state)
 
     def _blank_row(self) -> PyTree:
         shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, self._rows))
@@ -160,13 +184,16 @@ class HostLoop:
         """Zeros, but for the memory, which may start otherwise."""
 
         def choices(run: RunState) -> PyTree:
-            rollout = self._trainee.blank_rollout(*self._actor(run))
+            rollout = self._program.blank_rollout(*self._actor_of(run))
             return rollout.action, rollout.extras
 
-        length = self._plan.example[0].rollout_length
-        memory = _copies(self._trainee.initial_memory(), self._layout.width)
+        def first_memory(identity: Identity) -> PyTree:
+            agent = self._plan.build(identity.floats)[0]
+            return loop_ready(agent.initial_memory(self._plan.num_envs))
+
+        memory = jax.tree.map(np.array, jax.vmap(first_memory)(self._plan.identities()))
         draft = Draft(
-            rows=_copies(self._blank_row(), length + 1),
+            rows=_copies(self._blank_row(), self._plan.example[0].rollout_length + 1),
             choices=_zeros(jax.eval_shape(self._layout.over_runs(choices), state)),
             first_memory=memory,
             memory=jax.tree.map(np.copy, memory),  # Both are donated.
@@ -174,10 +201,10 @@ class HostLoop:
         return jax.device_put(draft, self._layout.shardings[0])
 
     def _timestep(self, packed: PyTree) -> TimeStep:
-        return by_run(_unpacked(packed, self._rows)[0], self._layout.width)
+        return by_run(_unpacked(packed, self._rows, self._info)[0], self._layout.width)
 
     def _act_all(self, actor: tuple[Identity, PyTree], draft: Draft, packed: PyTree) -> PyTree:
-        return self._act_on(actor, draft, packed, *_unpacked(packed, self._rows)[1:])
+        return self._act_on(actor, draft, packed, *_unpacked(packed, self._rows, self._info)[1:])
 
     def _act_on(
         self, actor: PyTree, draft: Draft, packed: PyTree, iteration: Array, row: Array
@@ -190,13 +217,10 @@ class HostLoop:
 
     def _act_one(self, run: PyTree, iteration: Array, row: Array) -> PyTree:
         (identity, policy), memory, timestep = run
-        key = jax.random.fold_in(iteration_keys(identity, iteration)[0], row)
-        return self._trainee.act(
-            identity, key, policy, memory, timestep, self._plan.step(iteration)
-        )
+        return self._program.act(identity, policy, memory, timestep, (iteration, row))
 
     def _learn_and_act_all(self, state: RunState, draft: Draft, packed: PyTree) -> PyTree:
-        _, iteration, last_row = _unpacked(packed, self._rows)
+        _, iteration, last_row = _unpacked(packed, self._rows, self._info)
         draft = replace(draft, rows=_set_row(draft.rows, last_row, packed))
         action, extras = draft.choices
         timestep = jax.vmap(self._timestep, out_axes=1)(draft.rows)
@@ -205,9 +229,13 @@ class HostLoop:
         )
         state = self._layout.over_runs(self._learn_one)((state, rollout), iteration)
         draft = replace(draft, first_memory=draft.memory)
-        return state, *self._act_on(self._actor(state), draft, packed, iteration + 1, jnp.int32(0))
+        return state, *self._act_on(
+            self._layout.over_runs(self._actor_of)(state),
+            draft,
+            packed,
+            iteration + 1,
+            jnp.int32(0),
+        )
 
     def _learn_one(self, run: tuple[RunState, Rollout], iteration: Array) -> RunState:
-        state, rollout = run
-        key = iteration_keys(state.identity, iteration)[2]
-        return self._trainee.learn(key, state, rollout, self._plan.step(iteration))
+        return self._program.learn_and_tally(*run, iteration, jnp.int32(self._plan.iterations))

@@ -1,46 +1,36 @@
-"""What to train: a batch of runs that share one compiled program."""
+"""What to train: a group of runs that share one compiled program."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import IntEnum
 from functools import cached_property
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.cpu.random import fused_key
+from jaxrl.cpu import random
 from jaxrl.errors import UsageError
-from jaxrl.learner.traces import Recall
+from jaxrl.learner.keys import Stream
+from jaxrl.learner.pure import PureLearner, count_iterations
 from jaxrl.types import Agent, HostEnv, Step
 
-_MOST_ITERATIONS = 2**31 - 1
 _MOST_SEED = 2**32 - 1
-
-
-class Stream(IntEnum):
-    """The independent sources of randomness that a seed gives."""
-
-    AGENT = 0
-    RESET = 1
-    TRAINING = 2
-    EVALUATION = 3
 
 
 @register_dataclass
 @dataclass(frozen=True)
 class Identity:
-    """What sets one run apart from the others of its batch."""
+    """What sets one run apart from the others of its group."""
 
     seed: Array
     floats: dict[str, Array]
 
-    def key(self, stream: Stream) -> Array:
-        """The root key of one stream."""
-        return jax.random.fold_in(fused_key(self.seed), stream)
+    @property
+    def key(self) -> Array:
+        """The key that the run's learner starts from."""
+        return random.seed_key(self.seed)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +45,7 @@ class Plan:
         floats: For each varied setting, its value in each run.
         data_parallel: Split each run's environments and minibatches over the devices, instead
             of giving each device its own runs.
-        recall: Keeps this plan's traces for later processes.
+        recall: Is ignored. Version 0.1 took a cache of traces here.
     """
 
     build: Callable[[Mapping[str, Any]], tuple[Agent, Any]]
@@ -64,17 +54,13 @@ class Plan:
     num_envs: int
     floats: Mapping[str, Sequence[float]] = field(default_factory=dict)
     data_parallel: bool = False
-    recall: Recall | None = None
+    recall: Any = None
 
     def __post_init__(self) -> None:
         for seed in self.seeds:
             if not 0 <= seed <= _MOST_SEED:
                 raise UsageError(f"a seed must be from 0 to {_MOST_SEED}, not {seed}")
-        if self.iterations > _MOST_ITERATIONS:
-            raise UsageError(
-                f"{self.steps} steps are more than {_MOST_ITERATIONS} iterations; "
-                "lower steps, or raise num_envs or rollout_length"
-            )
+        count_iterations(self.steps, self.iteration_size)
 
     @cached_property
     def example(self) -> tuple[Agent, Any]:
@@ -94,7 +80,12 @@ class Plan:
     @property
     def iterations(self) -> int:
         """The budget in iterations."""
-        return -(-self.steps // self.iteration_size)
+        return count_iterations(self.steps, self.iteration_size)
+
+    def learner(self, identity: Identity, iterations: Array | None = None) -> PureLearner:
+        """One run's learner. With a traced budget, one program serves every budget."""
+        budget = self.iterations if iterations is None else iterations
+        return PureLearner(*self.build(identity.floats), self.num_envs, budget)
 
     def step(self, iteration: Array | int) -> Step:
         """The step at an iteration."""

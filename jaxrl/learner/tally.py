@@ -1,8 +1,8 @@
-"""Episode statistics, metric sums and divergence, gathered on the device between log rows."""
+"""Sums of metrics, and divergence, gathered on the device between two lines of the log."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
@@ -10,13 +10,14 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.types import Metrics, PyTree, Rollout
+from jaxrl.learner.episodes import EPISODE, add_exactly
+from jaxrl.types import EnvSpec, Metrics, PyTree, Rollout
 
-_INPUTS = ("observation", "reward")
+INPUTS = ("observation", "reward")
+COUNTS = ("updates", "learning_iterations", "transitions", "episodes")
+HEALTHY = -1
 # When several quantities go bad in one iteration, the cause is the earliest of these.
-_CAUSES_FIRST = (*_INPUTS, "q_value", "value", "td_error", "loss", "gradient_norm")
-_COUNTS = ("updates", "learning_iterations", "transitions", "episodes")
-_HEALTHY = -1
+_CAUSES_FIRST = (*INPUTS, "q_value", "value", "td_error", "loss", "gradient_norm")
 
 
 @dataclass(frozen=True)
@@ -44,33 +45,29 @@ class Tally:
     """One run's running totals, packed into few arrays because it is updated at every step.
 
     Attributes:
-        unfinished: Return and length so far of each environment's episode, `[2, B]`.
-        finished: Summed return and length of the episodes that ended, `[2]`.
-        sums: The agent's metrics, summed over the iterations that learned, in name order.
-        counts: The totals named in `_COUNTS`.
-        went_bad: For the inputs and then each metric, its first bad iteration, or -1.
+        sums: Of `of_episodes` over the episodes that ended, and then of `of_agent` over the
+            iterations that learned, as `add_exactly` holds them, `[2, metrics]`.
+        counts: The totals named in `COUNTS`.
+        went_bad: For `INPUTS` and then each of `of_agent`, its first bad iteration, or -1.
     """
 
-    unfinished: Array
-    finished: Array
     sums: Array
     counts: Array
     went_bad: Array
+    of_episodes: tuple[str, ...] = field(metadata={"static": True})
+    of_agent: tuple[str, ...] = field(metadata={"static": True})
 
 
-def metric_names(metrics: Metrics) -> list[str]:
-    """The metrics that are averaged, in the order of `Tally.sums`."""
-    return sorted(set(metrics) - {"updates"})
-
-
-def empty_tally(num_envs: int, names: Sequence[str]) -> Tally:
-    """The tally before training. It has a spare sum: checkpoints cannot hold empty arrays."""
+def empty_tally(metrics: Mapping[str, object], spec: EnvSpec) -> Tally:
+    """The tally before training, for a learner that gives these metrics."""
+    of_episodes = tuple(EPISODE + name for name in ("return", "length", *spec.info))
+    of_agent = tuple(sorted(metrics.keys() - {*of_episodes, *COUNTS}))
     return Tally(
-        unfinished=jnp.zeros((2, num_envs)),
-        finished=jnp.zeros(2),
-        sums=jnp.zeros(len(names) + 1),
-        counts=jnp.zeros(len(_COUNTS), jnp.int32),
-        went_bad=jnp.full(len(_INPUTS) + len(names) + 1, _HEALTHY, jnp.int32),
+        sums=jnp.zeros((2, len(of_episodes) + len(of_agent)), jnp.float32),
+        counts=jnp.zeros(len(COUNTS), jnp.int32),
+        went_bad=jnp.full(len(INPUTS) + len(of_agent), HEALTHY, jnp.int32),
+        of_episodes=of_episodes,
+        of_agent=of_agent,
     )
 
 
@@ -82,66 +79,55 @@ def all_finite(tree: PyTree) -> Array:
 
 def record(tally: Tally, rollout: Rollout, metrics: Metrics, iteration: Array) -> Tally:
     """Add one iteration."""
-    valid = rollout.valid
-    reward = jnp.where(valid, rollout.timestep.reward[1:], 0.0)
-    ends = valid & rollout.timestep.last[1:]
 
-    # Everything up to an environment's latest end belongs to episodes that are now finished.
-    time = jnp.arange(len(valid))[:, None]
-    is_finished = time <= jnp.where(ends, time, -1).max(0)
-    gains = jnp.stack([reward, valid.astype(reward.dtype)])
-    finished = jnp.where(is_finished[0], tally.unfinished, 0) + (gains * is_finished).sum(1)
-    unfinished = jnp.where(is_finished[0], 0, tally.unfinished) + (gains * ~is_finished).sum(1)
+    def vector(names: tuple[str, ...]) -> Array:
+        return jnp.array([metrics[name] for name in names], jnp.float32)
 
-    updates = jnp.asarray(metrics.get("updates", 1), jnp.int32)
-    values = jnp.array([*(metrics[name] for name in metric_names(metrics)), 0.0], jnp.float32)
-    values = jnp.where(updates > 0, values, 0.0)
+    updates, episodes = metrics["updates"], metrics["episodes"]
+    ended = jnp.where(episodes > 0, vector(tally.of_episodes) * episodes, 0.0)
+    learned = jnp.where(updates > 0, vector(tally.of_agent), 0.0)
+    reward = jnp.where(rollout.valid, rollout.timestep.reward[1:], 0.0)
     inputs_finite = jnp.array([all_finite(rollout.timestep.obs), all_finite(reward)])
-    finite = jnp.concatenate([inputs_finite, jnp.isfinite(values)])
-    return Tally(
-        unfinished=unfinished,
-        finished=tally.finished + finished.sum(1),
-        sums=tally.sums + values,
-        counts=tally.counts + jnp.array([updates, updates > 0, valid.sum(), ends.sum()], jnp.int32),
-        went_bad=jnp.where(finite | (tally.went_bad != _HEALTHY), tally.went_bad, iteration),
+    finite = jnp.concatenate([inputs_finite, jnp.isfinite(learned)])
+    counts = jnp.array([updates, updates > 0, metrics["transitions"], episodes], jnp.int32)
+    return replace(
+        tally,
+        sums=add_exactly(tally.sums, jnp.concatenate([ended, learned])),
+        counts=tally.counts + counts,
+        went_bad=jnp.where(finite | (tally.went_bad != HEALTHY), tally.went_bad, iteration),
     )
 
 
 def cleared(tally: Tally) -> Tally:
-    """The tally after a report: unfinished episodes and divergence carry on."""
-    totals = {name: getattr(tally, name) for name in ("finished", "sums", "counts")}
-    return replace(tally, **jax.tree.map(np.zeros_like, totals))
+    """The tally after a report: only divergence carries on."""
+    return replace(tally, sums=np.zeros_like(tally.sums), counts=np.zeros_like(tally.counts))  # type: ignore[arg-type]
 
 
-def to_reports(tallies: Tally, names: Sequence[str]) -> list[Report]:
+def to_reports(tallies: Tally) -> list[Report]:
     """Read the tallies of several runs, `[runs]`, on the host."""
-    parts = tallies.finished, tallies.sums, tallies.counts, tallies.went_bad
-    return [_report(names, *run) for run in zip(*(x.tolist() for x in parts), strict=True)]
+    parts = tallies.sums[:, 0], tallies.counts, tallies.went_bad
+    return [_report(tallies, *run) for run in zip(*(x.tolist() for x in parts), strict=True)]
 
 
-def _report(
-    names: Sequence[str], ended: list[float], sums: list[float], counts: list[int], bad: list[int]
-) -> Report:
+def _report(names: Tally, sums: list[float], counts: list[int], bad: list[int]) -> Report:
     updates, learning_iterations, transitions, episodes = counts
-
-    def mean(total: float, count: int) -> float | None:
-        return total / count if count and math.isfinite(total) else None
+    divisors = dict.fromkeys(names.of_episodes, episodes) | dict.fromkeys(
+        names.of_agent, learning_iterations
+    )
 
     def earliest(one: Divergence) -> tuple[int, int]:
         return one.iteration, (*_CAUSES_FIRST, one.quantity).index(one.quantity)
 
-    metrics = {
-        "episode_return": mean(ended[0], episodes),
-        "episode_length": mean(ended[1], episodes),
-        **{name: mean(sums[i], learning_iterations) for i, name in enumerate(names)},
-    }
     divergences = [
         Divergence(iteration, name)
-        for name, iteration in zip([*_INPUTS, *names], bad[:-1], strict=True)
-        if iteration != _HEALTHY
+        for name, iteration in zip([*INPUTS, *names.of_agent], bad, strict=True)
+        if iteration != HEALTHY
     ]
     return Report(
-        metrics=metrics,
+        metrics={
+            name: total / count if count and math.isfinite(total) else None
+            for (name, count), total in zip(divisors.items(), sums, strict=True)
+        },
         updates=updates,
         transitions=transitions,
         episodes=episodes,

@@ -1,7 +1,8 @@
 """Losses, returns and masked statistics: arrays in, arrays out.
 
-Leading axes are free but must be equal, no gradient flows into a target, and the reduction over
-the batch is the caller's. Any float argument may be traced.
+Leading axes are free but must be equal, and the reduction over the batch is the caller's. No
+gradient flows into a target unless `stop_gradient=False` asks for one. Any float argument
+may be traced.
 """
 
 from jaxrl.losses.categorical import categorical_cross_entropy, categorical_projection

@@ -1,6 +1,9 @@
 """Argument checks and action selection that the losses share."""
 
+from typing import Any
+
 import chex
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
@@ -30,3 +33,8 @@ def of_action(values: ArrayLike, actions: ArrayLike) -> Array:
     taken = actions[..., None] == jnp.broadcast_to(jnp.arange(values.shape[-1]), values.shape)
     in_range = (actions >= 0) & (actions < values.shape[-1])
     return jnp.where(in_range, jnp.where(taken, values, 0).sum(-1), jnp.nan)
+
+
+def constant_if(stop_gradient: bool, values: Any) -> Any:
+    """`values`, through which no gradient flows if `stop_gradient` is set."""
+    return jax.lax.stop_gradient(values) if stop_gradient else values

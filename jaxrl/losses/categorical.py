@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxrl.losses._arrays import same_shape
+from jaxrl.losses._arrays import constant_if, same_shape
 
 
 def categorical_projection(support: ArrayLike, atoms: ArrayLike, probs: ArrayLike) -> Array:
@@ -36,10 +36,13 @@ def categorical_projection(support: ArrayLike, atoms: ArrayLike, probs: ArrayLik
     return (shares * probs[..., None]).sum(-2)
 
 
-def categorical_cross_entropy(logits: ArrayLike, target_probs: ArrayLike) -> Array:
+def categorical_cross_entropy(
+    logits: ArrayLike, target_probs: ArrayLike, *, stop_gradient: bool = True
+) -> Array:
     """`-sum(target_probs * log_softmax(logits))`: `[..., K], [..., K] -> [...]`.
 
-    The targets are treated as constants. It exceeds the KL divergence by their entropy.
+    It exceeds the KL divergence by the entropy of the targets. They are constants, unless
+    `stop_gradient` is off.
     """
-    logits, target_probs = same_shape(logits, jax.lax.stop_gradient(target_probs))
+    logits, target_probs = same_shape(logits, constant_if(stop_gradient, target_probs))
     return -(target_probs * jnp.where(target_probs == 0, 0, jax.nn.log_softmax(logits))).sum(-1)

@@ -9,7 +9,8 @@ rollout to row t + 1:
 
 A return runs on from t to t + 1 only where `valid[t + 1]`. Elsewhere, and at the end of the
 array, it bootstraps from `next_values[t]`. An invalid transition gives 0 and its inputs are never
-read. The results are targets, so they carry no gradient.
+read. The results are targets, so they carry no gradient, unless `stop_gradient=False` asks for one,
+as a meta-gradient in gamma or lambda does.
 """
 
 import jax
@@ -18,14 +19,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.errors import UsageError
-from jaxrl.losses._arrays import same_shape
+from jaxrl.losses._arrays import constant_if, same_shape
 
 
 def discounted_returns(
-    rewards: ArrayLike, discounts: ArrayLike, *, valid: ArrayLike | None = None
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    *,
+    valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> Array:
     """The reward to go, `G[t] = r[t] + discount[t] * G[t + 1]`, with no bootstrap; `[T, ...]`."""
-    valid, rewards, discounts = _transitions(valid, rewards, discounts)
+    valid, rewards, discounts = _transitions(stop_gradient, valid, rewards, discounts)
     return _sum_backwards(rewards, discounts)
 
 
@@ -36,6 +41,7 @@ def lambda_returns(
     lambda_: ArrayLike,
     *,
     valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> Array:
     """`G[t] = r[t] + discount[t] * ((1 - lambda) * next_values[t] + lambda * G[t + 1])`.
 
@@ -47,9 +53,12 @@ def lambda_returns(
         next_values: Of each transition's destination, `[T, ...]`.
         lambda_: From 0 (one step) to 1 (as far as the episode goes); a scalar or `[T, ...]`.
         valid: False at resets, `[T, ...]`. A return bootstraps before one, and is 0 at it.
+        stop_gradient: Whether the returns are constants. Turn it off for a meta-gradient.
     """
-    valid, rewards, discounts, next_values = _transitions(valid, rewards, discounts, next_values)
-    onward = _onward(discounts, lambda_, valid)
+    valid, rewards, discounts, next_values = _transitions(
+        stop_gradient, valid, rewards, discounts, next_values
+    )
+    onward = _onward(discounts, constant_if(stop_gradient, lambda_), valid)
     return _sum_backwards(rewards + (discounts - onward) * next_values, onward)
 
 
@@ -61,6 +70,7 @@ def gae(
     lambda_: ArrayLike,
     *,
     valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> Array:
     """Generalised advantages, `A[t] = td_error[t] + discount[t] * lambda * A[t + 1]`.
 
@@ -68,14 +78,18 @@ def gae(
     arguments are as in `lambda_returns`, which equals `A + values`.
     """
     valid, rewards, discounts, values, next_values = _transitions(
-        valid, rewards, discounts, values, next_values
+        stop_gradient, valid, rewards, discounts, values, next_values
     )
     errors = rewards + discounts * next_values - values
-    return _sum_backwards(errors, _onward(discounts, lambda_, valid))
+    return _sum_backwards(errors, _onward(discounts, constant_if(stop_gradient, lambda_), valid))
 
 
 def n_step_window(
-    rewards: ArrayLike, discounts: ArrayLike, *, valid: ArrayLike | None = None
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    *,
+    valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> tuple[Array, Array, Array]:
     """Fold one window of n transitions, `[n, ...]`, into one. It stops before the first reset.
 
@@ -84,7 +98,7 @@ def n_step_window(
         transitions used (int32), which is the row to bootstrap from. Each is `[...]`, and all
         are 0 if the first transition is invalid.
     """
-    valid, rewards, discounts = _transitions(valid, rewards, discounts)
+    valid, rewards, discounts = _transitions(stop_gradient, valid, rewards, discounts)
     running, total, discount = valid[0], rewards[0], discounts[0]
     length = running.astype(jnp.int32)
     for step in range(1, len(rewards)):  # Unrolled, so that it fuses with the replay gather.
@@ -96,7 +110,12 @@ def n_step_window(
 
 
 def n_step_windows(
-    rewards: ArrayLike, discounts: ArrayLike, n: int, *, valid: ArrayLike | None = None
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    n: int,
+    *,
+    valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> tuple[Array, Array, Array]:
     """`n_step_window` from every t, each `[T, ...]`. Windows shorten at the end of the array.
 
@@ -108,8 +127,8 @@ def n_step_windows(
     def windows(array: Array) -> Array:
         return jnp.stack([_ahead(array, step) for step in range(min(n, len(array)))])
 
-    valid, rewards, discounts = map(windows, _transitions(valid, rewards, discounts))
-    return n_step_window(rewards, discounts, valid=valid)
+    valid, rewards, discounts = map(windows, _transitions(stop_gradient, valid, rewards, discounts))
+    return n_step_window(rewards, discounts, valid=valid, stop_gradient=False)
 
 
 def n_step_returns(
@@ -119,23 +138,28 @@ def n_step_returns(
     n: int,
     *,
     valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> Array:
     """Up to `n` discounted rewards from every t, then the value reached; `[T, ...]`.
 
     The arguments are as in `lambda_returns`; `n` is static.
     """
-    valid, rewards, discounts, next_values = _transitions(valid, rewards, discounts, next_values)
-    total, discount, length = n_step_windows(rewards, discounts, n, valid=valid)
+    valid, rewards, discounts, next_values = _transitions(
+        stop_gradient, valid, rewards, discounts, next_values
+    )
+    total, discount, length = n_step_windows(
+        rewards, discounts, n, valid=valid, stop_gradient=False
+    )
     start = jax.lax.broadcasted_iota(jnp.int32, length.shape, 0)
     return total + discount * jnp.take_along_axis(next_values, start + (length - 1).clip(0), 0)
 
 
-def _transitions(valid: ArrayLike | None, *values: ArrayLike) -> list[Array]:
-    """`valid`, then each of `values` as constant floats that are 0 where it is false."""
+def _transitions(stop_gradient: bool, valid: ArrayLike | None, *values: ArrayLike) -> list[Array]:
+    """`valid`, then each of `values` as floats that are 0 where it is false."""
     if valid is None:
         valid = jnp.ones(jnp.asarray(values[0]).shape, bool)
     valid, *arrays = same_shape(valid, *values)
-    kept = (jnp.where(valid, jax.lax.stop_gradient(array), 0.0) for array in arrays)
+    kept = (jnp.where(valid, constant_if(stop_gradient, array), 0.0) for array in arrays)
     return [valid.astype(bool), *kept]
 
 
@@ -148,7 +172,7 @@ def _onward(discounts: Array, lambda_: ArrayLike, valid: Array) -> Array:
     """The weight of entry t + 1 in entry t of a lambda trace."""
     if jnp.ndim(lambda_):
         same_shape(discounts, lambda_)
-    return jnp.where(valid & _ahead(valid, 1), discounts * jax.lax.stop_gradient(lambda_), 0)
+    return jnp.where(valid & _ahead(valid, 1), discounts * lambda_, 0)
 
 
 def _sum_backwards(terms: Array, weights: Array) -> Array:
@@ -156,7 +180,8 @@ def _sum_backwards(terms: Array, weights: Array) -> Array:
 
     def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
         term, weight = row
-        total = jnp.where(weight == 0, term, term + weight * later)
+        # A weight of 0 shuts out a later NaN, but must keep its own derivative.
+        total = term + weight * jnp.where((weight == 0) & ~jnp.isfinite(later), 0, later)
         return total, total
 
     after_end = jnp.zeros_like(terms[0] * weights[0])

@@ -1,12 +1,11 @@
 """Errors and losses of scalar values."""
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxrl.errors import UsageError
-from jaxrl.losses._arrays import of_action, same_shape, without_illegal
+from jaxrl.losses._arrays import constant_if, of_action, same_shape, without_illegal
 
 _RESCALE_SLOPE = 1e-3
 
@@ -22,18 +21,24 @@ def huber(errors: ArrayLike, delta: ArrayLike = 1.0) -> Array:
 
 
 def td_error(
-    values: ArrayLike, rewards: ArrayLike, discounts: ArrayLike, next_values: ArrayLike
+    values: ArrayLike,
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_values: ArrayLike,
+    *,
+    stop_gradient: bool = True,
 ) -> Array:
-    """The temporal-difference error, `r + discount * v' - v`. Only `values` gets a gradient.
+    """The temporal-difference error, `r + discount * v' - v`.
 
     Args:
         values: Of the source states, `[...]`.
         rewards: `[...]`.
         discounts: Gamma, or 0 where the destination is terminal, `[...]`.
         next_values: Of the destination states, `[...]`.
+        stop_gradient: Whether the target's terms are constants. Turn it off for a meta-gradient.
     """
     values, rewards, discounts, next_values = same_shape(values, rewards, discounts, next_values)
-    return jax.lax.stop_gradient(rewards + discounts * next_values) - values
+    return constant_if(stop_gradient, rewards + discounts * next_values) - values
 
 
 def q_learning_error(
@@ -44,6 +49,7 @@ def q_learning_error(
     next_q: ArrayLike,
     *,
     next_mask: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> Array:
     """`r + discount * max_b Q'(s', b) - Q(s, a)` (Watkins, 1989), `[...]`.
 
@@ -54,10 +60,11 @@ def q_learning_error(
         discounts: Gamma, or 0 where the destination is terminal, `[...]`.
         next_q: Action values of the destination states, `[..., A]`.
         next_mask: The legal actions there, `[..., A]`. A row with none counts as unmasked.
+        stop_gradient: Whether the target's terms are constants. Turn it off for a meta-gradient.
     """
     q, next_q = same_shape(q, next_q)
     best = without_illegal(next_q, next_mask).max(-1)
-    return td_error(of_action(q, actions), rewards, discounts, best)
+    return td_error(of_action(q, actions), rewards, discounts, best, stop_gradient=stop_gradient)
 
 
 def double_q_learning_error(
@@ -69,6 +76,7 @@ def double_q_learning_error(
     next_q_online: ArrayLike,
     *,
     next_mask: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> Array:
     """`q_learning_error`, but `next_q_online`, `[..., A]`, picks the action that `next_q` values.
 
@@ -76,7 +84,8 @@ def double_q_learning_error(
     """
     q, next_q, next_q_online = same_shape(q, next_q, next_q_online)
     best = without_illegal(next_q_online, next_mask).argmax(-1)
-    return td_error(of_action(q, actions), rewards, discounts, of_action(next_q, best))
+    taken, after = of_action(q, actions), of_action(next_q, best)
+    return td_error(taken, rewards, discounts, after, stop_gradient=stop_gradient)
 
 
 def value_loss(
@@ -85,23 +94,25 @@ def value_loss(
     *,
     old_values: ArrayLike | None = None,
     clip: ArrayLike | None = None,
+    stop_gradient: bool = True,
 ) -> Array:
     """Half the squared error of a critic, `[...]`.
 
     Args:
         values: `[...]`.
-        targets: `[...]`; treated as constants.
+        targets: `[...]`.
         old_values: The critic's values when it acted, `[...]`; read only with `clip`.
         clip: If given, the loss is the larger of the plain one and that of `values` held within
             `clip` of `old_values`, as in PPO. It is in the units of the return.
+        stop_gradient: Whether targets and old values are constants; off for a meta-gradient.
     """
-    values, targets = same_shape(values, jax.lax.stop_gradient(targets))
+    values, targets = same_shape(values, constant_if(stop_gradient, targets))
     loss = 0.5 * (values - targets) ** 2
     if clip is None:
         return loss
     if old_values is None:
         raise UsageError("value_loss clips around old_values; pass them, or leave clip out")
-    values, old_values = same_shape(values, jax.lax.stop_gradient(old_values))
+    values, old_values = same_shape(values, constant_if(stop_gradient, old_values))
     held = jnp.clip(values, old_values - clip, old_values + clip)
     return jnp.maximum(loss, 0.5 * (held - targets) ** 2)
 

@@ -1,5 +1,6 @@
 """Flax modules: torsos, memory cores and heads, and general networks that also stand alone."""
 
+from jaxrl.networks.activations import Layer
 from jaxrl.networks.architectures import NAMES, Architecture, architecture, board_cnn
 from jaxrl.networks.attention import MultiHeadAttention, TransformerEncoder
 from jaxrl.networks.conv import Conv
@@ -15,7 +16,9 @@ from jaxrl.networks.heads import (
 )
 from jaxrl.networks.layers import NoisyDense, check_rank
 from jaxrl.networks.modes import Mode, apply
+from jaxrl.networks.moments import Moments
 from jaxrl.networks.network import Network, Weights
+from jaxrl.networks.observations import Encoder
 from jaxrl.networks.torsos import (
     CNN,
     MLP,
@@ -47,6 +50,7 @@ __all__ = [
     "VGG19",
     "Architecture",
     "Conv",
+    "Encoder",
     "FrameGRU",
     "GRUCore",
     "GaussianHead",
@@ -57,8 +61,10 @@ __all__ = [
     "InceptionV3",
     "LSTMCore",
     "LSTMTagger",
+    "Layer",
     "MinAtarCNN",
     "Mode",
+    "Moments",
     "MultiHeadAttention",
     "MultiInput",
     "NatureCNN",

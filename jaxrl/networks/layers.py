@@ -1,9 +1,7 @@
 """Small layers and conventions that the other modules share."""
 
 import inspect
-import math
 from collections.abc import Callable
-from functools import reduce
 from typing import Any, TypeAlias
 
 import chex
@@ -14,37 +12,13 @@ from jax import Array
 from jax.nn.initializers import Initializer
 from jax.typing import ArrayLike
 
+from jaxrl.cpu import random
+from jaxrl.cpu.matmul import matmul
+from jaxrl.cpu.tanh import tanh
 from jaxrl.errors import UsageError, unknown
 from jaxrl.types import PyTree
 
 Activation: TypeAlias = str | Callable[[Array], Array]
-
-# tanh(x) = x * P(x^2) / Q(x^2) to float32's precision, highest power first. It is 1 from _FLAT.
-_TANH_P = 1.34198732e-08, 2.06612997e-05, 0.00349899834, 0.133839822, 1.0
-_TANH_Q = 7.80475041e-07, 0.000329104207, 0.025890215, 0.467173037, 1.0
-_FLAT = 9.0
-_NARROW = 4  # Inputs or outputs of a layer.
-
-
-def _rational_tanh(x: Array) -> Array:
-    x = jnp.where(x > _FLAT, _FLAT, jnp.where(x < -_FLAT, -_FLAT, x))
-    square = x * x
-
-    def polynomial(coefficients: tuple[Any, ...]) -> Array:
-        return reduce(lambda total, coefficient: total * square + coefficient, coefficients)
-
-    return x * polynomial(_TANH_P) / polynomial(_TANH_Q)
-
-
-@jax.custom_jvp
-def tanh(x: Array) -> Array:
-    """`jnp.tanh` within 3e-7. XLA's own does not vectorise on a CPU, and takes ten times longer."""
-    if x.dtype != jnp.float32:
-        return jnp.tanh(x)
-    return jax.lax.platform_dependent(x, cpu=_rational_tanh, default=jnp.tanh)
-
-
-tanh.defjvps(lambda tangent, y, _: tangent * (1 - y * y))
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
@@ -109,54 +83,6 @@ def call(module: nn.Module, *args: Any, train: bool) -> Any:
     return module(*args, train=train) if takes_train else module(*args)
 
 
-def _by_vectors(rows: Array, kernel: Array) -> Array:
-    """`rows @ kernel`, one vector of the kernel's shorter side at a time.
-
-    On a CPU XLA compiles these products and their gradients in line, whereas it sends a product
-    of matrices to a library that pads the short side to a whole tile.
-    """
-    if kernel.shape[1] <= kernel.shape[0]:
-        return jnp.stack([rows @ column for column in jnp.unstack(kernel, axis=1)], axis=1)
-    pairs = zip(jnp.unstack(rows, axis=1), jnp.unstack(kernel), strict=True)
-    return reduce(jnp.add, [jnp.tensordot(column, row, axes=0) for column, row in pairs])
-
-
-@jax.custom_jvp
-def _wide(rows: Array, kernel: Array) -> Array:
-    """`rows @ kernel`, whose gradient for the kernel starts from a transposed copy of the rows.
-
-    XLA's quicker CPU library takes no product that sums down the columns of its left side.
-    """
-    return rows @ kernel
-
-
-def _along_kernel(tangent: Array, _: Array, rows: Array, kernel: Array) -> Array:
-    columns = jax.lax.platform_dependent(
-        rows.T, cpu=jax.lax.optimization_barrier, default=lambda x: x
-    )
-    return jnp.tensordot(columns, tangent, axes=(0, 0))
-
-
-_wide.defjvps(lambda tangent, _, rows, kernel: tangent @ kernel, _along_kernel)
-
-
-def matmul(x: Array, kernel: Array, *_: Any, **options: Any) -> Array:
-    """`[..., F] @ [F, G]` as a product of two matrices.
-
-    With more axes XLA's CPU back end transposes the cotangent to get the kernel's gradient, which
-    then takes twice as long.
-    """
-    rows = x.reshape(math.prod(x.shape[:-1]), x.shape[-1])
-    if not rows.dtype == kernel.dtype == jnp.float32 or any(options.values()):
-        product = jnp.matmul(rows, kernel, **options)
-    elif 0 < min(kernel.shape) <= _NARROW:
-        product = jax.lax.platform_dependent(rows, kernel, cpu=_by_vectors, default=jnp.matmul)
-    else:
-        # Without `jit`, a `custom_jvp` fails where a NumPy array is vmapped inside a trace.
-        product = jax.jit(_wide, inline=True)(rows, kernel)
-    return product.reshape(*x.shape[:-1], kernel.shape[-1])
-
-
 class Dense(nn.Dense):
     """`flax.linen.Dense`, by `matmul`."""
 
@@ -206,7 +132,9 @@ class NoisyDense(Part):
         kernel_scale = self.param("kernel_scale", scale_init, kernel.shape)
         bias_scale = self.param("bias_scale", scale_init, bias.shape)
         if self.has_rng("noise"):
-            normal = jax.random.normal(self.make_rng("noise"), (fan_in + self.features,))
+            normal = jax.random.normal(
+                random.fused(self.make_rng("noise")), (fan_in + self.features,)
+            )
             noise = (jnp.sign(normal) * jnp.sqrt(jnp.abs(normal))).astype(kernel.dtype)
             kernel = kernel + kernel_scale * jnp.outer(noise[:fan_in], noise[fan_in:])
             bias = bias + bias_scale * noise[fan_in:]

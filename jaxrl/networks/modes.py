@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.cpu import random
 from jaxrl.types import PyTree
 
 
@@ -67,7 +68,7 @@ def apply(
     learning, statistics = mode is Mode.LEARN, variables.get("batch_stats", {})
     rngs = {}
     if key is not None and mode is not Mode.EVALUATE:
-        rngs = {"noise": key, "dropout": jax.random.fold_in(key, 1)} if learning else {"noise": key}
+        rngs = {"noise": key, "dropout": random.fold_in(key, 1)} if learning else {"noise": key}
     variables = {**variables, "params": _cast(variables.get("params", {}), dtype)}
     with nn.intercept_methods(partial(_adjust_layer, mask if learning else None, dtype)):
         output, changed = module.apply(

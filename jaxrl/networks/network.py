@@ -9,10 +9,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.cpu import random
 from jaxrl.errors import UsageError
+from jaxrl.networks.activations import Layer, Tap, find_layers
 from jaxrl.networks.cores import IdentityCore
 from jaxrl.networks.modes import Mode, apply, initialize
 from jaxrl.networks.observations import Encoder, stack_frames
+from jaxrl.sharding import varying
 from jaxrl.types import PyTree, Rollout, TimeStep
 
 
@@ -22,7 +25,8 @@ class Weights:
     """A network's state.
 
     Attributes:
-        params: What is trained, under "torso", "core" and "head".
+        params: What is trained, under "torso", "core" and "head", and "auxiliary" if the agent
+            has an auxiliary loss.
         batch_stats: The torso's batch-norm statistics.
         moments: The observation normaliser's.
     """
@@ -76,9 +80,9 @@ class Network:
 
     Attributes:
         encoder: Prepares raw observations.
-        torso: `[rows, ...] -> [rows, ...]`; its output is flattened.
+        torso: `[samples, ...] -> [samples, ...]`; its output is flattened.
         core: `(state, features [T, B, F], first [T, B]) -> (state, features)`.
-        head: `([rows, F], *arguments) -> anything`.
+        head: `([samples, F], *arguments) -> anything`.
         dtype: What the layers compute in.
     """
 
@@ -95,11 +99,12 @@ class Network:
 
     def init(self, key: Array, *head_args: Any) -> Weights:
         """Fresh weights. `head_args` are examples for one row."""
-        torso_key, core_key, head_key = jax.random.split(key, 3)
+        torso_key, core_key, head_key = random.split(key, 3)
         moments = self.encoder.empty_moments()
         encoded = self.encoder(moments, self.encoder.zeros(1, self.encoder.frame_stack))
         output, torso = initialize(self.torso, torso_key, encoded)
-        core_args = self.core.initial_memory(1), output.reshape(1, 1, -1), jnp.ones((1, 1), bool)
+        memory = varying(self.core.initial_memory(1))
+        core_args = memory, output.reshape(1, 1, -1), jnp.ones((1, 1), bool)
         (_, features), core = initialize(self.core, core_key, *core_args)
         _, head = initialize(self.head, head_key, features[0], *head_args)
         if "batch_stats" in core or "batch_stats" in head:
@@ -129,28 +134,56 @@ class Network:
         self, weights: Weights, inputs: Inputs, mode: Mode, key: Array, mask: Array | None = None
     ) -> Features:
         """Run the torso and core. Batch statistics use only the rows in `mask`, `[T, B]`."""
-        output, batch_stats = apply(
+        output, batch_stats = self._run_torso(weights, inputs, mode, key, mask)
+        core, features = self._run_core(weights, inputs, output, mode, key)
+        return Features(features, core, batch_stats)
+
+    def _run_torso(
+        self, weights: Weights, inputs: Inputs, mode: Mode, key: Array, mask: Array | None = None
+    ) -> tuple[Array, PyTree]:
+        return apply(
             self.torso,
             {"params": weights.params["torso"], "batch_stats": weights.batch_stats},
             self.encoder(weights.moments, merge_time(inputs.stacks)),
             mode=mode,
-            key=jax.random.fold_in(key, 0),
+            key=random.fold_in(key, 0),
             mask=merge_time(mask),
             dtype=self.dtype,
         )
-        sequences = output.reshape(*inputs.first.shape, -1)
+
+    def _run_core(
+        self, weights: Weights, inputs: Inputs, output: Array, mode: Mode, key: Array
+    ) -> tuple[PyTree, Array]:
         (core, sequences), _ = apply(
             self.core,
             {"params": weights.params["core"]},
-            *(inputs.core, sequences, inputs.first),
+            *(varying(inputs.core), output.reshape(*inputs.first.shape, -1), inputs.first),
             mode=mode,
-            key=jax.random.fold_in(key, 1),
+            key=random.fold_in(key, 1),
         )
-        return Features(merge_time(sequences), core, batch_stats)
+        return core, merge_time(sequences)
+
+    def activations(self, weights: Weights, inputs: Inputs, *head_args: Any) -> dict[str, Layer]:
+        """The layers of the torso and the head in `EVALUATE` mode, by their path in `params`.
+
+        The entry "features" is what the head reads.
+        """
+        mode, key = Mode.EVALUATE, random.seed_key(0)
+
+        def forward(tap: Tap) -> Any:
+            with tap.layers("torso"):
+                output = tap.see(self._run_torso(weights, inputs, mode, key)[0], "after torso")
+            features = self._run_core(weights, inputs, output, mode, key)[1]
+            with tap.layers("head"):
+                return self.read(weights, features, mode, key, *head_args)
+
+        shape = inputs.first.shape
+        features = self.features(weights, inputs, mode, key).rows.reshape(*shape, -1)
+        return find_layers(forward, shape) | {"features": Layer(features)}
 
     def read(self, weights: Weights, features: Array, mode: Mode, key: Array, *args: Any) -> Any:
-        """Run the head on `[rows, F]`."""
-        variables, key = {"params": weights.params["head"]}, jax.random.fold_in(key, 2)
+        """Run the head on `[samples, F]`."""
+        variables, key = {"params": weights.params["head"]}, random.fold_in(key, 2)
         return apply(self.head, variables, features, *args, mode=mode, key=key, dtype=self.dtype)[0]
 
     def step(

@@ -7,9 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.cpu.in_place import fold
 from jaxrl.errors import UsageError
 from jaxrl.replay.samplers import Sampler, Span, Uniform
+from jaxrl.sharding import varying
 from jaxrl.types import PyTree, Rollout, Step, TimeStep, valid_transitions
+
+NO_ARRIVAL = -1.0  # No discount is negative.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +41,10 @@ class ReplayState:
 
     The write position is not stored. It follows from the step, which all seeds share, so a
     write is one slice under `vmap` too.
+
+    Attributes:
+        arrival: The reward and discount of the row that will be written next, `[2, num_envs]`, as
+            the rollout that ended on it gave them. A wrapper may have changed them there.
     """
 
     timestep: TimeStep
@@ -45,6 +53,7 @@ class ReplayState:
     sampler: PyTree
     rollout_length: int = field(metadata={"static": True})
     num_envs: int = field(metadata={"static": True})
+    arrival: Array | None = None
 
     @property
     def rows(self) -> int:
@@ -96,12 +105,13 @@ class Replay:
 
         slot_rows = rows // self.window.stride
         return ReplayState(
-            timestep=storage(timestep, rows),
+            timestep=storage(replace(timestep, info=None), rows),
             action=storage(action, rows),
             memory=storage(memory, slot_rows),
             sampler=self.sampler.init(slot_rows * envs),
             rollout_length=rollout_length,
             num_envs=envs,
+            arrival=jnp.full((2, envs), NO_ARRIVAL, jnp.float32),
         )
 
     def add(
@@ -118,17 +128,21 @@ class Replay:
 
             return jax.tree.map(write_leaf, storage, rows)
 
-        def write_all(_: Array, ring: ReplayState) -> ReplayState:
-            return replace(
-                ring,
-                timestep=write(ring.timestep, rollout.timestep),
-                action=write(ring.action, rollout.action),
-                memory=write(ring.memory, memory, stride),
-            )
+        rows = replace(rollout.timestep, info=None)
+        arrivals = jnp.stack([rows.reward, rows.discount], axis=1)
+        if state.arrival is not None:
+            known = state.arrival[1:] != NO_ARRIVAL
+            head = jnp.where(known, state.arrival, arrivals[0])
+            arrivals = jnp.concatenate([head[None], arrivals[1:]])
+        rows = replace(rows, reward=arrivals[:, 0], discount=arrivals[:, 1])
 
-        # This loop runs once. Without it XLA may fuse a write into a read, on a copy of the ring.
-        once = (step.iteration >= 0).astype(jnp.int32)
-        state = jax.lax.fori_loop(0, once, write_all, state)
+        def write_all(stored: PyTree, _: Array) -> PyTree:
+            return write(stored[0], (rows, rollout.action)), write(stored[1], memory, stride)
+
+        stored = varying(((state.timestep, state.action), state.memory))
+        (timestep, action), kept = fold(write_all, stored, jnp.zeros(1))
+        arrival = None if state.arrival is None else arrivals[-1]
+        state = replace(state, timestep=timestep, action=action, memory=kept, arrival=arrival)
         return replace(state, sampler=self._renew_slots(state, step))
 
     def draw(self, key: Array, state: ReplayState, step: Step, shape: tuple[int, ...]) -> Array:

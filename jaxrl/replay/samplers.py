@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl import schedules
+from jaxrl.cpu import random
 from jaxrl.replay import sum_tree
 from jaxrl.types import PyTree
 
@@ -54,7 +55,9 @@ class Uniform:
         return None
 
     def draw(self, key: Array, span: Span, shape: tuple[int, ...]) -> Array:
-        return (span.start + jax.random.randint(key, shape, 0, span.count)) % span.size
+        return (
+            span.start + jax.random.randint(random.fused(key), shape, 0, span.count)
+        ) % span.size
 
     def choose(self, state: None, draws: Array, fraction: Array) -> tuple[Array, Array]:
         return draws, jnp.ones(draws.shape)
@@ -93,7 +96,7 @@ class Prioritized:
 
     def draw(self, key: Array, span: Span, shape: tuple[int, ...]) -> Array:
         strata = jnp.broadcast_to(jnp.arange(shape[-1]), shape)
-        return (strata + jax.random.uniform(key, shape)) / shape[-1]
+        return (strata + jax.random.uniform(random.fused(key), shape)) / shape[-1]
 
     def choose(self, state: Priorities, draws: Array, fraction: Array) -> tuple[Array, Array]:
         slots = sum_tree.find(state.tree, draws)

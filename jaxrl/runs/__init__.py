@@ -7,18 +7,19 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl.runs.loading import load_policy
+    from jaxrl.runs.loading import load_policy, load_result
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.results import Result, SweepResult
     from jaxrl.runs.training import sweep, train
 
-__all__ = ["Policy", "Result", "SweepResult", "load_policy", "sweep", "train"]
+__all__ = ["Policy", "Result", "SweepResult", "load_policy", "load_result", "sweep", "train"]
 
 _HOMES = {
     "Policy": "policy",
     "Result": "results",
     "SweepResult": "results",
     "load_policy": "loading",
+    "load_result": "loading",
     "sweep": "training",
     "train": "training",
 }

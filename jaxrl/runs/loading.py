@@ -1,13 +1,14 @@
-"""`load_policy`: from a run folder back to a policy, and to the task that it learned."""
+"""From a run folder back to its result, its policies and the task that they learned."""
 
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
 from jaxrl.runs.policy import Policy, stored_policy
+from jaxrl.runs.results import Result, SweepResult
 from jaxrl.runs.spec.builders import check_agent, custom_parts, find_builder, is_agent
 from jaxrl.runs.spec.experiment import TASK, build_leniently
 from jaxrl.runs.spec.resolve import agent_settings, read_task, stored_builder, stored_task
@@ -36,7 +37,29 @@ def load_policy(
         risk: Act with this attitude to risk, such as "cvar:0.25", instead of the trained one.
         imports: The modules that may be imported, if the run names one.
     """
+    other = None if env is None else make_env(env).spec
+    agent_for = _agent_builder(read_config(folder), agent, risk, imports)
+    return stored_policy(Path(folder).expanduser(), run, agent_for, other)
+
+
+def load_result(
+    folder: str | os.PathLike[str], *, agent: Any = None, imports: Collection[str] = ()
+) -> Result:
+    """What `train` or `sweep` returned for a run folder, as far as its runs have come.
+
+    Args:
+        folder: A run folder.
+        agent: As in `load_policy`. Only the result's `policy` needs it.
+        imports: As in `load_policy`.
+    """
     config = read_config(folder)
+    kind = SweepResult if "grid" in config or "random" in config else Result
+    return kind(Path(folder).expanduser(), _agent_builder(config, agent, None, imports))
+
+
+def _agent_builder(
+    config: Mapping[str, Any], agent: Any, risk: str | None, imports: Collection[str]
+) -> Callable[[EnvSpec, Point], Agent]:
     if is_agent(agent) and risk is not None:
         raise UsageError("the agent is already built; give risk where you build it")
 
@@ -44,7 +67,7 @@ def load_policy(
         if is_agent(agent):
             return check_agent(agent, "the agent")
         builder = stored_builder(config, imports) if agent is None else find_builder(agent)
-        settings = agent_settings(config | point)
+        settings = agent_settings({**config, **point})
         if builder.name != config["agent"]:  # A function that builds the parts which were custom.
             settings = {k: x for k, x in settings.items() if k not in custom_parts(settings)}
         if risk is not None:
@@ -53,8 +76,7 @@ def load_policy(
             settings["risk"] = risk
         return build_leniently(builder, spec, settings, tuned=not builder.built_in)[0]
 
-    other = None if env is None else make_env(env).spec
-    return stored_policy(Path(folder).expanduser(), run, agent_for, other)
+    return agent_for
 
 
 def load_task(

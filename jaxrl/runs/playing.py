@@ -14,6 +14,7 @@ from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.instances import GymnasiumBatch
 from jaxrl.errors import UsageError
 from jaxrl.learner import Evaluation, Evaluator, Plan
+from jaxrl.learner.keys import without_keys
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
 from jaxrl.types import HostEnv, TimeStep
@@ -27,7 +28,7 @@ def evaluate(
 ) -> Evaluation:
     """Greedy episodes. With a run's own seed they are those of its `eval_return`."""
     plan = Plan(build=lambda _: (policy.agent, env), seeds=[seed], steps=1, num_envs=1)
-    parameters = jax.tree.map(lambda x: np.asarray(x)[None], policy.parameters)
+    parameters = jax.tree.map(lambda x: np.asarray(x)[None], without_keys(policy.parameters))
     return Evaluator(plan, episodes=episodes, max_steps=max_steps)(parameters)[0]
 
 

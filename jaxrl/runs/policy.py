@@ -15,11 +15,12 @@ from jax import Array
 from jaxrl.envs.host.instances import convert_observation
 from jaxrl.envs.host.outputs import flat_mask
 from jaxrl.errors import UsageError
+from jaxrl.learner.keys import with_keys, without_keys
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.store.folder import read_summary
-from jaxrl.runs.store.policy_file import policy_path, read_policy
+from jaxrl.runs.store.policy_file import policy_of_run, read_policy
 from jaxrl.runs.store.schema import filled
-from jaxrl.spaces import mask_size, to_env_action, zero_timestep
+from jaxrl.spaces import array_dtype, mask_size, space_tree, to_env_action, zero_timestep
 from jaxrl.types import Agent, EnvSpec, PyTree, Step, TimeStep
 
 
@@ -29,7 +30,9 @@ def _one(batched: PyTree) -> PyTree:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Policy:
-    """Every method takes one observation as the task gives it; a memory of None starts an episode.
+    """A trained agent. Its methods take observations as the task gives them.
+
+    All but `act_batch` take one observation, and a memory of None starts an episode.
 
     Attributes:
         agent: The agent that was trained.
@@ -58,7 +61,54 @@ class Policy:
         action, after = self._act(
             self.parameters, *self._inputs(obs, memory, reward, action_mask), key
         )
-        return to_env_action(self.spec.action_space, np.array(action))[()], (after,)
+        return to_env_action(self.spec.action_space, np.array(action)[0, ...])[()], (after,)
+
+    def act_batch(
+        self,
+        obs: PyTree,
+        memory: Any = None,
+        *,
+        first: Array | None = None,
+        reward: Array | None = None,
+        action_mask: Array | None = None,
+        key: Array | None = None,
+    ) -> tuple[Array, Any]:
+        """`act` for B observations at once. It is pure, so it works under `jit` and `vmap`.
+
+        Args:
+            obs: Arrays `[B, ...]`, shaped as the task's observations.
+            memory: What the last call returned. None, or `initial_memory(B)`, starts every episode.
+            first: True where an episode starts on this observation, `[B]`.
+            reward: Earned on arriving at it, `[B]`, for an agent that reads rewards.
+            action_mask: The legal actions, `[B, choices]`, on a task with masks.
+            key: If given, actions are sampled as at the end of training; else they are greedy.
+
+        Returns:
+            Actions that the task accepts, `[B, ...]`, and the memory for the next call.
+        """
+        if self.spec.masked and action_mask is None:
+            raise UsageError("this task has masks; pass action_mask, [B, choices]")
+        obs = self._batch_of(obs)
+        size = len(jax.tree.leaves(obs)[0])
+        memory, fresh = self.initial_memory(size) if memory is None else memory
+
+        def column(values: Any, dtype: Any) -> Array:
+            return jnp.broadcast_to(jnp.asarray(0 if values is None else values, dtype), (size,))
+
+        rows = TimeStep(
+            obs=obs,
+            reward=column(reward, jnp.float32),
+            discount=column(1, jnp.float32),
+            first=fresh | column(first, bool),
+            last=column(False, bool),
+            action_mask=None if action_mask is None else jnp.asarray(action_mask, bool),
+        )
+        actions, memory = self._act(self.parameters, memory, rows, key)
+        return to_env_action(self.spec.action_space, actions), (memory, column(False, bool))
+
+    def initial_memory(self, batch: int) -> Any:
+        """The memory of `act_batch` before any episode, as the first state of a scan needs it."""
+        return self.agent.initial_memory(batch), jnp.ones(batch, bool)
 
     def distribution(self, obs: Any, memory: Any = None, action_mask: Any = None) -> Any:
         """The distribution over actions, of which discrete ones count from 0."""
@@ -92,6 +142,18 @@ class Policy:
         vars(other).update(_act=self._act, _call=self._call)
         return other
 
+    def _batch_of(self, obs: PyTree) -> PyTree:
+        def checked(space: Any, given: Any) -> Array:
+            array = jnp.asarray(given).astype(array_dtype(space))
+            if array.ndim == 0 or array.shape[1:] != space.shape:
+                raise UsageError(
+                    f"act_batch got observations of shape {array.shape}; give B of them, each of "
+                    f"shape {space.shape}"
+                )
+            return array
+
+        return jax.tree.map(checked, space_tree(self.spec.observation_space), obs)
+
     def _inputs(self, obs: Any, memory: Any, reward: float, mask: Any) -> tuple[PyTree, TimeStep]:
         space = self.spec.action_space
         if mask is not None:
@@ -120,7 +182,7 @@ class Policy:
         def act(parameters: PyTree, memory: PyTree, row: TimeStep, key: Array | None) -> Any:
             explore, key = key is not None, jax.random.key(0) if key is None else key
             chosen = self.agent.act(key, parameters, memory, row, Step.final(), explore=explore)
-            return chosen[0][0], chosen[1]
+            return chosen[:2]
 
         return jax.jit(act)
 
@@ -143,22 +205,15 @@ def stored_policy(
     other: EnvSpec | None = None,
 ) -> Policy:
     """A run's policy, for its own task or an `other`. `agent_for` takes its varied settings."""
-    runs = read_summary(folder)["runs"]
-    if not isinstance(run, int | np.integer) or not 0 <= run < len(runs):
-        raise UsageError(f"run must be from 0 to {len(runs) - 1} in {folder}, not {run}")
-    if runs[run]["status"] == "diverged":
-        raise UsageError(f"run {run} in {folder} diverged, so it has no policy; choose another")
-    if not policy_path(folder, run).exists():
-        raise UsageError(f"run {run} in {folder} has no policy until its first checkpoint")
-    arrays, spec = read_policy(policy_path(folder, run))
+    arrays, spec = read_policy(policy_of_run(folder, run))
     if other is not None:
         limit = other.max_episode_steps or spec.max_episode_steps  # REINFORCE is built with one.
         spec = dataclasses.replace(other, max_episode_steps=limit)
-    agent = agent_for(spec, runs[run]["settings"])
+    agent = agent_for(spec, read_summary(folder)["runs"][run]["settings"])
     init = partial(agent.init, jax.random.key(0))
-    shapes = jax.eval_shape(lambda: agent.policy(init(zero_timestep(spec, 1))))
+    shapes = jax.eval_shape(lambda: without_keys(agent.policy(init(zero_timestep(spec, 1)))))
     try:
         parameters = filled(shapes, arrays)
     except ValueError as error:
         raise UsageError(f"the policy does not fit {agent.name} on {spec.name}: {error}") from None
-    return Policy(agent, jax.tree.map(jnp.asarray, parameters), spec)
+    return Policy(agent, with_keys(jax.tree.map(jnp.asarray, parameters)), spec)

@@ -1,6 +1,6 @@
 """What `train` and `sweep` return."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +9,17 @@ from typing import Any
 import numpy as np
 
 from jaxrl.runs.policy import Policy, stored_policy
-from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.store.files import replacing
-from jaxrl.runs.store.folder import PICTURE, curves, describe_point, read_metrics, read_summary
+from jaxrl.runs.store.folder import (
+    PICTURE,
+    curves,
+    describe_point,
+    read_config,
+    read_metrics,
+    read_summary,
+)
+from jaxrl.types import Agent, EnvSpec
 
 
 @dataclass(frozen=True)
@@ -24,8 +31,8 @@ class Result:
     """
 
     folder: Path
-    _experiment: Experiment = field(repr=False)
-    _temporary: Any = field(repr=False)
+    _agent_for: Callable[[EnvSpec, Point], Agent] = field(repr=False)
+    _temporary: Any = field(default=None, repr=False)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
@@ -34,7 +41,7 @@ class Result:
 
     @cached_property
     def metrics(self) -> dict[str, np.ndarray]:
-        """Each column of `metrics.csv`, `[rows]`, by run and step. A missing value is NaN."""
+        """Each column of `metrics.csv`, `[lines]`, by run and step. A missing value is NaN."""
         return read_metrics(self.folder)
 
     @property
@@ -44,7 +51,7 @@ class Result:
 
     def policy(self, run: int = 0) -> Policy:
         """A run's final policy."""
-        return stored_policy(self.folder, run, self._experiment.agent_for)
+        return stored_policy(self.folder, run, self._agent_for)
 
 
 @dataclass(frozen=True)
@@ -54,10 +61,13 @@ class SweepResult(Result):
     @property
     def axes(self) -> dict[str, list[Any]]:
         """The labels of `scores`: the grid's settings, "sample" if any were drawn, and "seed"."""
-        search, options = self._experiment.search, self._experiment.options
-        samples = {"sample": list(range(options.samples))} if search.random else {}
-        seeds = list(range(options.seed, options.seed + options.seeds))
-        return {**{name: list(x) for name, x in search.grid.items()}, **samples, "seed": seeds}
+        config = read_config(self.folder)
+        grid = {
+            name: [tuple(one) if isinstance(one, list) else one for one in values]
+            for name, values in config.get("grid", {}).items()
+        }
+        samples = {"sample": list(range(config["samples"]))} if "random" in config else {}
+        return {**grid, **samples, "seed": [config["seed"] + i for i in range(config["seeds"])]}
 
     @property
     def scores(self) -> np.ndarray:

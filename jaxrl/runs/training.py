@@ -11,7 +11,7 @@ import jax
 
 from jaxrl.errors import UsageError
 from jaxrl.names import AGENTS
-from jaxrl.runs.launch.execution import Manner, execute, prepare
+from jaxrl.runs.launch.execution import Launch, execute, prepare
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
 from jaxrl.runs.spec.builders import custom_parts, is_agent
@@ -45,13 +45,13 @@ def train(
         seeds: How many seeds to train; by default 1.
         seed: The first of them; by default 0.
         out: The run folder. If it holds this run, the run resumes.
-        callback: Gets each row of metrics as a dict.
+        callback: Gets each line of metrics as a dict.
         progress: Show a progress bar on the standard error.
-        **settings: The other options of `jaxrl train`, such as `eval_episodes`, and the
-            settings of an agent that is not built yet.
+        **settings: The other options of `jaxrl train`, such as `eval_episodes` and
+            `init_from`, and the settings of an agent that is not built yet.
     """
     given = _given(agent, env, settings, steps=steps, seeds=seeds, seed=seed)
-    return carry_out(given, out, Manner(progress=progress, callback=callback), sweeping=False)
+    return carry_out(given, out, Launch(progress=progress, callback=callback), sweeping=False)
 
 
 def sweep(
@@ -92,8 +92,8 @@ def sweep(
             raise UsageError("a sweep builds its agents; pass the function that builds this one")
         agent, settings = agent.name, {**agent.settings, **settings}
     named = {"steps": steps, "seeds": seeds, "seed": seed, "grid": grid, "random": random}
-    manner = Manner(progress=progress, callback=callback, slurm=slurm)
-    result = carry_out(_given(agent, env, settings, **named), out, manner, sweeping=True)
+    launch = Launch(progress=progress, callback=callback, slurm=slurm)
+    result = carry_out(_given(agent, env, settings, **named), out, launch, sweeping=True)
     assert isinstance(result, SweepResult), "a sweep has a search"
     return result
 
@@ -106,7 +106,7 @@ def _given(agent: Any, env: Any, settings: Mapping[str, Any], **named: Any) -> d
 def carry_out(
     given: Mapping[str, Any],
     out: str | os.PathLike[str] | None,
-    manner: Manner,
+    launch: Launch,
     *,
     sweeping: bool,
     imports: Collection[str] = (),
@@ -114,10 +114,10 @@ def carry_out(
     """Run the experiment that the entries of a config describe."""
     temporary = None
     if out is None:
-        if manner.slurm is not None or jax.process_count() > 1:
+        if launch.slurm is not None or jax.process_count() > 1:
             raise UsageError("several machines need an out folder that they share; give one")
         temporary = tempfile.TemporaryDirectory(prefix="jaxrl-")
-        out, manner = temporary.name, dataclasses.replace(manner, keep=False)
+        out, launch = temporary.name, dataclasses.replace(launch, keep=False)
     folder = Path(out).expanduser()
     experiment = prepare(given, folder, imports)
     if sweeping and not experiment.search.names:
@@ -126,15 +126,15 @@ def carry_out(
         raise UsageError("these settings describe a sweep; run them with sweep, not train")
     if sweeping and experiment.options.eval_episodes == 0:
         raise UsageError("a sweep compares scores, so eval_episodes must be at least 1")
-    worked = execute(experiment, folder, manner)
+    worked = execute(experiment, folder, launch)
     if sweeping:
-        worked |= _confirm_best(experiment, folder, manner, anew=worked)
+        worked |= _confirm_best(experiment, folder, launch, anew=worked)
     if not worked:
         Watcher().say(f"{folder} is already finished; a larger steps would extend it")
-    return (SweepResult if sweeping else Result)(folder, experiment, temporary)
+    return (SweepResult if sweeping else Result)(folder, experiment.agent_for, temporary)
 
 
-def _confirm_best(experiment: Experiment, folder: Path, manner: Manner, *, anew: bool) -> bool:
+def _confirm_best(experiment: Experiment, folder: Path, launch: Launch, *, anew: bool) -> bool:
     """Train the best point on fresh seeds: the largest of many noisy scores is too high."""
     summary, options = read_summary(folder), experiment.options
     if not anew and summary.get("best_at_steps") == options.steps:
@@ -156,7 +156,7 @@ def _confirm_best(experiment: Experiment, folder: Path, manner: Manner, *, anew:
                 search=Search(grid={name: [value] for name, value in point.items()}, random={}),
             )
             inner = folder / CONFIRMATION / f"setting-{-index}"
-            execute(alone, inner, dataclasses.replace(manner, callback=None))
+            execute(alone, inner, dataclasses.replace(launch, callback=None))
             runs = read_summary(inner)["runs"]
             best["eval_return"] = point_scores(runs, len(runs))[0][1]
             best |= {"seeds": [run["seed"] for run in runs]}

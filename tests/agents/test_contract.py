@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.learner import Learner, Trainee
+from jaxrl.learner.program import RunProgram
+from jaxrl.learner.trainer import Trainer
 from jaxrl.names import AGENTS
 from jaxrl.runs.store.schema import filled, named_arrays
 from jaxrl.spaces import zero_timestep
@@ -66,14 +67,14 @@ def test_the_contract(name, monkeypatch):
         plan_of(agent, env, seeds=(0, 0, 1), floats={"scramble": (0, 1, 0)}),
         build=lambda floats: (Scrambling(agent, floats["scramble"]), env),
     )
-    learner = Learner(plan)
-    learner.compile()
-    first = learner.snapshot(learner.init())
-    lanes = learner.advance(learner.init(), 0, plan.iterations)
-    whole, policies = learner.snapshot(lanes), learner.policies(lanes)
-    chex.assert_trees_all_equal_shapes_and_dtypes(first, whole, learner.abstract_state())
+    trainer = Trainer(plan)
+    trainer.compile()
+    first = trainer.snapshot(trainer.init())
+    lanes = trainer.advance(trainer.init(), 0, plan.iterations)
+    whole, policies = trainer.snapshot(lanes), trainer.policies(lanes)
+    chex.assert_trees_all_equal_shapes_and_dtypes(first, whole, trainer.abstract_state())
 
-    report, scrambled, other_seed = learner.drain(lanes)[1]
+    report, scrambled, other_seed = trainer.drain(lanes)[1]
     assert report.divergence is None
     assert report.updates > 0
     assert report.metrics["gradient_norm"] > 0
@@ -81,14 +82,14 @@ def test_the_contract(name, monkeypatch):
     chex.assert_trees_all_equal(*(jax.tree.map(lambda x, i=i: x[i], policies) for i in (0, 1)))
 
     # Stopping mid-episode, going through named arrays and resuming changes no bit.
-    stored = named_arrays(learner.snapshot(learner.advance(learner.init(), 0, 7)))
-    lanes = learner.resume(filled(learner.abstract_state(), stored), 7)
-    chex.assert_trees_all_equal(learner.snapshot(learner.advance(lanes, 7, plan.iterations)), whole)
-    assert learner.loop.train_block._cache_size() == 1
+    stored = named_arrays(trainer.snapshot(trainer.advance(trainer.init(), 0, 7)))
+    lanes = trainer.resume(filled(trainer.abstract_state(), stored), 7)
+    chex.assert_trees_all_equal(trainer.snapshot(trainer.advance(lanes, 7, plan.iterations)), whole)
+    assert trainer.loop.train._cache_size() == 1
 
     lane = jax.tree.map(lambda x: x[:1], first)
     bounds = np.zeros(3, np.int32)
-    exported = jax.export.export(learner.loop.train_block, platforms=["cuda", "tpu"])(lane, *bounds)
+    exported = jax.export.export(trainer.loop.train, platforms=["cuda", "tpu"])(lane, *bounds)
     assert exported.platforms == ("cuda", "tpu")
 
     seen = (
@@ -113,4 +114,4 @@ def test_every_float_setting_can_be_traced_and_the_settings_build_the_agent_agai
         build=lambda varied: (build(env.spec, tuned=False, **{**agent.settings, **varied}), env),
     )
     assert "gamma" in floats
-    assert "loss" in Trainee(plan).metric_names
+    assert "loss" in RunProgram(plan).metric_names

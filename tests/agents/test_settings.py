@@ -56,7 +56,7 @@ def test_given_settings_win_over_tuned_ones_and_those_over_defaults():
 @pytest.mark.parametrize("name", ["dqn", "c51", "qrdqn", "a2c", "ppo", "sac", "tqc", "deictic"])
 def test_a_loss_that_averages_its_rows_is_refused(name):
     task = {"sac": "Pendulum-v1", "tqc": "Pendulum-v1", "deictic": "BlockArrange/Pair-v0"}
-    with pytest.raises(UsageError, match=r"loss gave shape \(\) .* one loss for each row"):
+    with pytest.raises(UsageError, match=r"loss gave shape \(\) .* one loss for each sample"):
         jaxrl.train(name, task.get(name, "CartPole-v1"), loss=lambda first, *_: first.mean())
 
 

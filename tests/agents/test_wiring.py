@@ -13,14 +13,15 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import EnvSpec, Rollout, Step, TimeStep
-from jaxrl.agents.parts.epochs import _shuffles
-from jaxrl.agents.parts.replay_loop import Batch
+from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.policy_gradient.estimators import MonteCarlo
 from jaxrl.agents.q_learning.targets import Greedy, Munchausen
 from jaxrl.agents.q_learning.value_models import Atoms
 from jaxrl.agents.recipes.assembly import make_optimizer
-from jaxrl.agents.recipes.options import Options
-from jaxrl.learner import Learner, Trainee
+from jaxrl.agents.recipes.options import AgentOptions
+from jaxrl.cpu.permutations import permutations
+from jaxrl.learner.program import RunProgram
+from jaxrl.learner.trainer import Trainer
 from jaxrl.networks.moments import Moments
 from jaxrl.spaces import to_env_action, zero_timestep
 from tests.agents.small import plan_of, small
@@ -30,7 +31,7 @@ KEY = jax.random.key(0)
 
 def one_transition(next_mask=None):
     ones = jnp.ones(1)
-    parts = dict.fromkeys(["mask", "sources", "destinations"])
+    parts = dict.fromkeys(["mask", "sources", "destinations", "stacks"])
     return Batch(
         action=jnp.array([0]), reward=0 * ones, discount=ones, valid=ones, weight=ones,
         next_mask=next_mask, **parts,
@@ -130,8 +131,8 @@ def test_the_first_ratio_of_ppo_is_1_with_dropout_batch_norm_memory_and_clipped_
             jnp.abs(jnp.expm1(new - old)) + new - jax.lax.stop_gradient(new)
         ),
     )
-    learner = Learner(plan_of(agent, env))
-    (report,) = learner.drain(learner.advance(learner.init(), 0, 6))[1]
+    trainer = Trainer(plan_of(agent, env))
+    (report,) = trainer.drain(trainer.advance(trainer.init(), 0, 6))[1]
     assert report.metrics["gradient_norm"] > 0.01
     assert abs(report.metrics["policy_loss"]) < 1e-5
     assert to_env_action(spaces.Box(-1, 1, (1,)), np.array([3.0])) == 1
@@ -159,7 +160,7 @@ def test_reinforce_learns_from_long_episodes_as_well_as_short_ones():
 def test_adam_on_one_vector_is_adam_after_clipping_by_the_global_norm():
     params = {"kernel": jnp.ones((2, 3)), "bias": jnp.zeros(3)}
     grads = {"kernel": jnp.arange(6.0).reshape(2, 3) * 100, "bias": jnp.array([-1.0, 2, 3])}
-    options = Options(max_grad_norm=0.5, adam_epsilon=1e3, learning_rate=1e3)
+    options = AgentOptions(max_grad_norm=0.5, adam_epsilon=1e3, learning_rate=1e3)
     packed = make_optimizer(options).transform
     plain = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(1e3, eps=1e3))
     ours, theirs = (one.update(grads, one.init(params), params)[0] for one in (packed, plain))
@@ -168,7 +169,7 @@ def test_adam_on_one_vector_is_adam_after_clipping_by_the_global_norm():
 
 
 def test_shuffles_are_permutations_that_favour_no_place():
-    orders = np.asarray(_shuffles(KEY, 6000, 6))
+    orders = np.asarray(permutations(KEY, 6000, 6))
     assert (np.sort(orders) == np.arange(6)).all()
     np.testing.assert_allclose([(orders == i).mean(0) for i in range(6)], 1 / 6, atol=0.02)
 
@@ -193,7 +194,7 @@ def test_a_million_atari_steps_take_under_7_5_gb():
 
     agent = jaxrl.agents.rainbow(Pong.spec)
     assert (agent.settings["replay_capacity"], agent.settings["frame_stack"]) == (10**6, 4)
-    assert 7.05e9 < Trainee(plan_of(agent, Pong())).footprint.state < 7.5e9
+    assert 7.05e9 < RunProgram(plan_of(agent, Pong())).footprint.state < 7.5e9
 
 
 @pytest.mark.parametrize(
@@ -207,5 +208,5 @@ def test_a_million_atari_steps_take_under_7_5_gb():
 def test_replay_is_never_copied(task, seeds, settings):
     sizes = {"replay_capacity": 10**6, "num_envs": 1, "rollout_length": 1, "updates_per_rollout": 1}
     agent, env = small("dqn", jaxrl.make_env(task), **sizes, **settings)
-    program = Learner(plan_of(agent, env, seeds=range(seeds))).lower()[-1].compile()
+    program = Trainer(plan_of(agent, env, seeds=range(seeds))).lower()[-1].compile()
     assert program.memory_analysis().temp_size_in_bytes < 10**6  # Its smallest array, the flags.

@@ -13,8 +13,9 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import EnvSpec, TimeStep
-from jaxrl.learner import Evaluator, Learner
+from jaxrl.learner import Evaluator
 from jaxrl.learner.devices import Layout
+from jaxrl.learner.trainer import Trainer
 from tests.agents.small import plan_of
 from tests.tiny import Corridor, LinearQ
 
@@ -38,9 +39,9 @@ class Recorder(LinearQ):
 
 
 def recorded(env, iterations=1, **sizes):
-    learner = Learner(plan_of(Recorder(1, **sizes), env))
-    lanes, (report,) = learner.drain(learner.advance(learner.init(), 0, iterations))
-    return *(x[0] for x in learner.policies(lanes)), report
+    trainer = Trainer(plan_of(Recorder(1, **sizes), env))
+    lanes, (report,) = trainer.drain(trainer.advance(trainer.init(), 0, iterations))
+    return *(x[0] for x in trainer.policies(lanes)), report
 
 
 @pytest.mark.parametrize("task", ["Probe/Counter-v0", Corridor])
@@ -48,7 +49,7 @@ def test_the_reset_step_is_not_a_transition(task):
     obs, valid, report = recorded(jaxrl.make_env(task))
     pairs = np.concatenate([obs[:-1], obs[1:]], -1)[valid]
     assert pairs.tolist() == [[0, 1], [1, 2], [2, 3]] * 2
-    assert report.metrics == {"episode_return": 3, "episode_length": 3}
+    assert (report.metrics["episode_return"], report.metrics["episode_length"]) == (3, 3)
     assert (report.transitions, report.episodes) == (6, 2)
 
 
@@ -68,8 +69,8 @@ def test_without_jit_an_agent_sees_plain_arrays_and_the_same_rows():
 
     env = jaxrl.make_env("Probe/Counter-v0")
     with jax.disable_jit():
-        learner = Learner(plan_of(Peeking(1), env))
-        obs, _ = learner.policies(learner.advance(learner.init(), 0, 2))
+        trainer = Trainer(plan_of(Peeking(1), env))
+        obs, _ = trainer.policies(trainer.advance(trainer.init(), 0, 2))
     assert (seen[-1].dtype, int(seen[-1])) == (jnp.int32, 1)
     np.testing.assert_array_equal(obs[0], recorded(env, 2)[0])
 
@@ -109,8 +110,8 @@ def test_vmapped_lanes_equal_single_runs(monkeypatch):
     plan = plan_of(LinearQ(4), jaxrl.make_env("CartPole-v1"), seeds=range(8))
     assert (Layout.of(plan, 8).lanes, Layout.of(plan, 8).width) == (2, 4)
     together, alone = (
-        learner.policies(learner.advance(learner.init(), 0, 10))
-        for learner in (Learner(plan), Learner(replace(plan, seeds=[5])))
+        trainer.policies(trainer.advance(trainer.init(), 0, 10))
+        for trainer in (Trainer(plan), Trainer(replace(plan, seeds=[5])))
     )
     np.testing.assert_allclose(together[5], alone[0], rtol=1e-4)
     assert not np.allclose(together[4], alone[0], rtol=1e-4)
@@ -118,15 +119,15 @@ def test_vmapped_lanes_equal_single_runs(monkeypatch):
 
 ON_DEVICES = """
 import sys, jax, jaxrl, numpy as np, optax
-from jaxrl.learner import Learner
+from jaxrl.learner.trainer import Trainer
 from tests.agents.small import plan_of
 from tests.tiny import LinearQ
 
 def trained(agent, iterations, **options):
-    learner = Learner(plan_of(agent, env, **options))
-    text = learner.lower()[0].compile().as_text()
+    trainer = Trainer(plan_of(agent, env, **options))
+    text = trainer.lower()[0].compile().as_text()
     assert ("all-reduce" in text) == (jax.device_count() > 1 and "data_parallel" in options)
-    policies = learner.policies(learner.advance(learner.init(), 0, iterations))
+    policies = trainer.policies(trainer.advance(trainer.init(), 0, iterations))
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(policies)])
 
 env = jaxrl.make_env("CartPole-v1")

@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import integrate, stats
 
 from jaxrl import UsageError
+from jaxrl.cpu import cosine, quantile_sums
 from jaxrl.losses import cosine_embedding, fraction_loss, quantile, quantile_huber
 
 
@@ -68,7 +70,8 @@ def test_the_running_sums_equal_the_textbook_form(batch, n, m):
 
 
 def test_the_accelerators_form_equals_the_running_sums():
-    assert_agree(quantile._all_pairs, quantile._running_sums, *inputs(2, n=3, m=5), 0.7)
+    all_pairs = partial(quantile_sums._all_pairs, quantile._sum_over_targets)
+    assert_agree(all_pairs, quantile_sums._running_sums, *inputs(2, n=3, m=5), 0.7)
 
 
 def test_kappa_may_be_mapped_and_include_zero():
@@ -157,7 +160,7 @@ def test_the_polynomial_cosine_is_as_exact_as_the_library_one():
     @jax.jit
     def both(taus):
         ours = jax.jvp(lambda t: cosine_embedding(t, 64), (taus,), (jnp.ones_like(taus),))
-        return *ours, quantile._library_cosine(np.float32(turns))
+        return *ours, cosine._library_cosine(np.float32(turns))
 
     values, slopes, library = both(taus)
     exact = np.cos(2 * np.pi * turns)

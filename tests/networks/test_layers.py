@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 from jaxrl import UsageError
+from jaxrl.cpu.matmul import matmul
+from jaxrl.cpu.tanh import tanh
 from jaxrl.networks import NoisyDense, check_rank
-from jaxrl.networks.layers import Dense, LayerNorm, matmul, tanh
+from jaxrl.networks.layers import Dense, LayerNorm
 from tests.networks.helpers import KEY, normal, random_variables
 
 

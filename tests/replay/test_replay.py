@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxrl import Rollout, Step, TimeStep, UsageError
-from jaxrl.agents.parts.replay_loop import TransitionReader
+from jaxrl.agents.parts.batch import TransitionReader
 from jaxrl.replay import Prioritized, Replay, Uniform, Window, sum_tree
 from jaxrl.replay.samplers import Priorities
 

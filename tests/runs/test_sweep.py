@@ -8,6 +8,8 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
+from jaxrl.learner.scan import ScanLoop
+from jaxrl.runs.spec.resolve import resolve
 from jaxrl.runs.store.folder import read_summary
 from tests import tiny
 from tests.tiny import assert_same_runs, linear, start, wait_for
@@ -20,7 +22,7 @@ sweep = partial(jaxrl.sweep, linear, "CartPole-v1", **SMALL)
 def compilations(monkeypatch):
     """The times that the agent's `learn` was traced, and a training program lowered."""
     counts, learn = {"traced": 0, "lowered": 0}, tiny.LinearQ.learn
-    block = jaxrl.learner.scan.ScanLoop._train_block
+    block = ScanLoop._iterate
 
     def counted(name, function):
         def call(*arguments):
@@ -30,7 +32,7 @@ def compilations(monkeypatch):
         return call
 
     monkeypatch.setattr(tiny.LinearQ, "learn", counted("traced", learn))
-    monkeypatch.setattr(jaxrl.learner.scan.ScanLoop, "_train_block", counted("lowered", block))
+    monkeypatch.setattr(ScanLoop, "_iterate", counted("lowered", block))
     return counts
 
 
@@ -108,7 +110,7 @@ def test_a_bad_search_is_refused_before_anything_is_written(tmp_path, search, me
 
 def test_a_setting_may_matter_at_some_points_only():
     given = {"agent": "dqn", "env": "CartPole-v1", "grid": {"prioritized": [False, True]}}
-    experiment = jaxrl.runs.spec.resolve.resolve(given | {"priority_exponent": 0.3})
+    experiment = resolve(given | {"priority_exponent": 0.3})
     assert experiment.config["priority_exponent"] == 0.3
     assert "prioritized" not in experiment.config
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.cpu import random
 from jaxrl.distributions import Gaussian, TanhGaussian
 from jaxrl.networks.heads import Head, PolicyHead
 
@@ -16,11 +17,11 @@ _LOG_STD_RANGE = -20.0, 2.0
 
 
 class Actor(Protocol):
-    """Each method takes the head's output for R rows."""
+    """How a head's output for R samples becomes actions in [-1, 1]."""
 
     @property
-    def trails(self) -> bool:
-        """Whether targets use a trailing copy of the actor."""
+    def has_target(self) -> bool:
+        """Whether targets use a target network of the actor. If not, its entropy is logged."""
 
     def distribution(self, output: Any, centre: Any = 0.0, radius: Any = 1.0) -> Any:
         """What exploring draws from, scaled to the bounds; its mode is the greedy action."""
@@ -36,7 +37,7 @@ class Actor(Protocol):
 class SoftActor:
     """A Gaussian squashed by tanh (Haarnoja et al., 2018)."""
 
-    trails = False
+    has_target = False
 
     def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> TanhGaussian:
         return TanhGaussian(output.mean, jnp.clip(output.log_std, *_LOG_STD_RANGE), centre, radius)
@@ -67,7 +68,7 @@ class DeterministicActor:
     exploration_noise: float
     target_noise: float
     target_noise_clip: float
-    trails = True
+    has_target = True
 
     def distribution(self, output: Array, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:
         log_std = jnp.broadcast_to(jnp.log(radius * self.exploration_noise), output.shape)
@@ -78,6 +79,6 @@ class DeterministicActor:
 
     def target(self, output: Array, key: Array) -> tuple[Array, Array]:
         action, log_prob = self.improve(output, key)
-        noise = self.target_noise * jax.random.normal(key, action.shape)
+        noise = self.target_noise * jax.random.normal(random.fused(key), action.shape)
         noise = jnp.clip(noise, -self.target_noise_clip, self.target_noise_clip)
         return jnp.clip(action + noise, -1.0, 1.0), log_prob

@@ -1,5 +1,6 @@
 """Off-policy actor-critic. SAC, TQC and TD3 differ only in the parts that this agent is given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,30 +13,35 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.agents.actor_critic.actors import Actor
-from jaxrl.agents.actor_critic.critics import CriticModel
+from jaxrl.agents.actor_critic.critics import Critic
+from jaxrl.agents.parts.auxiliary import AUXILIARY, with_auxiliary_metrics
 from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.batch import Batch, TransitionReader
 from jaxrl.agents.parts.optimizer import Optimizer
-from jaxrl.agents.parts.replay_loop import Batch, ReplayLoop, TransitionReader
+from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics, Rewards
-from jaxrl.agents.parts.updates import when
+from jaxrl.agents.parts.updates import or_zero
+from jaxrl.agents.parts.weights import fitted, following
 from jaxrl.agents.q_learning.value_models import Atoms
+from jaxrl.cpu import random
+from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import Memory, Network, Weights
+from jaxrl.networks.network import Memory, Network, Weights, merge_time
 from jaxrl.replay import ReplayState
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
 @register_dataclass
 @dataclass(frozen=True)
-class Trained:
-    """A network's weights, their trailing copy if it has one, and their optimizer's state."""
+class NetworkState:
+    """A network's weights, its target network if it has one, and their optimizer's state."""
 
     weights: Weights
     target: Weights | None
     optimizer: PyTree
 
-    def trailed(self, rate: float) -> "Trained":
-        """With the copy moved towards the weights."""
+    def with_target_moved(self, rate: float) -> "NetworkState":
+        """With the target network moved towards the weights."""
         target = self.target and optax.incremental_update(self.weights, self.target, rate)  # type: ignore[arg-type]
         return replace(self, target=target)  # type: ignore[arg-type]
 
@@ -45,8 +51,8 @@ class Trained:
 class ActorCriticState:
     """`log_gain` is the log of what tuning has multiplied the first temperature by."""
 
-    actor: Trained
-    critic: Trained
+    actor: NetworkState
+    critic: NetworkState
     log_gain: Array
     gain_optimizer: PyTree
     returns: ReturnStatistics | None
@@ -65,13 +71,13 @@ class ActorCritic(Assembled):
         radius: Half their width.
         temperature: The weight of entropy in the return, at first.
         target_entropy: The temperature is tuned to reach it; None keeps the temperature fixed.
-        policy_delay: Critic updates to each update of the actor and the trailing copies.
+        policy_delay: Critic updates to each update of the actor and the target networks.
     """
 
     actor_network: Network
     critic_network: Network
     actor: Actor
-    critic: CriticModel
+    critic: Critic
     optimizer: Optimizer
     rewards: Rewards
     loop: ReplayLoop
@@ -84,14 +90,16 @@ class ActorCritic(Assembled):
     policy_delay: int = 1
 
     def init(self, key: Array, timestep: TimeStep) -> ActorCriticState:
-        actor_key, critic_key = jax.random.split(key)
+        actor_key, critic_key = random.split(key)
         action = jnp.zeros((len(timestep.first), *self.centre.shape[1:]))
-        actor = self.actor_network.init(actor_key)
+        actor = self.auxiliary.init(
+            actor_key, self.actor_network, self.actor_network.init(actor_key)
+        )
         critic = self.critic_network.init(critic_key, action[:1])
-        trailing = actor if self.actor.trails else None
+        target = actor if self.actor.has_target else None
         return ActorCriticState(
-            actor=Trained(actor, trailing, self.optimizer.init(actor.params)),
-            critic=Trained(critic, critic, self.optimizer.init(critic.params)),
+            actor=NetworkState(actor, target, self.optimizer.init(actor.params)),
+            critic=NetworkState(critic, critic, self.optimizer.init(critic.params)),
             log_gain=jnp.zeros(()),
             gain_optimizer=self.optimizer.init(jnp.zeros(())),
             returns=self.rewards.init(len(action)),
@@ -102,12 +110,34 @@ class ActorCritic(Assembled):
         return self.actor_network.initial_memory(batch)
 
     def policy(self, state: ActorCriticState) -> PolicyState:
-        weights = {"actor": state.actor.weights, "critic": state.critic.weights}
-        return PolicyState(weights, self.rewards.scale(state.returns))
+        return PolicyState(self.weights(state), self.rewards.scale(state.returns))
 
     def parameters(self, state: ActorCriticState) -> PyTree:
         tuned = None if self.target_entropy is None else state.log_gain
         return state.actor.weights.params, state.critic.weights.params, tuned
+
+    def weights(self, state: ActorCriticState) -> dict[str, Weights]:
+        return {"actor": state.actor.weights, "critic": state.critic.weights}
+
+    def with_weights(
+        self, state: ActorCriticState, weights: Mapping[str, Weights]
+    ) -> ActorCriticState:
+        def changed(own: NetworkState, new: Weights) -> NetworkState:
+            optimizer = self.optimizer.forget(own.optimizer, own.weights.params, new.params)
+            return NetworkState(new, following(own.target, own.weights, new), optimizer)
+
+        actor, critic = fitted(self.weights(state), weights).values()
+        return replace(
+            state, actor=changed(state.actor, actor), critic=changed(state.critic, critic)
+        )
+
+    def activations(self, state: ActorCriticState, rollout: Rollout) -> dict[str, dict[str, Layer]]:
+        inputs = self.actor_network.inputs(rollout.memory, rollout.timestep).sources()
+        action = self._unit(merge_time(or_zero(rollout.action, rollout.valid)))
+        return {
+            "actor": self.actor_network.activations(state.actor.weights, inputs),
+            "critic": self.critic_network.activations(state.critic.weights, inputs, action),
+        }
 
     def act(
         self,
@@ -123,7 +153,9 @@ class ActorCritic(Assembled):
         if not explore:
             return choice.mode(), memory, None
         action = jnp.clip(choice.sample(key), self.centre - self.radius, self.centre + self.radius)
-        uniform = self.centre + self.radius * jax.random.uniform(key, action.shape, minval=-1.0)
+        uniform = self.centre + self.radius * jax.random.uniform(
+            random.fused(key), action.shape, minval=-1.0
+        )
         return jnp.where(self.loop.warming_up(step), uniform, action), memory, None
 
     def distribution(self, policy: PolicyState, memory: Memory, timestep: TimeStep) -> Any:
@@ -148,7 +180,7 @@ class ActorCritic(Assembled):
                 (state.critic, self.critic_network),
             ]
         )
-        returns = self.rewards.observe(state.returns, rollout)
+        returns = self.rewards.observe(state.returns, step.on_batch(key, rollout))
         state, ring, metrics = self.loop.run(
             partial(self._update, step),
             key,
@@ -158,7 +190,7 @@ class ActorCritic(Assembled):
             self.reader,
             partial(self.rewards.of, returns),
         )
-        return replace(state, replay=ring), metrics
+        return replace(state, replay=ring), with_auxiliary_metrics(metrics)
 
     def _choice(
         self, key: Array, policy: PolicyState, memory: Memory, row: TimeStep, *, explore: bool
@@ -183,7 +215,7 @@ class ActorCritic(Assembled):
     def _update(
         self, step: Step, state: ActorCriticState, batch: Batch, key: Array, number: Array
     ) -> tuple[ActorCriticState, Array, Metrics]:
-        target_key, critic_key, actor_key = jax.random.split(key, 3)
+        target_key, critic_key, actor_key = random.split(key, 3)
         targets, metrics = self._targets(state, batch, target_key)
         critic, network = state.critic, self.critic_network
 
@@ -198,54 +230,72 @@ class ActorCritic(Assembled):
         descent = self.optimizer.descend(loss, critic.weights.params, critic.optimizer, step)
         q, batch_stats = descent.aux
         weights = replace(critic.weights, params=descent.params, batch_stats=batch_stats)
-        state = replace(state, critic=Trained(weights, critic.target, descent.state))
+        state = replace(state, critic=NetworkState(weights, critic.target, descent.state))
         improve = partial(self._improve, step, batch, actor_key)
         if self.policy_delay == 1:
-            state = improve(state)
+            state, metrics[AUXILIARY] = improve(state)
         else:
-            state = when(number % self.policy_delay == 0, improve, state)
+            wait = partial(self._wait, batch, actor_key)
+            is_due = number % self.policy_delay == 0
+            state, metrics[AUXILIARY] = jax.lax.cond(is_due, improve, wait, state)
         errors = jnp.abs(targets.mean(-1, keepdims=True) - q).mean(-1)
         in_task_units = self.policy(state).in_task_units
         metrics["q_value"] = in_task_units(batch.mean(q.mean(-1)))
         metrics["td_error"] = in_task_units(batch.mean(errors))
         return state, errors, metrics | descent.metrics
 
-    def _targets(self, state: ActorCriticState, batch: Batch, key: Array) -> tuple[Array, Metrics]:
-        def at_destinations(network: Network, own: Trained, key: Array, *args: Array) -> Any:
+    def _targets(
+        self, state: ActorCriticState, batch: Batch, key: Array
+    ) -> tuple[Array, dict[str, Any]]:
+        def at_destinations(network: Network, own: NetworkState, key: Array, *args: Array) -> Any:
             weights = own.target or own.weights
             features = batch.destinations(network, weights, key)
             return network.read(weights, features, Mode.TARGET, key, *args)
 
-        actor_key, action_key, critic_key = jax.random.split(key, 3)
+        actor_key, action_key, critic_key = random.split(key, 3)
         output = at_destinations(self.actor_network, state.actor, actor_key)
         action, log_prob = self.actor.target(output, action_key)
         after = at_destinations(self.critic_network, state.critic, critic_key, action)
         soft = self.critic.atoms(after) - self._temperature(state) * log_prob[:, None]
         scaled = (self.centre + self.radius * action).reshape(len(action), -1)
         metrics = {"action_mean": batch.mean(scaled.mean(-1))}
-        if not self.actor.trails:
+        if not self.actor.has_target:
             metrics |= {"entropy": -batch.mean(log_prob), "temperature": self._temperature(state)}
         return batch.reward[:, None] + batch.discount[:, None] * soft, metrics
 
+    def _wait(
+        self, batch: Batch, key: Array, state: ActorCriticState
+    ) -> tuple[ActorCriticState, Metrics]:
+        """Leave the actor as it is, and only measure the auxiliary losses."""
+        network, weights = self.actor_network, state.actor.weights
+        seen = self.auxiliary.of_batch(network, weights, batch, key)
+        if seen is None:
+            return state, {}
+        features = batch.sources(network, weights, Mode.LEARN, key).rows
+        return state, self.auxiliary.losses(weights, seen, features, key)
+
     def _improve(
         self, step: Step, batch: Batch, key: Array, state: ActorCriticState
-    ) -> ActorCriticState:
-        """Update the actor, the temperature and the trailing copies."""
-        actor_key, action_key, critic_key = jax.random.split(key, 3)
+    ) -> tuple[ActorCriticState, Metrics]:
+        """Update the actor, the temperature and the target networks; give the auxiliary losses."""
+        actor_key, action_key, critic_key = random.split(key, 3)
         actor, critic = state.actor, state.critic.weights
-        seen = batch.sources(self.critic_network, critic, Mode.TARGET, critic_key).rows
+        judged = batch.sources(self.critic_network, critic, Mode.TARGET, critic_key).rows
+        seen = self.auxiliary.of_batch(self.actor_network, actor.weights, batch, actor_key)
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             weights = replace(actor.weights, params=params)
             features = batch.sources(self.actor_network, weights, Mode.LEARN, actor_key)
             output = self.actor_network.read(weights, features.rows, Mode.LEARN, actor_key)
             action, log_prob = self.actor.improve(output, action_key)
-            outputs = self.critic_network.read(critic, seen, Mode.TARGET, critic_key, action)
+            outputs = self.critic_network.read(critic, judged, Mode.TARGET, critic_key, action)
             regret = self._temperature(state) * log_prob - self.critic.value(outputs)
-            return batch.mean(regret), (log_prob, features.batch_stats)
+            auxiliary = self.auxiliary.losses(weights, seen, features.rows, actor_key)
+            total = sum(auxiliary.values(), batch.mean(regret))
+            return total, (log_prob, features.batch_stats, auxiliary)
 
         descent = self.optimizer.descend(loss, actor.weights.params, actor.optimizer, step)
-        log_prob, batch_stats = descent.aux
+        log_prob, batch_stats, auxiliary = descent.aux
         weights = replace(actor.weights, params=descent.params, batch_stats=batch_stats)
         if self.target_entropy is not None:
             surplus = batch.mean(-log_prob - self.target_entropy)
@@ -253,8 +303,11 @@ class ActorCritic(Assembled):
                 lambda gain: (gain * surplus, None), state.log_gain, state.gain_optimizer, step
             )
             state = replace(state, log_gain=tuned.params, gain_optimizer=tuned.state)
-        actor = Trained(weights, actor.target, descent.state).trailed(self.polyak_rate)
-        return replace(state, actor=actor, critic=state.critic.trailed(self.polyak_rate))
+        actor = NetworkState(weights, actor.target, descent.state).with_target_moved(
+            self.polyak_rate
+        )
+        moved = state.critic.with_target_moved(self.polyak_rate)
+        return replace(state, actor=actor, critic=moved), auxiliary
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,8 +30,8 @@ class Ensemble(nn.Module):
         return jnp.stack([critic(index) for index in range(self.critics)], axis=1)
 
 
-class CriticModel(Protocol):
-    """Pools the critics so as not to overestimate."""
+class Critic(Protocol):
+    """Pools the outputs, `[R, C, N]`, of C critics on R samples, so as not to overestimate."""
 
     def atoms(self, outputs: Array) -> Array:
         """The equally likely returns that a target backs up, `[R, M]`."""

@@ -1,6 +1,6 @@
 """Q-learning over descriptors, from replay and without a target network."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -14,12 +14,13 @@ from jax.typing import ArrayLike
 from jaxrl.agents.deictic_learning.descriptors import LOOK, Descriptor, Descriptors, Scene
 from jaxrl.agents.deictic_learning.values import ValueFunction
 from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.batch import Batch, TransitionReader
 from jaxrl.agents.parts.exploration import Epsilon
-from jaxrl.agents.parts.replay_loop import Batch, ReplayLoop, TransitionReader
+from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import Rewards
+from jaxrl.agents.parts.weights import fitted
 from jaxrl.distributions.discrete import Categorical, EpsilonGreedy, greedy
-from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import Features, Inputs
+from jaxrl.networks.network import Weights
 from jaxrl.replay import ReplayState
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
@@ -34,12 +35,13 @@ class DeicticState:
     replay: ReplayState
 
 
-class _Unchanged:
-    """Stands where a `Batch` expects a network, and gives back the stored scenes."""
-
-    @staticmethod
-    def features(weights: None, inputs: Inputs, *_: Any) -> Features:
-        return Features(jax.tree.map(lambda x: x[0, :, 0], inputs.stacks), None, None)
+def _on_scenes(hook: Callable[[Array, Rollout], Rollout], key: Array, batch: Rollout) -> Rollout:
+    """Run a hook on replayed scenes, which it sees as the task's own observations."""
+    scene = batch.timestep.obs
+    obs = {"grid": scene.grid, "hand": scene.hand}
+    batch = hook(key, replace(batch, timestep=replace(batch.timestep, obs=obs)))
+    scene = Scene(**batch.timestep.obs, memory=scene.memory)
+    return replace(batch, timestep=replace(batch.timestep, obs=scene))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +71,14 @@ class DeicticQ(Assembled):
     def policy(self, state: DeicticState) -> PyTree:
         return state.params
 
+    def weights(self, state: DeicticState) -> dict[str, Weights]:
+        return {"q": Weights(params=state.params, batch_stats={}, moments=None)}
+
+    def with_weights(self, state: DeicticState, weights: Mapping[str, Weights]) -> DeicticState:
+        params = fitted(self.weights(state), weights)["q"].params
+        fitting = self.value_function.forget(state.fitting, state.params, params)
+        return replace(state, params=params, fitting=fitting)
+
     def act(
         self,
         key: Array,
@@ -89,26 +99,29 @@ class DeicticQ(Assembled):
     def learn(
         self, key: Array, state: DeicticState, rollout: Rollout, step: Step
     ) -> tuple[DeicticState, Metrics]:
-        rows = jax.tree.map(lambda x: x[:-1], rollout.timestep)
-        rows = replace(rows, obs=Scene(**rows.obs, memory=rollout.extras))
+        # The last row's memory is not known yet, and replay does not store that row.
+        memory = jnp.concatenate([rollout.extras, rollout.extras[-1:]])
+        rows = replace(rollout.timestep, obs=Scene(**rollout.timestep.obs, memory=memory))
         ring = self.loop.replay.add(state.replay, replace(rollout, timestep=rows), step)
+        step = replace(
+            step, batch_hooks=tuple(partial(_on_scenes, hook) for hook in step.batch_hooks)
+        )
 
         def update(carry: PyTree, batch: Batch, key: Array, _: Array) -> tuple[Any, Array, Metrics]:
-            (params, fitting), unchanged = carry, _Unchanged()
-            source: Any = batch.sources(unchanged, None, Mode.LEARN, key).rows  # type: ignore[arg-type]
-            destination: Any = batch.destinations(unchanged, None, key)  # type: ignore[arg-type]
+            params, fitting = carry
+            source, destination = jax.tree.map(lambda stack: stack[:, 0], batch.stacks())
             ahead = self._levels(params, destination, batch.valid & (batch.discount != 0))[..., -1]
             best = jnp.take_along_axis(ahead, greedy(ahead, batch.next_mask)[:, None], -1)[:, 0]
             targets = jnp.where(batch.valid, batch.reward + batch.discount * best, 0)
             taken = self.descriptors.describe(source, batch.action)
-            fitted = self.value_function.fit(params, fitting, taken, targets, batch, key, step)
-            errors = targets - fitted.aux[:, 0]
+            fit = self.value_function.fit(params, fitting, taken, targets, batch, key, step)
+            errors = targets - fit.aux[:, 0]
             metrics = {
-                **fitted.metrics,
-                "q_value": batch.mean(fitted.aux[:, -1]),
+                **fit.metrics,
+                "q_value": batch.mean(fit.aux[:, -1]),
                 "td_error": batch.mean(jnp.abs(errors)),
             }
-            return (fitted.params, fitted.state), errors, metrics
+            return (fit.params, fit.state), errors, metrics
 
         carry, rewards_of = (state.params, state.fitting), partial(self.rewards.of, None)
         (params, fitting), ring, metrics = self.loop.run(

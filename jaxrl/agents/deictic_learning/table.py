@@ -9,8 +9,8 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.agents.deictic_learning.descriptors import Descriptor, Descriptors, Scene, fingerprint
 from jaxrl.agents.deictic_learning.values import learning_levels
+from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.optimizer import Descent
-from jaxrl.agents.parts.replay_loop import Batch
 from jaxrl.types import PyTree, Step
 
 _BUCKET = 16
@@ -87,6 +87,9 @@ class TableValues:
         (table, written), (estimates, dropped) = jax.lax.scan(write, (params, state), rows)
         metrics = {"dropped_writes": batch.mean(dropped.astype(jnp.float32))}
         return Descent(table, written, estimates, metrics)
+
+    def forget(self, state: Array, old: Table, new: Table) -> Array:
+        return jnp.where(old.values != new.values, new.values != self.initial, state)
 
     def _hash(
         self, table: Table, patches: Array, memory: Array, hand: Array

@@ -9,10 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import losses
 from jaxrl.agents.deictic_learning.descriptors import EMPTY, Descriptor, Descriptors, Scene
+from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.optimizer import Descent, Optimizer
-from jaxrl.agents.parts.replay_loop import Batch
+from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.conv import Conv
 from jaxrl.networks.modes import Mode, _train_keyword, apply, initialize
@@ -43,17 +43,15 @@ class ValueFunction(Protocol):
     ) -> Descent:
         """Move toward `targets`, `[B]`. The `aux` is the estimates before, `[B, levels]`."""
 
+    def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:
+        """What `fit` carries, once the parameters have been replaced from outside."""
+
 
 def learning_levels(estimates: Array, targets: Array) -> Array:
     """The cascade's rule, `[..., levels]`: the first level learns from every target, `[...]`, and
     each later one only from those below the estimate of the level before it."""
     below = targets[..., None] < estimates[..., :-1]
     return jnp.concatenate([jnp.ones_like(estimates[..., :1], bool), below], axis=-1)
-
-
-def huber_loss(estimates: Array, targets: Array) -> Array:
-    """The default loss, `[B, levels], [B, levels] -> [B, levels]`."""
-    return losses.huber(targets - estimates)
 
 
 class DescriptorCNN(nn.Module):
@@ -120,7 +118,7 @@ class NetworkValues:
     def init(self, key: Array) -> tuple[PyTree, PyTree]:
         blank = self.descriptors.nothing(1)
         inputs = self._encode(blank.patch), self._encode(blank.memory), blank.kind
-        both = jax.vmap(lambda key: initialize(self.module, key, *inputs)[1])(jax.random.split(key))
+        both = jax.vmap(lambda key: initialize(self.module, key, *inputs)[1])(random.split(key))
         if "batch_stats" in both:
             raise UsageError("deictic scores patches one by one; remove batch norm from the torso")
         params = {
@@ -169,6 +167,9 @@ class NetworkValues:
             return batch.weighted_mean(each.sum(-1)), estimates
 
         return self.optimizer.descend(loss, params, state, step)
+
+    def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:
+        return self.optimizer.forget(state, old, new)
 
     def _run(
         self,

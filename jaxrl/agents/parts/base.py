@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from jaxrl.agents.parts.auxiliary import Auxiliary
+
 
 @dataclass(frozen=True, kw_only=True)
 class Assembled:
@@ -11,5 +13,6 @@ class Assembled:
 
     num_envs: int
     rollout_length: int
+    auxiliary: Auxiliary = field(default_factory=Auxiliary)
     name: str = "custom"
     settings: Mapping[str, Any] = field(default_factory=dict)

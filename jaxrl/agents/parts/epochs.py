@@ -10,12 +10,12 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.agents.parts.rewards import ReturnStatistics
 from jaxrl.agents.parts.updates import repeat
+from jaxrl.cpu import random
+from jaxrl.cpu.permutations import permutations
 from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
 from jaxrl.sharding import split_over_devices
 from jaxrl.types import Metrics, PyTree, Rollout
-
-_MOST_INDEX_BITS = 16
 
 
 @register_dataclass
@@ -31,7 +31,7 @@ class OnPolicyState:
 
 @dataclass(frozen=True)
 class Epochs:
-    """Each epoch deals the rollout afresh into equal minibatches; any remainder sits it out."""
+    """Each epoch shuffles the rollout into equal minibatches, and leaves out any remainder."""
 
     epochs: int = 1
     minibatches: int = 1
@@ -49,10 +49,10 @@ class Epochs:
 
         Args:
             update: One gradient step.
-            key: For dealing and for the updates.
+            key: For shuffling and for the updates.
             state: What the updates change.
             inputs: Network `Inputs`, `[T, B]`, or a pytree of them. If a core has a state, whole
-                sequences are dealt; otherwise single rows are.
+                sequences are shuffled; otherwise single rows are.
             rows: Whatever else the loss needs, `[T, B]`.
             ready: As in `repeat`.
         """
@@ -64,19 +64,19 @@ class Epochs:
             minibatches = min(minibatches, by_network[0].first.shape[1])
         else:
             data = jax.tree.map(lambda x: x[None], merge_time(data))
-        deal_key, update_key = jax.random.split(key)
-        hands = self._deal(deal_key, jax.tree.leaves(data)[0].shape[1], minibatches)
+        shuffle_key, update_key = random.split(key)
+        orders = self._minibatches(shuffle_key, jax.tree.leaves(data)[0].shape[1], minibatches)
 
-        def update_on(state: PyTree, dealt: tuple[Array, Array | None]) -> tuple[PyTree, Metrics]:
-            key, hand = dealt
-            (sequences, rows), states = _take(data, hand, axis=1), _take(cores, hand, axis=0)
+        def update_on(state: PyTree, drawn: tuple[Array, Array | None]) -> tuple[PyTree, Metrics]:
+            key, indices = drawn
+            (sequences, rows), states = _take(data, indices, axis=1), _take(cores, indices, axis=0)
             inputs = [replace(one, core=core) for one, core in zip(sequences, states, strict=True)]
             return update(state, jax.tree.unflatten(structure, inputs), rows, key)
 
-        keys = jax.random.split(update_key, self.epochs * minibatches)
-        return repeat(update_on, state, (keys, hands), ready)
+        keys = random.split(update_key, self.epochs * minibatches)
+        return repeat(update_on, state, (keys, orders), ready)
 
-    def _deal(self, key: Array, count: int, minibatches: int) -> Array | None:
+    def _minibatches(self, key: Array, count: int, minibatches: int) -> Array | None:
         if minibatches == 1:
             return None
         if minibatches > count:
@@ -85,23 +85,8 @@ class Epochs:
                 "lower it, or raise num_envs or rollout_length"
             )
         size = count // minibatches
-        orders = _shuffles(key, self.epochs, count)
+        orders = permutations(key, self.epochs, count)
         return orders[:, : minibatches * size].reshape(-1, size)
-
-
-def _shuffles(key: Array, number: int, count: int) -> Array:
-    """`[number, count]` permutations.
-
-    Each index sits under random high bits, since XLA sorts one array several times faster than
-    the pairs that `jax.random.permutation` sorts. Rare ties leave two neighbours in order.
-    """
-    index_bits = (count - 1).bit_length()
-    if index_bits > _MOST_INDEX_BITS:
-        keys = jax.random.split(key, number)
-        return jax.vmap(lambda key: jax.random.permutation(key, count))(keys)
-    high = jax.random.bits(key, (number, count), jnp.uint32) << index_bits
-    packed = jax.lax.sort(high | jnp.arange(count, dtype=jnp.uint32)[None], is_stable=False)
-    return (packed & (2**index_bits - 1)).astype(jnp.int32)
 
 
 def _take(tree: PyTree, indices: Array | None, axis: int) -> PyTree:

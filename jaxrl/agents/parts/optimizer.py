@@ -1,36 +1,60 @@
-"""One gradient step with any optax optimizer."""
+"""One gradient step with any optax optimizer, and the Adam that agents use by default."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.flatten_util import ravel_pytree
+from jax.tree_util import register_dataclass
 
+from jaxrl.cpu.packing import pack, unpack
 from jaxrl.types import Metrics, PyTree, Step
 
-_MOST_PARAMETERS_PACKED = 20_000
+# Added under square roots, whose slope at 0 would turn a meta-gradient into NaN.
+_TINY = 1e-36
 
 
-def _is_small(tree: PyTree) -> bool:
-    return optax.tree.size(tree) <= _MOST_PARAMETERS_PACKED
+@register_dataclass
+@dataclass(frozen=True)
+class AdamState:
+    """The number of steps, and the moving means of the gradient and of its square."""
+
+    count: Array
+    mean: PyTree
+    square: PyTree
 
 
-def packed_if_small(transform: optax.GradientTransformation) -> optax.GradientTransformation:
-    """An optimizer that ignores shapes, run on one vector if the network is small.
+def adam(
+    learning_rate: float,
+    epsilon: float = 1e-8,
+    max_grad_norm: float | None = None,
+    weight_decay: float | None = None,
+) -> optax.GradientTransformation:
+    """Adam (Kingma and Ba, 2015), after an L2 penalty on kernels and clipping by global norm."""
+    scaling = optax.scale_by_adam(eps=epsilon, eps_root=_TINY)
 
-    There a kernel for each array and each moment costs more, to run and to compile, than the sums.
-    """
+    def init(params: PyTree) -> AdamState:
+        return AdamState(*scaling.init(pack(params)))  # type: ignore[misc]
 
-    def chosen(tree: PyTree) -> optax.GradientTransformation:
-        return optax.flatten(transform) if _is_small(tree) else transform
+    def update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, Any]:
+        if weight_decay is not None:
+            grads = jax.tree.map(
+                lambda g, x: g + weight_decay * x if x.ndim > 1 else g, grads, params
+            )
+        grads = pack(grads)
+        if max_grad_norm is not None:
+            norm = jnp.sqrt(optax.tree.vdot(grads, grads) + _TINY)
+            grads = jax.tree.map(
+                lambda g: jnp.where(norm < max_grad_norm, g, g / norm * max_grad_norm), grads
+            )
+        moments = optax.ScaleByAdamState(state.count, state.mean, state.square)
+        directions, after = scaling.update(grads, moments)
+        return unpack(optax.tree.scale(-learning_rate, directions)), AdamState(*after)  # type: ignore[misc]
 
-    return optax.GradientTransformation(
-        lambda params: chosen(params).init(params),
-        lambda updates, state, params=None: chosen(updates).update(updates, state, params),
-    )
+    return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -64,6 +88,25 @@ class Optimizer:
         )
         if self.anneal:
             updates = optax.tree.scale(1 - step.fraction, updates)
-        packed = ravel_pytree(grads)[0] if _is_small(grads) else grads
+        packed = pack(jax.lax.stop_gradient(grads))
         metrics = {"loss": value, "gradient_norm": optax.tree.vdot(packed, packed) ** 0.5}
         return Descent(optax.apply_updates(params, updates), state, aux, metrics)
+
+    def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:
+        """The state, as it is before training for each entry where `new` differs from `old`."""
+        changed = jax.tree.map(jnp.not_equal, old, new)
+        # An optimizer keeps what it knows of an array under a path that ends in the array's own.
+        masks = {
+            path: mask
+            for tree in (changed, pack(changed))
+            for path, mask in jax.tree.leaves_with_path(tree)
+        }
+
+        def forgotten(path: tuple[Any, ...], kept: Array, fresh: Array) -> Array:
+            ends = (path[start:] for start in range(len(path)))
+            mask = next((masks[end] for end in ends if end in masks), None)
+            return (
+                kept if mask is None or mask.shape != kept.shape else jnp.where(mask, fresh, kept)
+            )
+
+        return jax.tree.map_with_path(forgotten, state, self.init(new))

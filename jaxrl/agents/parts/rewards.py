@@ -59,8 +59,8 @@ class Rewards:
         """What rewards are divided by, or None if they are not."""
         if state is None:
             return None
-        size = jnp.sqrt(state.moments.variance + state.moments.mean**2)
-        return jnp.where(size > 0, size, 1.0)
+        square = state.moments.variance + state.moments.mean**2
+        return jnp.sqrt(jnp.where(square > 0, square, 1.0))
 
     def of(self, state: ReturnStatistics | None, rows: TimeStep) -> tuple[Array, Array]:
         """The rewards and discounts of the T transitions between T+1 rows."""

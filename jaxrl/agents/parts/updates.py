@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.cpu.in_place import fold
+from jaxrl.sharding import varying
 from jaxrl.types import Metrics, PyTree
 
 Update = Callable[[PyTree, PyTree], tuple[PyTree, Metrics]]
@@ -20,30 +22,26 @@ def repeat(
         update: One gradient step.
         state: What it changes.
         inputs: What differs between steps.
-        ready: If given and false, do nothing. It must not depend on the seed.
+        ready: If given and false, do nothing. It must not depend on the seed, or under `vmap`
+            the updates would be computed anyway.
     """
     count = len(jax.tree.leaves(inputs)[0])
 
-    def at(index: Array | int) -> PyTree:
-        return jax.tree.map(lambda x: x[index], inputs)
-
-    def accumulate(index: Array, carry: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
-        state, metrics = traced_once(carry[0], at(index))
+    def accumulate(carry: tuple[PyTree, Metrics], one: PyTree) -> tuple[PyTree, Metrics]:
+        state, metrics = traced_once(carry[0], one)
         return state, jax.tree.map(lambda total, x: total + x / count, carry[1], metrics)
 
+    def run(carry: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
+        return fold(accumulate, carry, inputs)
+
     traced_once = jax.jit(update, inline=True)
-    zeros = jax.tree.map(jnp.zeros_like, traced_once.eval_shape(state, at(0))[1])
-    # A loop that may run no times leaves the state in place, where a `cond` would copy it.
+    shapes = traced_once.eval_shape(state, jax.tree.map(lambda x: x[0], inputs))[1]
+    start = varying((state, jax.tree.map(lambda x: jnp.zeros(x.shape), shapes)))
+    state, metrics = run(start) if ready is None else jax.lax.cond(ready, run, lambda x: x, start)
     updates = count if ready is None else jnp.where(ready, count, 0)
-    state, metrics = jax.lax.fori_loop(0, updates, accumulate, (state, zeros))
     return state, {**metrics, "updates": jnp.int32(updates)}
 
 
-def when(condition: Array, change: Callable[[PyTree], PyTree], state: PyTree) -> PyTree:
-    """`change(state)` if a condition that does not depend on the seed holds, else `state`."""
-    return jax.lax.fori_loop(0, condition.astype(jnp.int32), lambda _, x: change(x), state)
-
-
-def or_zero(rows: Array, valid: Array) -> Array:
-    """Zero the dead rows, whose arbitrary contents must not reach a gradient even times 0."""
-    return jnp.where(jnp.expand_dims(valid, range(valid.ndim, rows.ndim)), rows, 0)
+def or_zero(samples: Array, valid: Array) -> Array:
+    """Zero the dead samples, whose arbitrary contents must not reach a gradient even times 0."""
+    return jnp.where(jnp.expand_dims(valid, range(valid.ndim, samples.ndim)), samples, 0)

@@ -1,6 +1,6 @@
 """Policy gradients. REINFORCE, A2C and PPO differ only in the parts that this agent is given."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -11,22 +11,26 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl import losses
+from jaxrl.agents.parts.auxiliary import AUXILIARY, Seen, with_auxiliary_metrics
 from jaxrl.agents.parts.base import Assembled
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
 from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.agents.parts.rewards import PolicyState, Rewards
 from jaxrl.agents.parts.updates import or_zero
+from jaxrl.agents.parts.weights import fitted
 from jaxrl.agents.policy_gradient.actions import Actions, per_row
-from jaxrl.agents.policy_gradient.estimators import Estimator
+from jaxrl.agents.policy_gradient.estimators import AdvantageEstimator
 from jaxrl.agents.policy_gradient.networks import Networks
+from jaxrl.cpu import random
+from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import merge_time
+from jaxrl.networks.network import Weights, merge_time
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class _Rows:
+class _Samples:
     """What the loss needs of each transition. Log-probabilities and values are as when acting."""
 
     action: Array
@@ -35,6 +39,7 @@ class _Rows:
     target: Array
     mask: Array | None
     valid: Array
+    seen: Seen | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +54,7 @@ class PolicyGradient(Assembled):
 
     networks: Networks
     actions: Actions
-    estimator: Estimator
+    estimator: AdvantageEstimator
     surrogate: Callable[[Array, Array, Array], Array]
     optimizer: Optimizer
     rewards: Rewards
@@ -65,7 +70,8 @@ class PolicyGradient(Assembled):
         return not self.estimator.lags
 
     def init(self, key: Array, timestep: TimeStep) -> OnPolicyState:
-        weights, envs = self.networks.init(key), len(timestep.first)
+        (actor, *others), envs = self.networks.init(key), len(timestep.first)
+        weights = self.auxiliary.init(key, self.networks.members[0], actor), *others
         state = OnPolicyState(
             weights=weights,
             optimizer=self.optimizer.init(self.networks.params(weights)),
@@ -76,7 +82,9 @@ class PolicyGradient(Assembled):
         memory = self.initial_memory(envs)
         act = partial(self.act, key, self.policy(state), memory, timestep, Step.final())
         action, _, log_prob = jax.eval_shape(partial(act, explore=True))
-        blank = Rollout.blank(self.rollout_length, timestep, action, log_prob, memory)
+        blank = Rollout.blank(
+            self.rollout_length, replace(timestep, info=None), action, log_prob, memory
+        )
         return replace(state, previous=blank)
 
     def initial_memory(self, batch: int) -> PyTree:
@@ -87,6 +95,20 @@ class PolicyGradient(Assembled):
 
     def parameters(self, state: OnPolicyState) -> PyTree:
         return self.networks.params(state.weights)
+
+    def weights(self, state: OnPolicyState) -> dict[str, Weights]:
+        return self.networks.by_name(state.weights)
+
+    def with_weights(self, state: OnPolicyState, weights: Mapping[str, Weights]) -> OnPolicyState:
+        new = tuple(fitted(self.weights(state), weights).values())
+        params = self.parameters(state), self.networks.params(new)
+        return replace(
+            state, weights=new, optimizer=self.optimizer.forget(state.optimizer, *params)
+        )
+
+    def activations(self, state: OnPolicyState, rollout: Rollout) -> dict[str, dict[str, Layer]]:
+        each = zip(self.networks.members, state.weights, self.networks.inputs(rollout), strict=True)
+        return self.networks.by_name([one.activations(own, x.sources()) for one, own, x in each])
 
     def act(
         self,
@@ -112,7 +134,9 @@ class PolicyGradient(Assembled):
     def learn(
         self, key: Array, state: OnPolicyState, rollout: Rollout, step: Step
     ) -> tuple[OnPolicyState, Metrics]:
-        value_key, epochs_key = jax.random.split(key)
+        value_key, epochs_key = random.split(key)
+        collected, rollout = rollout, step.on_batch(key, rollout)
+        rollout = replace(rollout, timestep=replace(rollout.timestep, info=None))
         state = replace(state, returns=self.rewards.observe(state.returns, rollout))
 
         def values_of(rollout: Rollout) -> Array:
@@ -123,63 +147,71 @@ class PolicyGradient(Assembled):
         rewards_of = partial(self.rewards.of, state.returns)
         estimate = self.estimator(state.previous, rollout, rewards_of, values_of)
         learned, valid = estimate.rollout, estimate.valid
-        rows = _Rows(
-            action=or_zero(learned.action, valid),
+        inputs, action = self.networks.inputs(learned), or_zero(learned.action, valid)
+        reward = or_zero(rewards_of(learned.timestep)[0], valid)
+        actor = self.networks.members[0], state.weights[0], inputs[0]
+        samples = _Samples(
+            action=action,
             log_prob=or_zero(learned.extras, valid),
             value=estimate.values,
             target=estimate.returns,
             mask=jax.tree.map(lambda x: x[:-1], learned.timestep.action_mask),
             valid=valid,
+            seen=self.auxiliary.of_rollout(
+                *actor, value_key, action=action, reward=reward, valid=valid
+            ),
         )
-        inputs = tuple(one.sources() for one in self.networks.inputs(learned))
+        inputs = tuple(one.sources() for one in inputs)
         ready = step.iteration > 0 if self.estimator.lags else None
         state, metrics = self.epochs.run(
-            partial(self._update, step), epochs_key, state, inputs, rows, ready
+            partial(self._update, step), epochs_key, state, inputs, samples, ready
         )
         weights = state.weights
         if self.clip is not None:
             _, weights = self.networks.unroll(weights, inputs, Mode.LEARN, value_key, valid)
         if self.networks.has_critic:
             scale = self.policy(state).in_task_units
-            metrics["value"] = scale(losses.masked_mean(rows.value, valid))
+            metrics["value"] = scale(losses.masked_mean(samples.value, valid))
             metrics["explained_variance"] = losses.explained_variance(
-                rows.value, rows.target, valid
+                samples.value, samples.target, valid
             )
         previous = rollout if self.estimator.lags else None
-        weights = self.networks.observe(weights, rollout)
-        return replace(state, weights=weights, previous=previous), metrics
+        weights = self.networks.observe(weights, collected)
+        return replace(state, weights=weights, previous=previous), with_auxiliary_metrics(metrics)
 
     def _evaluated(self, policy: PolicyState, memory: PyTree, row: TimeStep) -> dict[str, Any]:
         return self.networks.step(policy.weights, memory, row, Mode.EVALUATE, jax.random.key(0))[0]
 
     def _update(
-        self, step: Step, state: OnPolicyState, inputs: PyTree, rows: _Rows, key: Array
+        self, step: Step, state: OnPolicyState, inputs: PyTree, samples: _Samples, key: Array
     ) -> tuple[OnPolicyState, Metrics]:
         mode = Mode.LEARN if self.clip is None else Mode.ACT
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             weights = self.networks.with_params(state.weights, params)
-            outputs, weights = self.networks.unroll(weights, inputs, mode, key, rows.valid)
-            total, metrics = self._loss(outputs, merge_time(rows))
-            return total, (weights, metrics)
+            outputs, weights = self.networks.unroll(weights, inputs, mode, key, samples.valid)
+            total, metrics = self._loss(outputs, merge_time(samples))
+            seen = merge_time(samples.seen)
+            auxiliary = self.auxiliary.losses(weights[0], seen, outputs["features"], key)
+            return sum(auxiliary.values(), total), (weights, {**metrics, AUXILIARY: auxiliary})
 
         descent = self.optimizer.descend(loss, self.parameters(state), state.optimizer, step)
         weights, metrics = descent.aux
         weights = self.networks.with_params(weights, descent.params)
         return replace(state, weights=weights, optimizer=descent.state), metrics | descent.metrics
 
-    def _loss(self, outputs: dict[str, Any], rows: _Rows) -> tuple[Array, Metrics]:
+    def _loss(self, outputs: dict[str, Any], samples: _Samples) -> tuple[Array, Metrics]:
         def mean(values: Array) -> Array:
-            return losses.masked_mean(values, rows.valid)
+            return losses.masked_mean(values, samples.valid)
 
-        choice = self.actions.distribution(outputs["policy"], rows.mask)
-        log_prob = per_row(choice.log_prob(rows.action.reshape(choice.mode().shape)))
-        log_prob, advantages = or_zero(log_prob, rows.valid), rows.target - rows.value
+        choice = self.actions.distribution(outputs["policy"], samples.mask)
+        log_prob = per_row(choice.log_prob(samples.action.reshape(choice.mode().shape)))
+        log_prob, advantages = or_zero(log_prob, samples.valid), samples.target - samples.value
         if self.normalize_advantages:
-            advantages = losses.standardize(advantages, rows.valid)
-        log_ratio = log_prob - rows.log_prob
+            advantages = losses.standardize(advantages, samples.valid)
+        log_ratio = log_prob - samples.log_prob
         metrics = {
-            "policy_loss": mean(self.surrogate(log_prob, rows.log_prob, advantages)),
+            "policy_loss": mean(self.surrogate(log_prob, samples.log_prob, advantages)),
             "entropy": mean(per_row(choice.entropy())),
             # Unbiased for KL(old || new) and never negative. The bound keeps it finite.
             "kl": mean(jnp.expm1(jnp.minimum(log_ratio, 20.0)) - log_ratio),
@@ -190,8 +222,10 @@ class PolicyGradient(Assembled):
         if self.clip is not None:
             metrics["clip_fraction"] = mean(1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip))
         if "value" in outputs:
-            old, clip = rows.value, self.value_clip
-            errors = losses.value_loss(outputs["value"], rows.target, old_values=old, clip=clip)
+            old, clip = samples.value, self.value_clip
+            errors = losses.value_loss(
+                outputs["value"], samples.target, old_values=old, clip=clip, stop_gradient=False
+            )
             metrics["value_loss"] = mean(errors)
             total += self.value_coefficient * metrics["value_loss"]
         return total, metrics

@@ -1,7 +1,7 @@
 """Advantage estimators: which rollout is learned from, and what each of its actions was worth."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, TypeAlias
 
 import jax
@@ -17,7 +17,14 @@ ValuesOf: TypeAlias = Callable[[Rollout], Array]
 
 @dataclass(frozen=True, kw_only=True)
 class Estimate:
-    """A rollout to learn from and, for its transitions, `[T, B]` arrays."""
+    """A rollout to learn from, and what each of its transitions was worth.
+
+    Attributes:
+        rollout: The rollout.
+        values: The critic's values of the rows where actions were taken, `[T, B]`.
+        returns: What the critic should have said, `[T, B]`. An advantage is return less value.
+        valid: The transitions that count, `[T, B]`.
+    """
 
     rollout: Rollout
     values: Array
@@ -25,7 +32,7 @@ class Estimate:
     valid: Array
 
 
-class Estimator(Protocol):
+class AdvantageEstimator(Protocol):
     """Estimates returns. Advantages are their difference from the critic's values."""
 
     @property
@@ -35,7 +42,14 @@ class Estimator(Protocol):
     def __call__(
         self, previous: Rollout | None, rollout: Rollout, rewards_of: RewardsOf, values_of: ValuesOf
     ) -> Estimate:
-        """`values_of` gives the critic's value of each row, `[T+1, B]`."""
+        """Estimate the returns of a rollout.
+
+        Args:
+            previous: The rollout before, if the estimator lags; else None.
+            rollout: The latest rollout.
+            rewards_of: From T+1 rows to the rewards and discounts, gamma included, `[T, B]`.
+            values_of: From a rollout to the critic's value of each row, `[T+1, B]`.
+        """
 
 
 @dataclass(frozen=True)
@@ -50,7 +64,11 @@ class GAE:
     ) -> Estimate:
         values, valid = values_of(rollout), rollout.valid
         returns = losses.lambda_returns(
-            *rewards_of(rollout.timestep), values[1:], self.trace_decay, valid=valid
+            *rewards_of(rollout.timestep),
+            values[1:],
+            self.trace_decay,
+            valid=valid,
+            stop_gradient=False,
         )
         return Estimate(rollout=rollout, values=values[:-1], returns=returns, valid=valid)
 
@@ -70,11 +88,12 @@ class MonteCarlo:
     ) -> Estimate:
         assert previous is not None, "an estimator that lags is given the previous rollout"
         length = len(previous.action)
-        rows = jax.tree.map(
-            lambda a, b: jnp.concatenate([a[:-1], b]), previous.timestep, rollout.timestep
-        )
+        earlier, later = previous.timestep, rollout.timestep
+        rows = jax.tree.map(lambda a, b: jnp.concatenate([a[:-1], b]), earlier, later)
+        # A wrapper may have changed the reward of the row that both share, where it was earned.
+        rows = replace(rows, reward=jnp.concatenate([earlier.reward, later.reward[1:]]))
         valid = valid_transitions(rows)
-        returns = losses.discounted_returns(*rewards_of(rows), valid=valid)
+        returns = losses.discounted_returns(*rewards_of(rows), valid=valid, stop_gradient=False)
         # An episode that a restart cut off has no return.
         ends = losses.discounted_returns(1.0 * rows.last[1:], jnp.ones(valid.shape), valid=valid)
         return Estimate(

@@ -1,12 +1,13 @@
 """An actor and a critic behind one interface, whether or not they share a torso."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import flax.linen as nn
-import jax
 from jax import Array
 
+from jaxrl.cpu import random
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Inputs, Memory, Network, Weights
 from jaxrl.types import PyTree, Rollout, TimeStep
@@ -34,9 +35,13 @@ class Networks:
         """Whether there is a "value" output."""
         return self.members[-1].head.value is not None
 
+    def by_name(self, of_members: Sequence[Any]) -> dict[str, Any]:
+        """Something of each network, under "actor" and, if it is a network apart, "critic"."""
+        return dict(zip(("actor", "critic"), of_members, strict=False))
+
     def init(self, key: Array) -> tuple[Weights, ...]:
         """Fresh weights."""
-        return tuple(one.init(jax.random.fold_in(key, i)) for i, one in enumerate(self.members))
+        return tuple(one.init(random.fold_in(key, i)) for i, one in enumerate(self.members))
 
     def initial_memory(self, batch: int) -> tuple[Memory, ...]:
         """The memories of `batch` environments before their first rows."""
@@ -64,7 +69,7 @@ class Networks:
         outputs: dict[str, Any] = {}
         memories = []
         for index, (network, own) in enumerate(zip(self.members, weights, strict=True)):
-            own_key = jax.random.fold_in(key, index)
+            own_key = random.fold_in(key, index)
             features, after = network.step(own, memory and memory[index], row, mode, own_key)
             outputs |= network.read(own, features, mode, own_key)
             memories.append(after)
@@ -78,13 +83,17 @@ class Networks:
         key: Array,
         mask: Array | None = None,
     ) -> tuple[dict[str, Any], tuple[Weights, ...]]:
-        """The outputs for T rows, `[T * B]`, and the weights with their new batch statistics."""
+        """The outputs for T rows, `[T * B]`, and the weights with their new batch statistics.
+
+        The output "features" is what the policy's head read.
+        """
         outputs: dict[str, Any] = {}
         updated = []
         for index, (network, own) in enumerate(zip(self.members, weights, strict=True)):
-            own_key = jax.random.fold_in(key, index)
+            own_key = random.fold_in(key, index)
             features = network.features(own, inputs[index], mode, own_key, mask)
             outputs |= network.read(own, features.rows, mode, own_key)
+            outputs.setdefault("features", features.rows)
             updated.append(replace(own, batch_stats=features.batch_stats))
         return outputs, tuple(updated)
 

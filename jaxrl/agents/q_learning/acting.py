@@ -1,7 +1,7 @@
 """Acting on a network's action values, however they are learned."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 
 import jax
@@ -10,12 +10,15 @@ from jax import Array
 from jaxrl import losses
 from jaxrl.agents.parts.base import Assembled
 from jaxrl.agents.parts.exploration import Epsilon
+from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.agents.parts.rewards import PolicyState, Rewards
+from jaxrl.agents.parts.weights import fitted
 from jaxrl.agents.q_learning.value_models import Atoms, Read, ValueModel, midpoints
 from jaxrl.distributions import EpsilonGreedy
+from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights
-from jaxrl.types import PyTree, TimeStep
+from jaxrl.types import PyTree, Rollout, TimeStep
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class ValueAgent(Assembled):
 
     network: Network
     model: ValueModel
+    optimizer: Optimizer
     rewards: Rewards
     epsilon: Epsilon
     rescale_values: bool = False
@@ -52,6 +56,18 @@ class ValueAgent(Assembled):
     def parameters(self, state: PyTree) -> PyTree:
         return state.weights.params
 
+    def weights(self, state: PyTree) -> dict[str, Weights]:
+        return {"q": state.weights}
+
+    def with_weights(self, state: PyTree, weights: Mapping[str, Weights]) -> PyTree:
+        new = fitted(self.weights(state), weights)["q"]
+        optimizer = self.optimizer.forget(state.optimizer, state.weights.params, new.params)
+        return replace(state, weights=new, optimizer=optimizer)
+
+    def activations(self, state: PyTree, rollout: Rollout) -> dict[str, dict[str, Layer]]:
+        inputs = self.network.inputs(rollout.memory, rollout.timestep).sources()
+        return {"q": self.network.activations(state.weights, inputs, *self.model.head_arguments())}
+
     def distribution(
         self, policy: PolicyState, memory: Memory, timestep: TimeStep
     ) -> EpsilonGreedy:
@@ -64,6 +80,10 @@ class ValueAgent(Assembled):
     ) -> Array:
         """Each action's mean return, `[B, A]`, whatever the attitude to risk."""
         return policy.in_task_units(self._atoms(self._evaluating(policy, memory, timestep)).mean())
+
+    def _initial_weights(self, key: Array) -> Weights:
+        weights = self.network.init(key, *self.model.head_arguments())
+        return self.auxiliary.init(key, self.network, weights)
 
     def _head(self, weights: Weights, features: Array, mode: Mode, key: Array) -> Read:
         return partial(self.network.read, weights, features, mode, key)

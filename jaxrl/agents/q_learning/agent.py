@@ -1,19 +1,22 @@
 """Q-learning from replay. DQN and its relatives differ only in the parts that it is given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.agents.parts.optimizer import Optimizer
-from jaxrl.agents.parts.replay_loop import Batch, Reader, ReplayLoop
+from jaxrl.agents.parts.auxiliary import AUXILIARY, with_auxiliary_metrics
+from jaxrl.agents.parts.batch import Batch, Reader
+from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
+from jaxrl.agents.parts.weights import following
 from jaxrl.agents.q_learning.acting import ValueAgent
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
 from jaxrl.agents.q_learning.value_models import Atoms
+from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Weights
@@ -42,7 +45,6 @@ class QLearning(ValueAgent):
         double: The online network scores the next actions (van Hasselt et al., 2016).
     """
 
-    optimizer: Optimizer
     loop: ReplayLoop
     reader: Reader
     rule: TargetRule
@@ -51,7 +53,7 @@ class QLearning(ValueAgent):
 
     def init(self, key: Array, timestep: TimeStep) -> QState:
         envs = len(timestep.first)
-        weights = self.network.init(key, *self.model.head_arguments())
+        weights = self._initial_weights(key)
         action, core = jnp.zeros(envs, jnp.int32), self.initial_memory(envs).core
         return QState(
             weights=weights,
@@ -60,6 +62,10 @@ class QLearning(ValueAgent):
             returns=self.rewards.init(envs),
             replay=self.loop.replay.init(timestep, action, self.rollout_length, core),
         )
+
+    def with_weights(self, state: QState, weights: Mapping[str, Weights]) -> QState:
+        new = super().with_weights(state, weights)
+        return replace(new, target=following(state.target, state.weights, new.weights))
 
     def act(
         self,
@@ -83,7 +89,7 @@ class QLearning(ValueAgent):
         assert state.replay is not None, "only an update sees the state without its replay"
         ring = self.loop.replay.add(state.replay, rollout, step, rollout.extras)
         weights = self.network.observe(state.weights, rollout)
-        returns = self.rewards.observe(state.returns, rollout)
+        returns = self.rewards.observe(state.returns, step.on_batch(key, rollout))
         state, ring, metrics = self.loop.run(
             partial(self._update, step),
             key,
@@ -95,13 +101,14 @@ class QLearning(ValueAgent):
         )
         target = self.target_network.after_rollout(state.target, state.weights, step)
         metrics["epsilon"] = self.epsilon.at(step)
-        return replace(state, target=target, replay=ring), metrics
+        return replace(state, target=target, replay=ring), with_auxiliary_metrics(metrics)
 
     def _update(
         self, step: Step, state: QState, batch: Batch, key: Array, number: Array
     ) -> tuple[QState, Array, Metrics]:
-        target_key, network_key, model_key = jax.random.split(key, 3)
+        target_key, network_key, model_key = random.split(key, 3)
         target = self._target(state, batch, target_key)
+        seen = self.auxiliary.of_batch(self.network, state.weights, batch, network_key)
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             weights = replace(state.weights, params=params)
@@ -109,33 +116,36 @@ class QLearning(ValueAgent):
             read = self._head(weights, features.rows, Mode.LEARN, network_key)
             fit = self.model.fit(read, model_key, batch.action, target.map(self._rescaled))
             q = fit.prediction.map(self._unscaled).mean()
-            return batch.weighted_mean(fit.loss), (fit.error, q, features.batch_stats)
+            auxiliary = self.auxiliary.losses(weights, seen, features.rows, network_key)
+            total = sum(auxiliary.values(), batch.weighted_mean(fit.loss))
+            return total, (fit.error, q, features.batch_stats, auxiliary)
 
         descent = self.optimizer.descend(loss, state.weights.params, state.optimizer, step)
-        errors, q, batch_stats = descent.aux
+        errors, q, batch_stats, auxiliary = descent.aux
         weights = replace(state.weights, params=descent.params, batch_stats=batch_stats)
-        trailing = self.target_network.after_update(state.target, weights)
+        target_weights = self.target_network.after_update(state.target, weights)
         in_task_units = self.policy(state).in_task_units
         metrics = {
             "q_value": in_task_units(batch.mean(q)),
             "td_error": in_task_units(batch.mean(jnp.abs(target.mean() - q))),
+            AUXILIARY: auxiliary,
         }
-        state = replace(state, weights=weights, target=trailing, optimizer=descent.state)
+        state = replace(state, weights=weights, target=target_weights, optimizer=descent.state)
         return state, errors, metrics | descent.metrics
 
     def _target(self, state: QState, batch: Batch, key: Array) -> Atoms:
-        target_key, online_key, model_key = jax.random.split(key, 3)
-        trailing = state.target or state.weights
+        target_key, online_key, model_key = random.split(key, 3)
+        target_weights = state.target or state.weights
 
         def at_destinations(weights: Weights, key: Array) -> PyTree:
             features = batch.destinations(self.network, weights, key)
             return self._head(weights, features, Mode.TARGET, key)
 
         def source_scores() -> Array:
-            features = batch.sources(self.network, trailing, Mode.TARGET, target_key).rows
-            return self._scores(self._head(trailing, features, Mode.TARGET, target_key))
+            features = batch.sources(self.network, target_weights, Mode.TARGET, target_key).rows
+            return self._scores(self._head(target_weights, features, Mode.TARGET, target_key))
 
-        read = at_destinations(trailing, target_key)
+        read = at_destinations(target_weights, target_key)
         after = self._atoms(read, model_key)
         if self.double:
             scores = self._scores(at_destinations(state.weights, online_key))

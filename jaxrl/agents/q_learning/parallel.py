@@ -8,11 +8,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.agents.parts.auxiliary import AUXILIARY, with_auxiliary_metrics
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
-from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.agents.parts.rewards import PolicyState
+from jaxrl.agents.parts.updates import or_zero
 from jaxrl.agents.q_learning.acting import ValueAgent
 from jaxrl.agents.q_learning.value_models import Atoms, taken
+from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy, greedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Inputs, Memory, merge_time
@@ -23,12 +25,11 @@ from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 class ParallelQLearning(ValueAgent):
     """Regresses action values on Peng's Q(lambda) returns, which are fixed for a rollout."""
 
-    optimizer: Optimizer
     epochs: Epochs
     trace_decay: float
 
     def init(self, key: Array, timestep: TimeStep) -> OnPolicyState:
-        weights = self.network.init(key)
+        weights = self._initial_weights(key)
         return OnPolicyState(
             weights=weights,
             optimizer=self.optimizer.init(weights.params),
@@ -54,17 +55,31 @@ class ParallelQLearning(ValueAgent):
     def learn(
         self, key: Array, state: OnPolicyState, rollout: Rollout, step: Step
     ) -> tuple[OnPolicyState, Metrics]:
-        value_key, epochs_key = jax.random.split(key)
+        value_key, epochs_key = random.split(key)
+        collected, rollout = rollout, step.on_batch(key, rollout)
         rows, valid = rollout.timestep, rollout.valid
         state = replace(state, returns=self.rewards.observe(state.returns, rollout))
         inputs = self.network.inputs(rollout.memory, rows)
         features = self.network.last_features(state.weights, inputs, Mode.TARGET, value_key)
         q = self._scores(self._head(state.weights, features, Mode.TARGET, value_key))
         final = taken(q, greedy(q, jax.tree.map(lambda x: x[-1], rows.action_mask)))
+        rewards, discounts = self.rewards.of(state.returns, rows)
         targets = losses.lambda_returns(
-            *self.rewards.of(state.returns, rows),
+            rewards,
+            discounts,
             jnp.concatenate([rollout.extras[1:], final[None]]),
             self.trace_decay,
+            valid=valid,
+            stop_gradient=False,
+        )
+        action = or_zero(rollout.action, valid)
+        seen = self.auxiliary.of_rollout(
+            self.network,
+            state.weights,
+            inputs,
+            value_key,
+            action=action,
+            reward=or_zero(rewards, valid),
             valid=valid,
         )
         state, metrics = self.epochs.run(
@@ -72,32 +87,32 @@ class ParallelQLearning(ValueAgent):
             epochs_key,
             state,
             inputs.sources(),
-            (rollout.action, targets, valid),
+            (action, targets, seen, valid),
         )
-        state = replace(state, weights=self.network.observe(state.weights, rollout))
-        return state, metrics | {"epsilon": self.epsilon.at(step)}
+        state = replace(state, weights=self.network.observe(state.weights, collected))
+        return state, with_auxiliary_metrics(metrics | {"epsilon": self.epsilon.at(step)})
 
     def _update(
         self, step: Step, state: OnPolicyState, inputs: Inputs, rows: PyTree, key: Array
     ) -> tuple[OnPolicyState, Metrics]:
-        action, targets, valid = merge_time(rows)
+        action, targets, seen, valid = merge_time(rows)
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             weights = replace(state.weights, params=params)
             features = self.network.features(weights, inputs, Mode.LEARN, key, rows[-1])
             read = self._head(weights, features.rows, Mode.LEARN, key)
             fit = self.model.fit(read, key, action, Atoms(targets[:, None]))
-            return losses.masked_mean(fit.loss, valid), (
-                fit.prediction.mean(),
-                features.batch_stats,
-            )
+            auxiliary = self.auxiliary.losses(weights, seen, features.rows, key)
+            total = sum(auxiliary.values(), losses.masked_mean(fit.loss, valid))
+            return total, (fit.prediction.mean(), features.batch_stats, auxiliary)
 
         descent = self.optimizer.descend(loss, state.weights.params, state.optimizer, step)
-        q, batch_stats = descent.aux
+        q, batch_stats, auxiliary = descent.aux
         in_task_units = self.policy(state).in_task_units
         metrics = {
             "q_value": in_task_units(losses.masked_mean(q, valid)),
             "td_error": in_task_units(losses.masked_mean(jnp.abs(targets - q), valid)),
+            AUXILIARY: auxiliary,
         }
         weights = replace(state.weights, params=descent.params, batch_stats=batch_stats)
         return replace(state, weights=weights, optimizer=descent.state), metrics | descent.metrics

@@ -9,8 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl.agents.parts.replay_loop import Batch
-from jaxrl.agents.parts.updates import when
+from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.distributions import Categorical, greedy
 from jaxrl.networks.network import Weights
@@ -78,7 +77,7 @@ class Munchausen:
 
 @dataclass(frozen=True)
 class TargetNetwork:
-    """A copy of the weights that trails them.
+    """A copy of the weights that lags behind them.
 
     It moves by `polyak_rate` after each update; or else it is replaced every `period_steps`
     environment steps; or, if that is 0, there is none and the online weights serve.
@@ -101,4 +100,4 @@ class TargetNetwork:
         """The copy after an iteration."""
         if target is None or self.polyak_rate is not None:
             return target
-        return when(step.crosses(self.period_steps), lambda _: weights, target)
+        return optax.tree.where(step.crosses(self.period_steps), weights, target)

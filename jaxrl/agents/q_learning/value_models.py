@@ -1,6 +1,6 @@
 """Value models: what a head's output says about returns, and the loss that teaches it.
 
-`read(*arguments)` runs the head on R rows of features. A is the number of actions.
+`read(*arguments)` runs the head on the features of R samples. A is the number of actions.
 """
 
 from collections.abc import Callable
@@ -13,8 +13,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.cpu import random
 
 Read: TypeAlias = Callable[..., Any]
+
+_EXAMPLE_FRACTIONS = 8
 
 
 @dataclass(frozen=True)
@@ -62,10 +65,13 @@ class Fit:
 
 
 class ValueModel(Protocol):
-    """One way to represent the return of each action."""
+    """One way to represent the return of each action.
+
+    `read(*arguments)` runs the agent's head on R samples. A is the number of actions.
+    """
 
     def head_arguments(self) -> tuple[Array, ...]:
-        """What the head takes after the features, as an example for initialising it."""
+        """What the head takes after the features, as an example to initialise or inspect it."""
 
     def atoms(self, read: Read, key: Array | None = None) -> Atoms:
         """`[R, A, N]`. With a key they are a target for `fit`, and may be samples."""
@@ -90,7 +96,7 @@ def taken(by_action: Array, action: Array) -> Array:
 
 def _stratified(key: Array, rows: int, count: int) -> Array:
     """For each row, one uniform fraction in each of `count` equal parts of [0, 1]."""
-    return (jnp.arange(count)[None] + jax.random.uniform(key, (rows, count))) / count
+    return (jnp.arange(count)[None] + jax.random.uniform(random.fused(key), (rows, count))) / count
 
 
 @dataclass(frozen=True)
@@ -179,7 +185,7 @@ class SampledQuantiles(_Model):
     shared: bool = False
 
     def head_arguments(self) -> tuple[Array, ...]:
-        return (midpoints(1),)
+        return (midpoints(_EXAMPLE_FRACTIONS),)
 
     def atoms(self, read: Read, key: Array | None = None) -> Atoms:
         if key is None:
@@ -229,7 +235,7 @@ class LearnedQuantiles(_Model):
     entropy_coefficient: float
 
     def head_arguments(self) -> tuple[Array, ...]:
-        return (midpoints(1),)
+        return (midpoints(_EXAMPLE_FRACTIONS),)
 
     def atoms(self, read: Read, key: Array | None = None) -> Atoms:
         widths = jax.nn.softmax(read(None))

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from gymnasium import spaces
 
 from jaxrl import losses
-from jaxrl.agents.actor_critic.actors import ActionHead, DeterministicActor, SoftActor
+from jaxrl.agents.actor_critic.actors import ActionHead, Actor, DeterministicActor, SoftActor
 from jaxrl.agents.actor_critic.agent import ActorCritic, DistributionalActorCritic
-from jaxrl.agents.actor_critic.critics import Ensemble, Minimum, Truncated
-from jaxrl.agents.parts.replay_loop import TransitionReader
+from jaxrl.agents.actor_critic.critics import Critic, Ensemble, Minimum, Truncated
+from jaxrl.agents.parts.batch import TransitionReader
 from jaxrl.agents.recipes import assembly
 from jaxrl.agents.recipes import options as shared
 from jaxrl.agents.recipes.options import count, without_effect
@@ -29,7 +29,12 @@ _SHARED = {"hidden": _HIDDEN, "batch_size": 256, "learning_rate": 3e-4, "replay_
 
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticOptions(shared.ReplayOptions):
-    """What every off-policy actor-critic takes."""
+    """What every off-policy actor-critic takes.
+
+    Attributes:
+        actor: A `jaxrl.parts.Actor`, which turns the head's output into actions.
+        critic: A `jaxrl.parts.Critic`, which pools and trains the critics' outputs.
+    """
 
     num_critics: Annotated[int, count("Critics in the ensemble.")] = 2
     critic_hidden: Annotated[
@@ -39,6 +44,13 @@ class ActorCriticOptions(shared.ReplayOptions):
         float, About("How far the target networks move each time.", above=0, at_most=1)
     ] = 0.005
     policy_delay: Annotated[int, count("Critic updates to each of the actor and targets.")] = 1
+
+    actor: Actor | None = None
+    critic: Critic | None = None
+
+    def unused(self) -> dict[str, str]:
+        of_critic = "loss", *self.loss_settings()
+        return super().unused() | without_effect(self.critic, "with your own critic", *of_critic)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,6 +79,11 @@ class TruncatedOptions(SoftOptions):
     def loss_settings(self) -> tuple[str, ...]:
         return ("kappa",)
 
+    def unused(self) -> dict[str, str]:
+        return super().unused() | without_effect(
+            self.critic, "with your own critic", "dropped_quantiles"
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class DeterministicOptions(ActorCriticOptions):
@@ -75,6 +92,10 @@ class DeterministicOptions(ActorCriticOptions):
     exploration_noise: Annotated[float, About("Its deviation when acting.", above=0)] = 0.1
     target_noise: Annotated[float, About("Its deviation in targets.", at_least=0)] = 0.2
     target_noise_clip: Annotated[float, About("Its bound in targets.", at_least=0)] = 0.5
+
+    def unused(self) -> dict[str, str]:
+        noises = "exploration_noise", "target_noise", "target_noise_clip"
+        return super().unused() | without_effect(self.actor, "with your own actor", *noises)
 
 
 def _action_space(spec: EnvSpec) -> spaces.Box:
@@ -98,7 +119,7 @@ def _parts(spec: EnvSpec, options: ActorCriticOptions, head: Any, outputs: int) 
     reader = TransitionReader(options.n_step, options.frame_stack)
     centre, radius = centre_and_radius(space)
     return {
-        **assembly.common_parts(options),
+        **assembly.common_parts(spec, options),
         "actor_network": actor,
         "critic_network": critic,
         "loop": assembly.make_replay_loop(options, reader.window),
@@ -114,7 +135,7 @@ def _soft_parts(spec: EnvSpec, options: SoftOptions, outputs: int) -> dict[str, 
     entropy = options.target_entropy * math.prod(_action_space(spec).shape)
     return {
         **_parts(spec, options, partial(GaussianHead, free_log_std=False), outputs),
-        "actor": SoftActor(),
+        "actor": options.actor or SoftActor(),
         "temperature": options.temperature,
         "target_entropy": entropy if options.tune_temperature else None,
     }
@@ -128,20 +149,21 @@ def sac(spec: EnvSpec, options: SoftOptions) -> ActorCritic:
     `loss(q [R], targets [R])` gives `[R]`.
     """
     critic = Minimum(assembly.make_loss(options, losses.value_loss))
-    return ActorCritic(critic=critic, **_soft_parts(spec, options, 1))
+    return ActorCritic(critic=options.critic or critic, **_soft_parts(spec, options, 1))
 
 
 @recipe(TruncatedOptions, **_SHARED)
 def tqc(spec: EnvSpec, options: TruncatedOptions) -> DistributionalActorCritic:
     """Truncated quantile critics (Kuznetsov et al., 2020): `sac`, with the `loss` of `qrdqn`."""
-    if options.dropped_quantiles >= options.num_quantiles:
+    if options.critic is None and options.dropped_quantiles >= options.num_quantiles:
         raise UsageError(
             f"dropped_quantiles ({options.dropped_quantiles}) must be below "
             f"num_quantiles ({options.num_quantiles})"
         )
     loss = assembly.make_loss(options, partial(losses.quantile_huber, kappa=options.kappa))
     parts = _soft_parts(spec, options, options.num_quantiles)
-    return DistributionalActorCritic(critic=Truncated(loss, options.dropped_quantiles), **parts)
+    critic = options.critic or Truncated(loss, options.dropped_quantiles)
+    return DistributionalActorCritic(critic=critic, **parts)
 
 
 @recipe(DeterministicOptions, **_SHARED, policy_delay=2)
@@ -152,7 +174,8 @@ def td3(spec: EnvSpec, options: DeterministicOptions) -> ActorCritic:
     """
     noise = options.exploration_noise, options.target_noise, options.target_noise_clip
     return ActorCritic(
-        actor=DeterministicActor(*noise),
-        critic=Minimum(assembly.make_loss(options, losses.value_loss), first_guides=True),
+        actor=options.actor or DeterministicActor(*noise),
+        critic=options.critic
+        or Minimum(assembly.make_loss(options, losses.value_loss), first_guides=True),
         **_parts(spec, options, ActionHead, 1),
     )

@@ -2,21 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from gymnasium import spaces
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.agents.parts.auxiliary import Auxiliary
 from jaxrl.agents.parts.exploration import Epsilon
-from jaxrl.agents.parts.optimizer import Optimizer, packed_if_small
+from jaxrl.agents.parts.optimizer import Optimizer, adam
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import Rewards
-from jaxrl.agents.recipes.options import Options, ReplayOptions
+from jaxrl.agents.recipes.options import AgentOptions, ReplayOptions
 from jaxrl.errors import UsageError
 from jaxrl.networks.architectures import architecture
 from jaxrl.networks.cores import GRUCore, IdentityCore, LSTMCore, TransformerCore
@@ -24,7 +25,7 @@ from jaxrl.networks.network import Network
 from jaxrl.networks.observations import Encoder
 from jaxrl.networks.torsos import default_torso
 from jaxrl.replay import Prioritized, Replay, Uniform, Window
-from jaxrl.types import EnvSpec, PyTree
+from jaxrl.types import EnvSpec
 
 
 def num_actions(spec: EnvSpec) -> int:
@@ -36,7 +37,7 @@ def num_actions(spec: EnvSpec) -> int:
     return int(spec.action_space.n)
 
 
-def head_layers(options: Options, default: tuple[int, ...] = ()) -> dict[str, Any]:
+def head_layers(options: AgentOptions, default: tuple[int, ...] = ()) -> dict[str, Any]:
     """The `hidden` and `activation` of a head."""
     hidden = options.head_hidden
     if hidden is None:
@@ -55,14 +56,14 @@ def make_core(options: Any) -> nn.Module:
     return cores[options.memory](options.memory_size) if options.memory else IdentityCore()
 
 
-def make_encoder(spec: EnvSpec, options: Options) -> Encoder:
+def make_encoder(spec: EnvSpec, options: AgentOptions) -> Encoder:
     """What prepares the task's observations."""
     return Encoder(spec.observation_space, options.frame_stack, options.normalize_observations)
 
 
 def make_network(
     spec: EnvSpec,
-    options: Options,
+    options: AgentOptions,
     head: nn.Module,
     core: nn.Module | None = None,
     kernel_init: Callable[..., Any] | None = None,
@@ -90,35 +91,32 @@ def make_network(
     )
 
 
-def _kernels(params: PyTree) -> PyTree:
-    return jax.tree.map(lambda x: x.ndim > 1, params)
-
-
-def make_optimizer(options: Options) -> Optimizer:
+def make_optimizer(options: AgentOptions) -> Optimizer:
     """The built optimizer, or Adam after weight decay and clipping."""
     if options.optimizer is not None:
         return Optimizer(options.optimizer)
-    chain = [optax.adam(options.learning_rate, eps=options.adam_epsilon)]
-    if options.max_grad_norm is not None:
-        chain.insert(0, optax.clip_by_global_norm(options.max_grad_norm))
-    chain = [packed_if_small(optax.chain(*chain))]
-    if options.weight_decay is not None:
-        chain.insert(0, optax.add_decayed_weights(options.weight_decay, _kernels))
-    return Optimizer(optax.chain(*chain), anneal=options.anneal_learning_rate)
+    limits = options.max_grad_norm, options.weight_decay
+    transform = adam(options.learning_rate, options.adam_epsilon, *limits)
+    return Optimizer(transform, anneal=options.anneal_learning_rate)
 
 
-def make_rewards(options: Options) -> Rewards:
+def make_rewards(options: AgentOptions) -> Rewards:
     """Discounting, clipping and scaling."""
     return Rewards(options.gamma, clip=options.clip_rewards, normalize=options.normalize_rewards)
 
 
-def common_parts(options: Options) -> dict[str, Any]:
+def common_parts(spec: EnvSpec, options: AgentOptions) -> dict[str, Any]:
     """The keywords that every agent class takes."""
+    space = spec.action_space
+    action = jax.ShapeDtypeStruct(
+        space.shape, "float32" if isinstance(space, spaces.Box) else "int32"
+    )
     return {
         "num_envs": options.num_envs,
         "rollout_length": options.rollout_length,
         "optimizer": make_optimizer(options),
         "rewards": make_rewards(options),
+        "auxiliary": Auxiliary(options.auxiliary, action),
     }
 
 
@@ -131,31 +129,37 @@ def make_q_head(
 
 
 def make_loss(options: Any, default: Callable[..., Array]) -> Callable[..., Array]:
-    """The built loss, else `default`.
+    """The built loss, else `default`, which is one of `jaxrl.losses`.
 
-    One that sums or averages its rows is refused, since it would slip past masks and weights.
+    One that sums or averages its samples is refused, since it would slip past masks and weights.
     """
     if options.loss is None:
-        return default
+        # Targets are made outside the loss, so only a meta-gradient can flow into them.
+        return partial(default, stop_gradient=False)
 
     def checked(first: Array, *others: Array) -> Array:
         each: Array = options.loss(first, *others)
         if jnp.shape(each) != first.shape[:1]:
             raise UsageError(
-                f"loss gave shape {jnp.shape(each)} for {len(first)} rows; return one loss for "
-                f"each row, shape ({len(first)},), and jaxrl will mask and average them"
+                f"loss gave shape {jnp.shape(each)} for {len(first)} samples; return one loss for "
+                f"each sample, shape ({len(first)},), and jaxrl will mask and average them"
             )
         return each
 
     return checked
 
 
+def huber_error(values: Array, targets: Array, *, delta: float, stop_gradient: bool) -> Array:
+    """Huber's loss with the arguments of `losses.value_loss`."""
+    return losses.huber(
+        (jax.lax.stop_gradient(targets) if stop_gradient else targets) - values, delta
+    )
+
+
 def make_value_loss(options: Any) -> Callable[[Array, Array], Array]:
     """The built loss, or that of options that have `huber_delta`."""
 
-    def huber(values: Array, targets: Array) -> Array:
-        return losses.huber(targets - values, options.huber_delta)
-
+    huber = partial(huber_error, delta=options.huber_delta)
     return make_loss(options, losses.value_loss if options.huber_delta is None else huber)
 
 

@@ -1,6 +1,7 @@
 """The `deictic` agent's settings, and its assembly from parts."""
 
 from dataclasses import dataclass, field, fields
+from functools import partial
 from typing import Annotated, Any, Literal
 
 from jaxrl.agents.deictic_learning.agent import DeicticQ
@@ -11,10 +12,10 @@ from jaxrl.agents.deictic_learning.values import (
     DescriptorTorso,
     NetworkValues,
     ValueFunction,
-    huber_loss,
 )
-from jaxrl.agents.parts.replay_loop import TransitionReader
+from jaxrl.agents.parts.batch import TransitionReader
 from jaxrl.agents.recipes.assembly import (
+    huber_error,
     make_epsilon,
     make_loss,
     make_optimizer,
@@ -58,6 +59,9 @@ class DeicticOptions(ReplayOptions):
     frame_stack: int = _not_offered(1)
     normalize_observations: bool = _not_offered(False)
     normalize_rewards: bool = _not_offered(False)
+    auxiliary: None = _not_offered(None)
+    redo_period_steps: None = _not_offered(None)
+    redo_threshold: float = _not_offered(0.0)
 
     hidden: Annotated[tuple[int, ...], count("Dense widths after the convolution.")] = (48,)
     filters: Annotated[int, count("Of the convolution.")] = 32
@@ -87,7 +91,13 @@ class DeicticOptions(ReplayOptions):
             **without_effect(not self.tabular, "without tabular", *table),
             **without_effect(self.torso, "with your own torso", *layers),
             **without_effect(
-                self.tabular, "with tabular", *layers, *adam, "weight_decay", "encoding"
+                self.tabular,
+                "with tabular",
+                *layers,
+                *adam,
+                "weight_decay",
+                "encoding",
+                "reset_period_steps",
             ),
         }
         offered = {option.name for option in fields(self) if option.init}
@@ -116,7 +126,7 @@ def _value_function(descriptors: Descriptors, options: DeicticOptions) -> ValueF
         ),
         one_hot=options.encoding == "one_hot",
         optimizer=make_optimizer(options),
-        loss=make_loss(options, huber_loss),
+        loss=make_loss(options, partial(huber_error, delta=1.0)),
     )
 
 

@@ -51,7 +51,7 @@ QuantileCount = Annotated[int, count("Quantiles of the return that are learned i
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class AgentOptions:
     """What every agent takes.
 
     Attributes:
@@ -59,6 +59,7 @@ class Options:
         head: A Flax module in place of the agent's own head.
         optimizer: Any optax optimizer. It is used exactly as given.
         loss: A function in place of the agent's own loss, with the same arguments.
+        auxiliary: A Flax module from `jaxrl.parts.Seen` to named losses, each `[samples]`.
     """
 
     num_envs: Annotated[int, count("Environments stepped together.")] = 1
@@ -90,13 +91,31 @@ class Options:
     normalize_rewards: Annotated[bool, About("Scale them so that returns are about 1.")] = False
     clip_rewards: Annotated[bool, About("Learn from rewards clipped to [-1, 1].")] = False
 
+    rnd_scale: Annotated[
+        float | None, About("Add this much of a bonus for novel observations (RND).", at_least=0)
+    ] = None
+    rnd_learning_rate: Annotated[float, About("How fast novelty wears off.", at_least=0)] = 1e-3
+    redo_period_steps: Annotated[
+        int | None, count("Environment steps between recyclings of dormant units (ReDo).")
+    ] = None
+    redo_threshold: Annotated[
+        float, share("A unit is dormant up to this share of its layer's mean activation.")
+    ] = 0.1
+    reset_period_steps: Annotated[
+        int | None, count("Environment steps between shrink-and-perturb resets.")
+    ] = None
+    reset_shrink: Annotated[
+        float, share("The share of the torso's weights that a reset keeps.")
+    ] = 0.5
+
     torso: nn.Module | None = None
     head: nn.Module | None = None
     optimizer: optax.GradientTransformation | None = None
     loss: Callable[..., Any] | None = None
+    auxiliary: nn.Module | None = None
 
     def unused(self) -> dict[str, str]:
-        """Each setting that the others leave without effect, and why."""
+        """Each setting that the others leave without effect, and why. It may be a built part."""
         adam = "learning_rate", "anneal_learning_rate", "adam_epsilon"
         adam_extras = "max_grad_norm", "weight_decay"
         of_torso = "network", "hidden", "layer_norm"
@@ -108,6 +127,13 @@ class Options:
             **without_effect(self.torso, "with your own torso", *of_torso),
             **without_effect(self.head, "with your own head", *self.head_settings()),
             **without_effect(self.loss, "with your own loss", *self.loss_settings()),
+            **without_effect(self.rnd_scale is None, "without rnd_scale", "rnd_learning_rate"),
+            **without_effect(
+                not self.redo_period_steps, "without redo_period_steps", "redo_threshold"
+            ),
+            **without_effect(
+                not self.reset_period_steps, "without reset_period_steps", "reset_shrink"
+            ),
         }
 
     def head_settings(self) -> tuple[str, ...]:
@@ -130,7 +156,7 @@ def unused_by_memory(options: Any, *only_with_memory: str) -> dict[str, str]:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ReplayOptions(Options):
+class ReplayOptions(AgentOptions):
     """What every agent with replay takes.
 
     Attributes:

@@ -11,7 +11,7 @@ from jaxrl import losses
 from jaxrl.agents.parts.epochs import Epochs
 from jaxrl.agents.policy_gradient.actions import actions_for
 from jaxrl.agents.policy_gradient.agent import PolicyGradient, PolicyGradientWithCritic
-from jaxrl.agents.policy_gradient.estimators import GAE, MonteCarlo
+from jaxrl.agents.policy_gradient.estimators import GAE, AdvantageEstimator, MonteCarlo
 from jaxrl.agents.policy_gradient.networks import Heads, Networks
 from jaxrl.agents.recipes import assembly
 from jaxrl.agents.recipes import options as shared
@@ -34,11 +34,12 @@ _KERNEL_INIT = nn.initializers.he_normal()
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicyOptions(shared.Options):
+class PolicyOptions(shared.AgentOptions):
     """What every policy-gradient agent takes.
 
     Attributes:
         core: A built memory core, in place of `memory`.
+        estimator: A `jaxrl.parts.AdvantageEstimator`, in place of the agent's own.
     """
 
     entropy_coefficient: Annotated[float, About("Weight of the entropy bonus.", at_least=0)] = 0.01
@@ -57,6 +58,7 @@ class PolicyOptions(shared.Options):
     memory_window: shared.MemoryWindow = 16
 
     core: nn.Module | None = None
+    estimator: AdvantageEstimator | None = None
 
     def head_settings(self) -> tuple[str, ...]:
         return "initial_log_std", "free_log_std"
@@ -82,6 +84,11 @@ class AdvantageOptions(PolicyOptions):
 
     gae_lambda: Annotated[float, share("From one-step advantages, 0, to whole returns, 1.")] = 0.95
 
+    def unused(self) -> dict[str, str]:
+        return super().unused() | without_effect(
+            self.estimator, "with your own estimator", "gae_lambda"
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class ProximalOptions(AdvantageOptions):
@@ -106,7 +113,12 @@ def _networks(spec: EnvSpec, options: PolicyOptions, head: nn.Module, critic: bo
 
 
 def _agent(
-    spec: EnvSpec, options: PolicyOptions, *, critic: bool = True, **parts: Any
+    spec: EnvSpec,
+    options: PolicyOptions,
+    *,
+    estimator: AdvantageEstimator,
+    critic: bool = True,
+    **parts: Any,
 ) -> PolicyGradient:
     actions = actions_for(
         spec.action_space,
@@ -115,9 +127,10 @@ def _agent(
         free_log_std=options.free_log_std,
     )
     return (PolicyGradientWithCritic if critic else PolicyGradient)(
-        **assembly.common_parts(options),
+        **assembly.common_parts(spec, options),
         networks=_networks(spec, options, options.head or actions.head, critic),
         actions=actions,
+        estimator=options.estimator or estimator,
         entropy_coefficient=options.entropy_coefficient,
         value_coefficient=options.value_coefficient,
         normalize_advantages=options.normalize_advantages,

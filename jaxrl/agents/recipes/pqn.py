@@ -7,7 +7,7 @@ import flax.linen as nn
 
 from jaxrl.agents.parts.epochs import Epochs
 from jaxrl.agents.q_learning.parallel import ParallelQLearning
-from jaxrl.agents.q_learning.value_models import Scalar
+from jaxrl.agents.q_learning.value_models import Scalar, ValueModel
 from jaxrl.agents.recipes import assembly
 from jaxrl.agents.recipes import options as shared
 from jaxrl.agents.recipes.recipe import recipe
@@ -16,11 +16,12 @@ from jaxrl.types import EnvSpec
 
 
 @dataclass(frozen=True, kw_only=True)
-class ParallelOptions(shared.Options):
+class ParallelOptions(shared.AgentOptions):
     """What `pqn` takes.
 
     Attributes:
         core: A built memory core, in place of `memory`.
+        value_model: A `jaxrl.parts.ValueModel`. Its targets are single returns.
     """
 
     epochs: shared.EpochCount = 4
@@ -39,6 +40,7 @@ class ParallelOptions(shared.Options):
     memory_window: shared.MemoryWindow = 16
 
     core: nn.Module | None = None
+    value_model: ValueModel | None = None
 
     def head_settings(self) -> tuple[str, ...]:
         return (*super().head_settings(), "dueling", "noisy")
@@ -47,7 +49,10 @@ class ParallelOptions(shared.Options):
         return ("huber_delta",)
 
     def unused(self) -> dict[str, str]:
-        return {**super().unused(), **shared.unused_by_memory(self)}
+        of_model = shared.without_effect(
+            self.value_model, "with your own value_model", "loss", "huber_delta"
+        )
+        return {**super().unused(), **shared.unused_by_memory(self), **of_model}
 
 
 @recipe(
@@ -62,9 +67,9 @@ def pqn(spec: EnvSpec, options: ParallelOptions) -> ParallelQLearning:
     """Parallelised Q-network (Gallici et al., 2025). Its parts are those of `dqn`."""
     head = assembly.make_q_head(spec, options, QHead)
     return ParallelQLearning(
-        **assembly.common_parts(options),
+        **assembly.common_parts(spec, options),
         network=assembly.make_network(spec, options, head, assembly.make_core(options)),
-        model=Scalar(assembly.make_value_loss(options)),
+        model=options.value_model or Scalar(assembly.make_value_loss(options)),
         epsilon=assembly.make_epsilon(options),
         epochs=Epochs(options.epochs, options.minibatches),
         trace_decay=options.trace_decay,

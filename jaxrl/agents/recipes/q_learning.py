@@ -9,7 +9,7 @@ import jax
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.parts.replay_loop import Reader, SequenceReader, TransitionReader
+from jaxrl.agents.parts.batch import Reader, SequenceReader, TransitionReader
 from jaxrl.agents.q_learning import value_models
 from jaxrl.agents.q_learning.acting import Risk
 from jaxrl.agents.q_learning.agent import DistributionalQLearning, QLearning
@@ -52,18 +52,21 @@ def _reader(options: q.QOptions, recurrent: bool) -> Reader:
     )
 
 
-def _parts(spec: EnvSpec, options: q.QOptions, head: nn.Module) -> dict[str, Any]:
+def _parts(
+    spec: EnvSpec, options: q.QOptions, head: nn.Module, model: value_models.ValueModel
+) -> dict[str, Any]:
     network = assembly.make_network(spec, options, head, assembly.make_core(options))
     reader = _reader(options, network.recurrent)
     soft = options.munchausen_temperature, options.munchausen_alpha, options.munchausen_clip
     return {
-        **assembly.common_parts(options),
+        **assembly.common_parts(spec, options),
         "network": network,
+        "model": options.value_model or model,
         "epsilon": assembly.make_epsilon(options),
         "rescale_values": options.rescale_values,
         "loop": assembly.make_replay_loop(options, reader.window),
         "reader": reader,
-        "rule": Munchausen(*soft) if options.munchausen else Greedy(),
+        "rule": options.target_rule or (Munchausen(*soft) if options.munchausen else Greedy()),
         "target_network": TargetNetwork(options.target_period_steps, options.polyak_rate),
         "double": options.double_q,
     }
@@ -72,7 +75,7 @@ def _parts(spec: EnvSpec, options: q.QOptions, head: nn.Module) -> dict[str, Any
 def _scalar(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
     head = assembly.make_q_head(spec, options, QHead)
     model = value_models.Scalar(assembly.make_value_loss(options))
-    return QLearning(model=model, **_parts(spec, options, head))
+    return QLearning(**_parts(spec, options, head, model))
 
 
 def _distributional(
@@ -83,7 +86,7 @@ def _distributional(
     risk_fractions: int = _STAIRCASE_FRACTIONS,
 ) -> DistributionalQLearning:
     risk = None if options.risk is None else Risk(parse_risk(options.risk), risk_fractions)
-    return DistributionalQLearning(model=model, risk=risk, **_parts(spec, options, head))
+    return DistributionalQLearning(risk=risk, **_parts(spec, options, head, model))
 
 
 def _categorical(spec: EnvSpec, options: q.CategoricalOptions) -> DistributionalQLearning:

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import flax.linen as nn
 
+from jaxrl.agents.q_learning.targets import TargetRule
+from jaxrl.agents.q_learning.value_models import ValueModel
 from jaxrl.agents.recipes import options as shared
 from jaxrl.agents.recipes.options import (
     ReplayOptions,
@@ -22,6 +24,8 @@ class QOptions(ReplayOptions):
 
     Attributes:
         core: A built memory core, in place of `memory`.
+        value_model: A `jaxrl.parts.ValueModel`, which says what the head's output means.
+        target_rule: A `jaxrl.parts.TargetRule`, which says what is backed up.
     """
 
     epsilon_start: shared.EpsilonStart = 1.0
@@ -51,6 +55,12 @@ class QOptions(ReplayOptions):
     burn_in: Annotated[int, About("Steps before them that refresh memory.", at_least=0)] = 4
 
     core: nn.Module | None = None
+    value_model: ValueModel | None = None
+    target_rule: TargetRule | None = None
+
+    def model_settings(self) -> tuple[str, ...]:
+        """The settings and parts that a built value model replaces."""
+        return "loss", *self.loss_settings()
 
     def head_settings(self) -> tuple[str, ...]:
         return (*super().head_settings(), "dueling", "noisy")
@@ -65,6 +75,10 @@ class QOptions(ReplayOptions):
             **without_effect(not self.munchausen, "without munchausen", *munchausen),
             **without_effect(polyak, "with polyak_rate", "target_period_steps"),
             **without_effect(no_target, "without a target network", "double_q"),
+            **without_effect(self.value_model, "with your own value_model", *self.model_settings()),
+            **without_effect(
+                self.target_rule, "with your own target_rule", "munchausen", *munchausen
+            ),
         }
 
 
@@ -94,6 +108,9 @@ class CategoricalOptions(DistributionalOptions):
     num_atoms: Annotated[int, About("Values in the support.", at_least=2)] = 101
     support_min: Annotated[float, About("The lowest return that can be represented.")] = -100.0
     support_max: Annotated[float, About("The highest.")] = 100.0
+
+    def model_settings(self) -> tuple[str, ...]:
+        return (*super().model_settings(), "support_min", "support_max")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +144,14 @@ class ImplicitOptions(EmbeddingOptions):
         bool, About("Draw an update's fractions once for the batch, which is faster.")
     ] = True
 
+    def model_settings(self) -> tuple[str, ...]:
+        return (
+            *super().model_settings(),
+            "num_quantiles",
+            "num_target_quantiles",
+            "shared_fractions",
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class FractionOptions(EmbeddingOptions):
@@ -138,3 +163,6 @@ class FractionOptions(EmbeddingOptions):
     fraction_entropy: Annotated[
         float, About("Weight of the bonus that keeps fractions apart.", at_least=0)
     ] = 0.01
+
+    def model_settings(self) -> tuple[str, ...]:
+        return (*super().model_settings(), "fraction_entropy")

@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import jax
 
+from jaxrl import addons
 from jaxrl.agents.recipes.tuning import tuned_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.settings import CUSTOM, check_settings, settings_of
@@ -19,6 +20,18 @@ class UnusedSetting(UsageError):
     """A setting that the others leave without effect."""
 
     setting = ""
+
+
+def with_addons(agent: Any, spec: EnvSpec, options: Any) -> Any:
+    """The agent inside the add-ons that its settings ask for. The settings record them."""
+    settings = agent.settings
+    if options.redo_period_steps:
+        agent = addons.redo(agent, options.redo_period_steps, options.redo_threshold)
+    if options.reset_period_steps:
+        agent = addons.resets(agent, options.reset_period_steps, options.reset_shrink)
+    if options.rnd_scale is not None:
+        agent = addons.rnd(agent, spec, options.rnd_scale, options.rnd_learning_rate)
+    return replace(agent, settings=settings)
 
 
 def recipe(
@@ -59,6 +72,10 @@ def recipe(
                     raise UsageError(f"{part} must be a built part, not the text {value!r}")
             options = options_type(**settings, **parts)
             for setting, reason in options.unused().items():
+                if setting in parts:
+                    if parts[setting] is not None:
+                        raise UsageError(f"{setting} has no effect {reason}; remove it")
+                    continue
                 value = settings.pop(setting)
                 usual = (declared[setting].check(source[setting]) for source in (shipped, standard))
                 if isinstance(value, jax.core.Tracer) or value not in usual:
@@ -70,7 +87,7 @@ def recipe(
                 agent: Any = assemble(spec, options)
             except UsageError as error:
                 raise UsageError(f"{name} on {spec.name}: {error}") from None
-            return replace(agent, name=name, settings=settings | custom)
+            return with_addons(replace(agent, name=name, settings=settings | custom), spec, options)
 
         spec, tuned, _ = inspect.signature(build).parameters.values()
         build.__signature__ = inspect.Signature([spec, tuned, *keywords])  # type: ignore[attr-defined]

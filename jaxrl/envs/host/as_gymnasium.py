@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.cpu.random import FUSED, fused_key, key_for
+from jaxrl.cpu import random
 from jaxrl.envs.tasks.builtin import builtin_class, builtin_settings, builtin_task
 from jaxrl.errors import UsageError
 from jaxrl.names import TASKS
@@ -37,14 +37,14 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         self._carry: PyTree = None
 
         def reset(seed: Array) -> tuple[PyTree, TimeStep]:
-            key, reset_key = jax.random.split(jax.random.fold_in(fused_key(seed[0]), seed[1]))
-            state, row = task.reset(key_for(task.spec.name, reset_key))
-            return (jax.random.key_data(key), state), row
+            key, reset_key = random.split(random.fold_in(random.seed_key(seed[0]), seed[1]))
+            state, row = task.reset(reset_key)
+            return (key, state), row
 
         def step(carry: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
-            key, step_key = jax.random.split(jax.random.wrap_key_data(carry[0], impl=FUSED))
-            state, row = task.step(key_for(task.spec.name, step_key), carry[1], action)
-            return (jax.random.key_data(key), state), row
+            key, step_key = random.split(carry[0])
+            state, row = task.step(step_key, carry[1], action)
+            return (key, state), row
 
         self._reset, self._step = jax.jit(reset), jax.jit(step)
         self._render = jax.jit(lambda carry: task.render(carry[1]))  # type: ignore[attr-defined]
@@ -84,9 +84,10 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         )
 
     def _info(self, row: TimeStep) -> dict[str, Any]:
-        return (
-            {} if row.action_mask is None else {"action_mask": np.array(row.action_mask, np.int8)}
-        )
+        info: dict[str, Any] = {name: float(value) for name, value in (row.info or {}).items()}
+        if row.action_mask is not None:
+            info["action_mask"] = np.array(row.action_mask, np.int8)
+        return info
 
 
 def gymnasium_id(name: str) -> str:

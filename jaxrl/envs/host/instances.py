@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
+from jaxrl.envs.host.info import InfoReader, info_names
 from jaxrl.envs.host.masks import GymnasiumEnv, with_mask_in_info
 from jaxrl.envs.host.outputs import (
     BadOutput,
@@ -68,6 +69,8 @@ class GymnasiumBatch:
         self._stack = observation_stacker(spec.observation_space)
         self._scalar_actions = isinstance(spec.action_space, spaces.Discrete)
         self._last = [True] * len(envs)
+        self._read_info = InfoReader(spec.info, len(envs))
+        self.reported = self._read_info.reported
         self._ones, self._falses = np.ones(len(envs), np.float32), np.zeros(len(envs), bool)
 
     def reset(self) -> TimeStep:
@@ -84,7 +87,7 @@ class GymnasiumBatch:
         # This runs at every step, so it touches the flags only where an episode starts or ends.
         restarts, self._last = self._last, [False] * len(self._envs)
         discount, first, last = self._ones.copy(), self._falses.copy(), self._falses.copy()
-        observations, rewards, infos = [], [], []
+        observations, rewards, infos, endings = [], [], [], {}
         resetting = False
         try:
             for index, env in enumerate(self._envs):
@@ -96,7 +99,7 @@ class GymnasiumBatch:
                     obs, reward, terminated, truncated, info = env.step(actions[index])
                     if terminated or truncated:
                         self._last[index] = last[index] = True
-                        discount[index] = not terminated
+                        discount[index], endings[index] = not terminated, info
                 observations.append(obs)
                 rewards.append(reward)
                 infos.append(info)
@@ -110,6 +113,7 @@ class GymnasiumBatch:
                 first=first,
                 last=last,
                 action_mask=masks,
+                info=self._read_info(endings),
             )
         except Exception as error:
             raise failure(self._spec.name, "reset" if resetting else "step", error) from error
@@ -163,6 +167,7 @@ def gymnasium_task(
             max_episode_steps=_time_limit(env),
             masked=masked,
             settings=settings,
+            info=info_names(settings),
         )
 
     def start(seeds: Sequence[int], render: bool) -> GymnasiumBatch:

@@ -37,10 +37,10 @@ def find_registered(name: str) -> registration.EnvSpec:
 
 
 def registered_task(name: str, settings: Mapping[str, Any]) -> HostTask:
-    """The task with a Gymnasium id. Its settings, but for `hide`, go to `gymnasium.make`."""
+    """The task with a Gymnasium id. Its settings, but for our own, go to `gymnasium.make`."""
     # The loop resets in order and checks every output, so Gymnasium's guards would only cost time.
     entry = replace(find_registered(name), order_enforce=False, disable_env_checker=True)
-    keywords = {key: value for key, value in settings.items() if key != "hide"}
+    keywords = {key: value for key, value in settings.items() if key not in ("hide", "log_info")}
 
     def make(index: int, render: bool) -> GymnasiumEnv:
         drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}

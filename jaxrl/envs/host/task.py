@@ -30,7 +30,7 @@ class HostTask:
     start: Callable[[Sequence[int], bool], Instances]
     kept: np.ndarray | None = None
 
-    def open(self, seeds: Sequence[int], *, render: bool = False) -> Instances:
+    def open(self, seeds: Sequence[int], *, render: bool = False) -> Any:
         """Make one instance for each seed; with `render`, ones that `batch.render()` can draw."""
         instances = self.start([int(seed) for seed in seeds], render)
         return instances if self.kept is None else _Hidden(instances, self.kept)
@@ -41,14 +41,11 @@ class _Hidden:
     instances: Instances
     kept: np.ndarray
 
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.instances, name)
+
     def reset(self) -> TimeStep:
         return hide_in_row(self.instances.reset(), self.kept)
 
     def step(self, actions: Any) -> TimeStep:
         return hide_in_row(self.instances.step(actions), self.kept)
-
-    def render(self) -> np.ndarray:
-        return self.instances.render()
-
-    def close(self) -> None:
-        self.instances.close()

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
+from jaxrl.envs.host.info import InfoReader, info_names
 from jaxrl.envs.host.instances import check_spaces, stack_pictures
 from jaxrl.envs.host.masks import observes_mask
 from jaxrl.envs.host.outputs import failure, observation_stacker, stack_masks, stack_rewards
@@ -29,6 +30,8 @@ class VectorBatch:
         self._seeds: Sequence[int | None] = seeds[:: self._width]
         self._stack = observation_stacker(spec.observation_space)
         self._last = np.ones(self._size, bool)
+        self._read_info = InfoReader(spec.info, self._size)
+        self.reported = self._read_info.reported
 
     def reset(self) -> TimeStep:
         self._last = np.ones(self._size, bool)
@@ -58,8 +61,11 @@ class VectorBatch:
         self._last = np.logical_or(terminated, truncated)
         mask = None
         if spec.masked:
-            infos = [info for output in outputs for info in self._masks(output[4])]
-            mask = stack_masks(spec.action_space, infos[:size], self._last.tolist())
+            infos = [self._info_of(index, outputs) for index in range(size)]
+            mask = stack_masks(spec.action_space, infos, self._last.tolist())
+        endings = {
+            index: self._info_of(index, outputs) for index in np.flatnonzero(self._last).tolist()
+        }
         fields: dict[str, Any] = {
             "obs": self._stack(observations[:size]),
             "reward": stack_rewards(reward.tolist()),
@@ -67,14 +73,21 @@ class VectorBatch:
             "first": first.copy(),
             "last": self._last.copy(),
             "action_mask": mask,
+            "info": self._read_info(endings),
         }
         return TimeStep(**fields)
 
-    def _masks(self, info: Mapping[str, Any]) -> list[dict[str, Any]]:
-        given = info.get("_action_mask", ["action_mask" in info] * self._width)
-        return [
-            {"action_mask": info["action_mask"][i]} if has else {} for i, has in enumerate(given)
-        ]
+    def _info_of(self, index: int, outputs: Sequence[tuple[Any, ...]]) -> Mapping[str, Any]:
+        """One instance's entries in its vector environment's info, less the nested ones."""
+        vector, member = divmod(index, self._width)
+        info = outputs[vector][4]
+        if isinstance(info, list):  # As `DictInfoToList` gives it.
+            return info[member]  # type: ignore[no-any-return]
+        return {
+            name: values[member]
+            for name, values in info.items()
+            if np.ndim(values) and (f"_{name}" not in info or info[f"_{name}"][member])
+        }
 
     def render(self) -> np.ndarray:
         def draw() -> list[Any]:
@@ -113,6 +126,7 @@ def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> H
             max_episode_steps=getattr(vector.spec, "max_episode_steps", None),
             masked="action_mask" in info and not isinstance(action_space, spaces.Box),
             settings=settings,
+            info=info_names(settings),
         )
 
     def start(seeds: Sequence[int], render: bool) -> VectorBatch:

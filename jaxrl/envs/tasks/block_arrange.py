@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from jaxrl.cpu import random
 from jaxrl.envs.tasks import drawing
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, TimeStep
@@ -61,10 +62,12 @@ class BlockArrange:
 
     def reset(self, key: Array) -> tuple[Blocks, TimeStep]:
         def attempt(key: Array) -> tuple[Array, Blocks]:
-            key, deal_key, cell_key = jax.random.split(key, 3)
+            key, deal_key, cell_key = random.split(key, 3)
             blocks, wanted = self._deal(deal_key)
             cells = self.size**2
-            ranks = jax.random.randint(cell_key, blocks.shape, 0, cells - np.arange(blocks.size))
+            ranks = jax.random.randint(
+                random.fused(cell_key), blocks.shape, 0, cells - np.arange(blocks.size)
+            )
             # Each rank counts the cells still free, so going backwards makes them distinct.
             for placed in reversed(range(blocks.size - 1)):
                 ranks += (np.arange(blocks.size) > placed) & (ranks >= ranks[placed])
@@ -123,7 +126,7 @@ class Look(BlockArrange):
     action_types, ids = 3, 5
 
     def _deal(self, key: Array) -> tuple[Array, Array]:
-        cue = jax.random.bernoulli(key).astype(jnp.int32)
+        cue = jax.random.bernoulli(random.fused(key)).astype(jnp.int32)
         return jnp.array([1, 2, _FIRST_CUE + cue], jnp.int32), 1 + cue
 
     def _solved(self, state: Blocks) -> Array:

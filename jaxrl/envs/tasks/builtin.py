@@ -4,17 +4,23 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from jaxrl.envs.tasks import block_arrange, classic, minatar, probes
+from jaxrl.envs.tasks import block_arrange, classic, deep_sea, minatar, probes
 from jaxrl.envs.wrappers import COMMON_SETTINGS, JaxTask, jax_task
 from jaxrl.settings import Setting, check_settings, settings_of
 
-_FAMILIES = {"": classic, "MinAtar": minatar, "BlockArrange": block_arrange, "Probe": probes}
+_MODULES = {
+    "": classic,
+    "DeepSea": deep_sea,
+    "MinAtar": minatar,
+    "BlockArrange": block_arrange,
+    "Probe": probes,
+}
 
 
 def builtin_class(name: str) -> Any:
-    """`Family/Task-v0` is the class `Task` in its family's module."""
+    """`Family/Task-v0` is the class `Task` in its own module, or else in its family's."""
     family, _, task = name.rpartition("-")[0].rpartition("/")
-    return getattr(_FAMILIES[family], task)
+    return getattr(_MODULES.get(task) or _MODULES[family], task)
 
 
 def builtin_settings(name: str) -> dict[str, Setting]:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from jaxrl.cpu import random
 from jaxrl.envs.tasks.drawing import BLACK, BLUE, GREEN, GREY, ORANGE, Canvas
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, TimeStep
@@ -49,7 +50,7 @@ class CartPole:
         )
 
     def reset(self, key: Array) -> tuple[Array, TimeStep]:
-        state = jax.random.uniform(key, (4,), jnp.float32, -0.05, 0.05)
+        state = jax.random.uniform(random.fused(key), (4,), jnp.float32, -0.05, 0.05)
         return state, TimeStep.start(state)
 
     def step(self, key: Array, state: Array, action: Array) -> tuple[Array, TimeStep]:
@@ -90,7 +91,7 @@ class Acrobot:
         )
 
     def reset(self, key: Array) -> tuple[Array, TimeStep]:
-        state = jax.random.uniform(key, (4,), jnp.float32, -0.1, 0.1)
+        state = jax.random.uniform(random.fused(key), (4,), jnp.float32, -0.1, 0.1)
         return state, TimeStep.start(self._observe(state))
 
     def step(self, key: Array, state: Array, action: Array) -> tuple[Array, TimeStep]:
@@ -144,7 +145,7 @@ class MountainCar:
         return EnvSpec(observation_space=spaces.Box(low, high), action_space=spaces.Discrete(3))
 
     def reset(self, key: Array) -> tuple[Array, TimeStep]:
-        position = jax.random.uniform(key, (), jnp.float32, -0.6, -0.4)
+        position = jax.random.uniform(random.fused(key), (), jnp.float32, -0.6, -0.4)
         state = jnp.stack([position, jnp.zeros_like(position)])
         return state, TimeStep.start(state)
 
@@ -204,7 +205,7 @@ class Pendulum:
 
     def reset(self, key: Array) -> tuple[Array, TimeStep]:
         high = np.array([math.pi, 1], np.float32)
-        state = jax.random.uniform(key, (2,), jnp.float32, -high, high)
+        state = jax.random.uniform(random.fused(key), (2,), jnp.float32, -high, high)
         return state, TimeStep.start(self._observe(state))
 
     def step(self, key: Array, state: Array, action: Array) -> tuple[Array, TimeStep]:

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from jaxrl.cpu import random
 from jaxrl.envs.tasks import drawing
 from jaxrl.errors import import_extra
 from jaxrl.settings import About
@@ -49,11 +50,11 @@ class MinAtar:
         )
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        state = self._game().init(key)
+        state = self._game().init(random.fused(key))
         return state, TimeStep.start(state.observation)
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
-        state = self._game().step(state, jnp.asarray(action, jnp.int32), key)
+        state = self._game().step(state, jnp.asarray(action, jnp.int32), random.fused(key))
         return state, TimeStep.arrive(
             state.observation, state.rewards[0], terminated=state.terminated
         )

@@ -17,6 +17,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from jax import Array
 
+from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, PyTree, TimeStep
@@ -84,7 +85,7 @@ class Constant:
         )
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        state = ProbeState(jnp.int32(0), jax.random.bernoulli(key).astype(jnp.int32))
+        state = ProbeState(jnp.int32(0), jax.random.bernoulli(random.fused(key)).astype(jnp.int32))
         return state, TimeStep.start(self._show(state))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
@@ -176,8 +177,8 @@ class Distribution(Constant):
 
     def _reward(self, key: Array, state: ProbeState, action: Array) -> Array:
         if self.rewards == "normal":
-            return jax.random.normal(key)
-        draw = jax.random.uniform(key)
+            return jax.random.normal(random.fused(key))
+        draw = jax.random.uniform(random.fused(key))
         if self.rewards == "uniform":
             return 2 * draw - 1
         return jnp.where(draw < 0.2, -1.0, jnp.where(draw < 0.5, 0.0, 1.0))
@@ -190,7 +191,9 @@ class Risk(Constant):
     """
 
     def _reward(self, key: Array, state: ProbeState, action: Array) -> Array:
-        return jnp.where(_arm(action), jnp.where(jax.random.bernoulli(key, 0.75), 2.0, -1.0), 0.5)
+        return jnp.where(
+            _arm(action), jnp.where(jax.random.bernoulli(random.fused(key), 0.75), 2.0, -1.0), 0.5
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -252,14 +255,14 @@ class MaskedRecall(Recall):
         return replace(super().spec, action_space=action_spaces[self.actions], masked=True)
 
     def _open_door(self, key: Array, state: ProbeState, row: TimeStep) -> tuple[PyTree, TimeStep]:
-        door = jax.random.bernoulli(key).astype(jnp.int32)
+        door = jax.random.bernoulli(random.fused(key)).astype(jnp.int32)
         mask = np.array([0, 1, 0, 1]) == door
         if self.actions != "discrete":
             mask |= np.array([True, True, False, False])
         return (state, door), replace(row, action_mask=mask)
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        coin_key, door_key = jax.random.split(key)
+        coin_key, door_key = random.split(key)
         return self._open_door(door_key, *super().reset(coin_key))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:

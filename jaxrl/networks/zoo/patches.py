@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.cpu.queue import map_first
 from jaxrl.errors import UsageError
 
 _PATCHES_PER_CALL = 32  # For one grid. It grows as the root of their number.
@@ -49,9 +49,9 @@ def score_patches(
 ) -> Array:
     """Score every position, but all of a grid's blank patches only once.
 
-    The result is exact at any density, and `score` sees as many patches as there are cells near
-    an object, however large the grid. That number is known only at run time, so there is no
-    reverse-mode gradient: to learn, call `score` on the patches that were chosen.
+    The result is exact at any density. On a CPU `score` sees only as many patches as there are
+    cells near an object, however large the grid. A gradient scores them all, so to learn it is
+    cheaper to call `score` on the patches that were chosen.
 
     Args:
         score: `(patches [n, size, size, ...], grid [n]) -> [n, ...]`, row by row. `grid` is the
@@ -77,14 +77,12 @@ def score_patches(
     room = -(-batch * cells // chunk) * chunk
     rank = jnp.cumsum(needed) - 1
     queue = jnp.zeros(room, int).at[jnp.where(needed, rank, room)].set(own.ravel(), mode="drop")
-    traced_once = jax.jit(lambda index: score(flat[index], index // cells), inline=True)
-
-    def score_chunk(number: Array, scores: Array) -> Array:
-        index = jax.lax.dynamic_slice_in_dim(queue, number * chunk, chunk)
-        return jax.lax.dynamic_update_slice_in_dim(scores, traced_once(index), number * chunk, 0)
-
-    example = traced_once.eval_shape(queue[:chunk])
-    scores = jnp.zeros((room, *example.shape[1:]), example.dtype)
-    scores = jax.lax.fori_loop(0, (rank[-1] + chunk) // chunk, score_chunk, scores)
+    scores = map_first(
+        lambda flat, index: score(flat[index], index // cells),
+        flat,
+        queue.reshape(-1, chunk),
+        (rank[-1] + chunk) // chunk,
+    )
+    scores = scores.reshape(room, *scores.shape[2:])
     scores = scores[rank[stand_in].reshape(batch, height, width)]
     return jnp.where(jnp.expand_dims(where, range(1, scores.ndim)), scores, 0)

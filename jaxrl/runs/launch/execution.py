@@ -11,10 +11,10 @@ from jaxrl.cpu.clients import count_cores
 from jaxrl.errors import UsageError
 from jaxrl.runs.launch import workers
 from jaxrl.runs.launch.cache import enable_compilation_cache
-from jaxrl.runs.launch.group import Job, train_batch
-from jaxrl.runs.launch.grouping import Programs, deal
+from jaxrl.runs.launch.group import Workplace, train_group
+from jaxrl.runs.launch.grouping import Programs, group_runs
 from jaxrl.runs.launch.interrupts import Interrupts
-from jaxrl.runs.launch.machines import Hosts
+from jaxrl.runs.launch.machines import Machines
 from jaxrl.runs.launch.watching import Watcher, check_loggers, open_loggers
 from jaxrl.runs.results import draw_learning_curve, point_scores
 from jaxrl.runs.spec.experiment import Experiment
@@ -22,15 +22,15 @@ from jaxrl.runs.spec.resolve import check_unchanged, resolve
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.store.files import claimed, in_use, is_claimed, write_json
 from jaxrl.runs.store.folder import CHECKPOINTS, CONFIG, PICTURE, SUMMARY, read_config, read_summary
-from jaxrl.runs.store.ledger import Ledger, unfinished_batches
+from jaxrl.runs.store.ledger import Ledger, unfinished_groups
 
 
 @dataclass(frozen=True, kw_only=True)
-class Manner:
+class Launch:
     """How to run an experiment. None of it changes a result.
 
     Attributes:
-        slurm: submitit's parameters, to train each batch as a job.
+        slurm: submitit's parameters, to train each group as a workplace.
         process: This one's number and their count; by default as `jax.distributed` says.
         keep: Whether the folder outlives this process.
     """
@@ -60,34 +60,40 @@ def prepare(given: Mapping[str, Any], folder: Path, imports: Collection[str] = (
     """The experiment that `given` asks for in a folder, checked before anything is written."""
     stored = stored_config(folder)
     experiment = resolve(given, stored, imports)
-    check_unchanged(stored or experiment.config, experiment.config, folder)
+    check_unchanged(stored or experiment.config, experiment, folder)
+    if stored is None:
+        seeds = range(experiment.options.seed, experiment.options.seed + experiment.options.seeds)
+        for point in experiment.examples:
+            experiment.starts(point, seeds)
     check_loggers(experiment.options)
     return experiment
 
 
-def execute(experiment: Experiment, folder: Path, manner: Manner) -> bool:
+def execute(experiment: Experiment, folder: Path, launch: Launch) -> bool:
     """Train whatever is left to train, and say whether there was any."""
     enable_compilation_cache()
-    hosts, options = Hosts.current(folder, manner.process), experiment.options
-    if hosts.count > 1 and (options.sampler == "optuna" or manner.slurm is not None):
+    machines, options = Machines.current(folder, launch.process), experiment.options
+    if machines.count > 1 and (options.sampler == "optuna" or launch.slurm is not None):
         raise UsageError("optuna and slurm each need a single process; leave out distributed")
-    if manner.slurm is not None:
-        workers.check_slurm(manner.slurm)
-    execution = _Execution(experiment, folder, manner, hosts)
+    if launch.slurm is not None:
+        workers.check_slurm(launch.slurm)
+    execution = _Execution(experiment, folder, launch, machines)
     with ExitStack() as stack:
-        if hosts.index == 0:
+        if machines.index == 0:
             stack.enter_context(execution.opened())
-        stack.enter_context(hosts.together())
+        stack.enter_context(machines.together())
         return execution.run(stack)
 
 
 class _Execution:
-    def __init__(self, experiment: Experiment, folder: Path, manner: Manner, hosts: Hosts) -> None:
-        self._experiment, self._folder, self._manner, self._hosts = (
+    def __init__(
+        self, experiment: Experiment, folder: Path, launch: Launch, machines: Machines
+    ) -> None:
+        self._experiment, self._folder, self._launch, self._machines = (
             experiment,
             folder,
-            manner,
-            hosts,
+            launch,
+            machines,
         )
         self._options, self._ledger = experiment.options, Ledger(folder)
         in_parallel = experiment.on_host and experiment.search.names
@@ -98,7 +104,7 @@ class _Execution:
     def opened(self) -> Iterator[None]:
         """Hold the folder, with its config and its first runs written."""
         folder, config = self._folder, self._experiment.config
-        first = None if (folder / SUMMARY).exists() else self._deal(self._next_points([]))
+        first = None if (folder / SUMMARY).exists() else self._grouped(self._next_points([]))
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -107,7 +113,7 @@ class _Execution:
             if any(map(is_claimed, (folder / CHECKPOINTS).glob("batch-*"))):
                 raise in_use(folder)
             stored = stored_config(folder)
-            check_unchanged(stored or config, config, folder)
+            check_unchanged(stored or config, self._experiment, folder)
             if stored is None or stored.get("steps") != config.get("steps"):
                 write_json(folder / CONFIG, (stored or config) | _only(config, "steps"))
             if stored and stored.get("steps") != config.get("steps"):
@@ -118,7 +124,7 @@ class _Execution:
                 )
             self._ledger.create(config["agent"], self._experiment.env.spec.name)
             if not read_summary(folder)["runs"]:
-                self._ledger.add_runs(*first or self._deal(self._next_points([])))
+                self._ledger.add_runs(*first or self._grouped(self._next_points([])))
             yield
 
     def _next_points(self, runs: Sequence[Mapping[str, Any]]) -> list[Point]:
@@ -127,69 +133,71 @@ class _Execution:
             return search.suggest(options, point_scores(runs, options.seeds))
         return [] if runs else search.points(options)
 
-    def _deal(self, points: Sequence[Point]) -> tuple[Any, Any]:
+    def _grouped(self, points: Sequence[Point]) -> tuple[Any, Any]:
         first, started = self._options.seed, time.perf_counter()
         seeds = range(first, first + self._options.seeds)
         runs = [{"seed": seed, "settings": point} for point in points for seed in seeds]
-        processes = self._workers * self._hosts.count
-        sharing = 1 if self._manner.slurm is not None else min(self._workers, len(runs))
-        dealt = deal(self._experiment, runs, self._manner.programs, processes, sharing)
+        processes = self._workers * self._machines.count
+        sharing = 1 if self._launch.slurm is not None else min(self._workers, len(runs))
+        grouped = group_runs(self._experiment, runs, self._launch.programs, processes, sharing)
         self._tracing_seconds += time.perf_counter() - started
-        return dealt
+        return grouped
 
     def _unfinished(self) -> list[int]:
-        return unfinished_batches(read_summary(self._folder), self._experiment.steps)
+        return unfinished_groups(read_summary(self._folder), self._experiment.steps)
 
     def _work_left(self) -> bool:
         if not self._unfinished() and (
             points := self._next_points(read_summary(self._folder)["runs"])
         ):
-            self._ledger.add_runs(*self._deal(points))
+            self._ledger.add_runs(*self._grouped(points))
         return bool(self._unfinished())
 
     def run(self, stack: ExitStack) -> bool:
         """Train until nothing is left."""
-        experiment, manner, leads = self._experiment, self._manner, self._hosts.index == 0
+        experiment, launch, leads = self._experiment, self._launch, self._machines.index == 0
         worked = self._work_left()
         if worked:
+            if leads:
+                self._ledger.upgrade()
             listeners = open_loggers(stack, self._options, self._folder, experiment.config)
-            listeners += [manner.callback] if manner.callback else []
-            job = Job(
+            listeners += [launch.callback] if launch.callback else []
+            workplace = Workplace(
                 experiment=experiment,
                 ledger=self._ledger,
-                programs=manner.programs,
-                watcher=stack.enter_context(Watcher(manner.progress and leads, listeners)),
+                programs=launch.programs,
+                watcher=stack.enter_context(Watcher(launch.progress and leads, listeners)),
                 interrupts=stack.enter_context(Interrupts()),
-                process=self._hosts.index,
-                check=self._hosts.check,
-                keep=manner.keep,
+                process=self._machines.index,
+                check=self._machines.check,
+                keep=launch.keep,
             )
             try:
                 while self._work_left():
-                    self._train(job)
+                    self._train(workplace)
             except BaseException:
                 with suppress(OSError):
                     self._ledger.mark_stopped()
                 raise
-        if leads and manner.keep and (worked or not (self._folder / PICTURE).exists()):
+        if leads and launch.keep and (worked or not (self._folder / PICTURE).exists()):
             draw_learning_curve(self._folder)
         return worked
 
-    def _train(self, job: Job) -> None:
-        hosts, summary = self._hosts, read_summary(self._folder)
-        mine = [batch for batch in self._unfinished() if batch % hosts.count == hosts.index]
-        runs = {i: summary["runs"][i] for batch in mine for i in summary["batches"][batch]["runs"]}
+    def _train(self, workplace: Workplace) -> None:
+        machines, summary = self._machines, read_summary(self._folder)
+        mine = [group for group in self._unfinished() if group % machines.count == machines.index]
+        runs = {i: summary["runs"][i] for group in mine for i in summary["batches"][group]["runs"]}
         total = sum(self._experiment.steps(run["settings"]) for run in runs.values())
-        job.watcher.expect(total or 1, {index: run["steps"] for index, run in runs.items()})
-        if self._manner.slurm is not None:
-            workers.train_on_slurm(job, mine, self._manner.slurm)
+        workplace.watcher.expect(total or 1, {index: run["steps"] for index, run in runs.items()})
+        if self._launch.slurm is not None:
+            workers.train_on_slurm(workplace, mine, self._launch.slurm)
         elif self._workers > 1 and len(mine) > 1:
-            workers.train_in_workers(job, mine, self._workers)
+            workers.train_in_workers(workplace, mine, self._workers)
         else:
-            for batch in mine:
-                train_batch(job, batch, self._tracing_seconds)
+            for group in mine:
+                train_group(workplace, group, self._tracing_seconds)
                 self._tracing_seconds = 0.0
-        hosts.wait(lambda: not self._unfinished(), job.interrupts.check)
+        machines.wait(lambda: not self._unfinished(), workplace.interrupts.check)
 
 
 def _only(table: Mapping[str, Any], name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Training one batch from its latest checkpoint to its end: the loop around the learner."""
+"""Training one group from its latest checkpoint to its end: the loop around the learner."""
 
 import time
 import warnings
@@ -12,12 +12,13 @@ import jax
 
 from jaxrl.errors import Stopped, UsageError
 from jaxrl.learner import Evaluation, Evaluator
+from jaxrl.learner.episodes import EPISODE
 from jaxrl.runs.launch.grouping import Programs
 from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.options import default_eval_episodes, default_log_every
-from jaxrl.runs.store.checkpoints import Checkpoints, batch_folder
+from jaxrl.runs.store.checkpoints import Checkpoints, group_folder
 from jaxrl.runs.store.files import claimed
 from jaxrl.runs.store.folder import read_summary
 from jaxrl.runs.store.ledger import Ledger
@@ -31,8 +32,8 @@ _COUNTS = ("updates", "transitions", "episodes")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
-    """What all the batches of one process share.
+class Workplace:
+    """What all the groups of one process share.
 
     Attributes:
         process: Its number among those that work on the folder.
@@ -50,29 +51,33 @@ class Job:
     check: Callable[[], None] = lambda: None
 
 
-def train_batch(job: Job, number: int, tracing_seconds: float = 0.0) -> None:
-    """Train and evaluate a batch. However it stops, what was learned is saved first."""
-    folder = batch_folder(job.ledger.folder, number)
+def train_group(workplace: Workplace, number: int, tracing_seconds: float = 0.0) -> None:
+    """Train and evaluate a group. However it stops, what was learned is saved first."""
+    folder = group_folder(workplace.ledger.folder, number)
     folder.mkdir(parents=True, exist_ok=True)
-    with claimed(folder), closing(_Batch(job, number, tracing_seconds)) as batch:
-        batch.start()
+    with claimed(folder), closing(_Group(workplace, number, tracing_seconds)) as group:
+        group.start()
         try:
-            batch.train()
-            batch.finish()
+            group.train()
+            group.finish()
         except BaseException as error:
-            batch.stop(error)
+            group.stop(error)
             raise
 
 
-class _Batch:
-    def __init__(self, job: Job, number: int, tracing_seconds: float) -> None:
-        self._job, self._number, self._options = job, number, job.experiment.options
-        summary = read_summary(job.ledger.folder)
+class _Group:
+    def __init__(self, workplace: Workplace, number: int, tracing_seconds: float) -> None:
+        self._workplace, self._number, self._options = (
+            workplace,
+            number,
+            workplace.experiment.options,
+        )
+        summary = read_summary(workplace.ledger.folder)
         self._indices = summary["batches"][number]["runs"]
         self._runs = [summary["runs"][index] for index in self._indices]
-        self._learner = job.programs.learner(job.experiment, self._runs)
-        self._plan = plan = self._learner.plan
-        self._checkpoints = Checkpoints(batch_folder(job.ledger.folder, number))
+        self._trainer = workplace.programs.trainer(workplace.experiment, self._runs)
+        self._plan = plan = self._trainer.plan
+        self._checkpoints = Checkpoints(group_folder(workplace.ledger.folder, number))
         self._episodes = self._options.eval_episodes
         if self._episodes is None:
             self._episodes = default_eval_episodes(on_host=plan.on_host)
@@ -85,7 +90,8 @@ class _Batch:
         self._iteration = self._saved_iteration = 0
         self._totals: list[dict[str, Any]] = [dict.fromkeys(_COUNTS, 0) for _ in self._runs]
         self._seconds = {"compile_seconds": tracing_seconds, "train_seconds": 0.0}
-        self._rows: list[dict[str, Any]] = []
+        self._lines: list[dict[str, Any]] = []
+        self._reported: set[str] = set()
         self._written_at = time.monotonic()
 
     @property
@@ -102,35 +108,40 @@ class _Batch:
 
     def start(self) -> None:
         """Compile, and take up the latest checkpoint if there is one."""
-        self._job.watcher.doing("compiling")
-        with self._job.interrupts.at_once():
+        self._workplace.watcher.doing("compiling")
+        with self._workplace.interrupts.at_once():
             with self._timed("compile_seconds"):
-                shapes = self._learner.abstract_state()
+                shapes = self._trainer.abstract_state()
             restored = self._checkpoints.restore(shapes)
             if restored is None and any(run["status"] == "finished" for run in self._runs):
                 raise UsageError("the run's checkpoints are gone, so it cannot be extended")
+            starts = (
+                None
+                if restored
+                else self._workplace.experiment.starts(self._runs[0]["settings"], self._plan.seeds)
+            )
             with self._timed("compile_seconds"):
-                self._learner.compile(resuming=restored is not None)
+                self._trainer.compile(resuming=restored is not None or starts is not None)
         if restored is None:
-            self._state = self._learner.init()
+            self._state = self._trainer.init(starts)
         else:
             snapshot, record = restored
             self._iteration = self._saved_iteration = record["iteration"]
-            self._totals = record["totals"]
+            self._totals, self._reported = record["totals"], set(record.get("reported", ()))
             self._seconds = {name: x + record[name] for name, x in self._seconds.items()}
-            self._state = self._learner.resume(snapshot, self._iteration)
-            self._job.watcher.say(f"resuming from step {self._step:,}")
-        self._job.ledger.rewind(self._indices, self._step)
-        self._job.watcher.reached(self._indices, self._step, working=False)
+            self._state = self._trainer.resume(snapshot, self._iteration)
+            self._workplace.watcher.say(f"resuming from step {self._step:,}")
+        self._workplace.ledger.rewind(self._indices, self._step)
+        self._workplace.watcher.reached(self._indices, self._step, working=False)
         self._write("running")
 
     def train(self) -> None:
-        """Advance in pieces that end wherever a row, an evaluation or a checkpoint is due."""
-        self._job.watcher.doing("training")
+        """Advance in pieces that end wherever a line, an evaluation or a checkpoint is due."""
+        self._workplace.watcher.doing("training")
         options, piece = self._options, 1
         while self._iteration < self._plan.iterations and not self._all_diverged():
-            self._job.interrupts.check()
-            self._job.check()
+            self._workplace.interrupts.check()
+            self._workplace.check()
             log, evaluate, save = map(
                 self._next, (self._log_every, options.eval_every, options.checkpoint_every)
             )
@@ -138,8 +149,8 @@ class _Batch:
                 piece = self._advance(min(self._iteration + piece, log, evaluate, save), piece)
                 if self._iteration in (log, evaluate):
                     self._log(evaluating=self._iteration == evaluate and bool(options.eval_every))
-                self._job.watcher.reached(self._indices, self._step)
-                is_due = self._job.keep and (self._iteration == save or self._checkpoints.due)
+                self._workplace.watcher.reached(self._indices, self._step)
+                is_due = self._workplace.keep and (self._iteration == save or self._checkpoints.due)
                 if is_due and self._iteration < self._plan.iterations:
                     self._save()
                 if time.monotonic() - self._written_at > _WRITE_SECONDS:
@@ -156,7 +167,7 @@ class _Batch:
         """Run up to an iteration, and say how many to run next time."""
         started, count = time.perf_counter(), stop - self._iteration
         state, self._state = self._state, None  # It is donated, so an error must not save it.
-        self._state, self._iteration = self._learner.advance(state, self._iteration, stop), stop
+        self._state, self._iteration = self._trainer.advance(state, self._iteration, stop), stop
         fitting = count * _PAUSE_SECONDS / max(time.perf_counter() - started, 1e-6)
         return max(1, min(int(fitting), 8 * piece))
 
@@ -167,31 +178,36 @@ class _Batch:
         scores = []
         if evaluating and self._episodes:
             with self._timed("train_seconds", -1):
-                scores = self._evaluate(self._learner.policies(self._state))
-        self._state, reports = self._learner.drain(self._state)
-        rows = []
+                scores = self._evaluate(self._trainer.policies(self._state))
+        self._state, reports = self._trainer.drain(self._state)
+        self._reported |= self._trainer.reported_info()
+        silent = {
+            EPISODE + name for name in self._plan.example[1].spec.info if name not in self._reported
+        }
+        lines = []
         for i, (run, totals, report) in enumerate(
             zip(self._runs, self._totals, reports, strict=True)
         ):
             if "divergence" in totals:
                 continue
             totals |= {name: totals[name] + getattr(report, name) for name in _COUNTS}
-            row = {"run": self._indices[i], "seed": run["seed"], "step": self._step}
-            row |= report.metrics | {name: totals[name] for name in _COUNTS}
+            line = {"run": self._indices[i], "seed": run["seed"], "step": self._step}
+            line |= {name: mean for name, mean in report.metrics.items() if name not in silent}
+            line |= {name: totals[name] for name in _COUNTS}
             if report.divergence:
                 step = (report.divergence.iteration + 1) * self._plan.iteration_size
                 totals["divergence"] = {"step": step, "quantity": report.divergence.quantity}
                 totals["steps"] = self._step
                 warnings.warn(
-                    f"run {row['run']} (seed {run['seed']}) diverged at step {step:,}: "
+                    f"run {line['run']} (seed {run['seed']}) diverged at step {step:,}: "
                     f"{report.divergence.quantity} is not finite",
                     stacklevel=1,
                 )
             elif scores:
-                row["eval_return"] = float(scores[i].returns.mean())
-            rows.append(row)
-        self._rows += rows
-        self._job.watcher.rows(rows)
+                line["eval_return"] = float(scores[i].returns.mean())
+            lines.append(line)
+        self._lines += lines
+        self._workplace.watcher.lines(lines)
 
     def _write(self, status: str, scores: list[Evaluation] | None = None) -> None:
         self._flush()
@@ -203,24 +219,29 @@ class _Batch:
             elif scores:
                 entry["eval_return"] = float(scores[i].returns.mean())
                 entry |= {"eval_episodes": self._episodes, "eval_episodes_cut": scores[i].cut}
+                means = {name: float(values.mean()) for name, values in scores[i].info.items()}
+                entry["eval_info"] = dict.fromkeys(sorted(self._reported), 0.0) | means
             entries.append(entry)
-        self._job.ledger.update(self._number, entries, process=self._job.process, **self._seconds)
+        self._workplace.ledger.update(
+            self._number, entries, process=self._workplace.process, **self._seconds
+        )
         self._written_at = time.monotonic()
 
     def _flush(self, *, durably: bool = False) -> None:
-        self._job.ledger.append(self._rows, durably=durably)
-        self._rows = []
+        self._workplace.ledger.append(self._lines, durably=durably)
+        self._lines = []
 
     def _save(self) -> None:
         self._flush(durably=True)
         totals = [dict(one) for one in self._totals]
-        write_policies = partial(self._write_policies, self._learner.policies(self._state), totals)
-        if self._iteration == self._saved_iteration or not self._job.keep:
+        write_policies = partial(self._write_policies, self._trainer.policies(self._state), totals)
+        if self._iteration == self._saved_iteration or not self._workplace.keep:
             self._checkpoints.wait()
             write_policies()
             return
         record = {"iteration": self._iteration, "totals": totals, **self._seconds}
-        snapshot = partial(self._learner.snapshot, self._state)
+        record["reported"] = sorted(self._reported)
+        snapshot = partial(self._trainer.snapshot, self._state)
         self._checkpoints.save(self._step, snapshot, record, write_policies)
         self._saved_iteration = self._iteration
 
@@ -229,16 +250,16 @@ class _Batch:
         for i, index in enumerate(self._indices):
             if "divergence" not in totals[i]:
                 own = jax.tree.map(lambda x, i=i: x[i], arrays)
-                write_policy(policy_path(self._job.ledger.folder, index), own, spec)
+                write_policy(policy_path(self._workplace.ledger.folder, index), own, spec)
 
     def finish(self) -> None:
         """Save the end state, which a larger budget goes on from, and score the final policies."""
         self._save()
         scores = None
         if self._episodes and not self._all_diverged():
-            self._job.watcher.doing("evaluating")
-            with self._job.interrupts.at_once():
-                scores = self._evaluate(self._learner.policies(self._state))
+            self._workplace.watcher.doing("evaluating")
+            with self._workplace.interrupts.at_once():
+                scores = self._evaluate(self._trainer.policies(self._state))
         self._checkpoints.wait()
         self._write("finished", scores)
 
@@ -255,6 +276,6 @@ class _Batch:
 
     def close(self) -> None:
         """Release the environments, and wait for a save in progress."""
-        self._learner.close()
+        self._trainer.close()
         with suppress(OSError):
             self._checkpoints.wait()

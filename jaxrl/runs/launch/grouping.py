@@ -1,9 +1,7 @@
-"""Dealing runs into batches that share a program and fit in memory."""
+"""Sorting runs into groups that share a program and fit in memory."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,11 +9,11 @@ import jax
 import psutil
 
 from jaxrl.errors import UsageError
-from jaxrl.learner import Learner, Plan, Trainee
 from jaxrl.learner.footprint import Footprint
-from jaxrl.runs.launch.cache import TraceCache
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.program import RunProgram
+from jaxrl.learner.trainer import Trainer
 from jaxrl.runs.spec.experiment import Experiment
-from jaxrl.runs.store.policy_file import describe_spec
 
 Run = Mapping[str, Any]
 
@@ -25,35 +23,21 @@ _MOST_HOST_RUNS = 16  # Their simulators' memory is unknown.
 
 
 class Programs:
-    """Remembers what was traced and compiled, so that batches of one program share it.
+    """Remembers what was traced and compiled, so that groups of one program share it."""
 
-    Args:
-        keep_traces: Share traces with later processes too. Only a process that has imported none
-            of the user's code may, since that could change a trace in ways that no key shows.
-    """
+    def __init__(self) -> None:
+        self._programs: dict[str, RunProgram] = {}
+        self._latest: Trainer | None = None
 
-    def __init__(self, *, keep_traces: bool = False) -> None:
-        self._keep_traces = keep_traces
-        self._trainees: dict[str, Trainee] = {}
-        self._latest: Learner | None = None
-
-    @cached_property
-    def _traces(self) -> TraceCache | None:
-        return TraceCache.of_process() if self._keep_traces else None
-
-    def trainee(self, experiment: Experiment, runs: Sequence[Run]) -> tuple[Plan, Trainee]:
-        """The plan of runs that share a program, and its trainee."""
+    def program(self, experiment: Experiment, runs: Sequence[Run]) -> tuple[Plan, RunProgram]:
+        """The plan of runs that share a program, and that program."""
         plan = experiment.plan([run["settings"] for run in runs], [run["seed"] for run in runs])
-        program = experiment.split(runs[0]["settings"])[0]
-        if experiment.is_built_in and self._traces:
-            spec = plan.example[1].spec
-            facts = experiment.describe(), program, describe_spec(spec), spec.settings
-            plan = replace(plan, recall=self._traces.within(*facts))
-        return plan, self._trainees.setdefault(program, Trainee(plan))
+        name = experiment.split(runs[0]["settings"])[0]
+        return plan, self._programs.setdefault(name, RunProgram(plan))
 
-    def learner(self, experiment: Experiment, runs: Sequence[Run]) -> Learner:
-        """The learner of a batch."""
-        self._latest = Learner(*self.trainee(experiment, runs), like=self._latest)
+    def trainer(self, experiment: Experiment, runs: Sequence[Run]) -> Trainer:
+        """The trainer of a group."""
+        self._latest = Trainer(*self.program(experiment, runs), like=self._latest)
         return self._latest
 
 
@@ -89,33 +73,32 @@ def _too_large(footprint: Footprint, needed: float, free: float) -> UsageError:
     )
 
 
-def deal(
+def group_runs(
     experiment: Experiment, runs: Sequence[Run], programs: Programs, processes: int, sharing: int
 ) -> tuple[list[Run], list[list[int]]]:
-    """The runs with their parameter counts, and their batches as indices into them.
+    """The runs with their parameter counts, and their groups as indices into them.
 
     Args:
         experiment: What the runs belong to.
         runs: Each one's seed and varied settings.
         programs: Keeps what is traced here.
-        processes: There are at least as many batches, if there are as many runs.
-        sharing: How many batches will be in this machine's memory at once.
+        processes: There are at least as many groups, if there are as many runs.
+        sharing: How many groups will be in this machine's memory at once.
     """
-    groups: dict[str, list[int]] = {}
+    by_program: dict[str, list[int]] = {}
     for index, run in enumerate(runs):
-        groups.setdefault(experiment.split(run["settings"])[0], []).append(index)
-    counted, batches = list(runs), []
-    for group in groups.values():
-        _, trainee = programs.trainee(experiment, [runs[index] for index in group])
-        needed, free = _room(trainee.footprint, experiment.options.max_memory_gb, sharing)
+        by_program.setdefault(experiment.split(run["settings"])[0], []).append(index)
+    counted, groups = list(runs), []
+    for alike in by_program.values():
+        _, program = programs.program(experiment, [runs[index] for index in alike])
+        needed, free = _room(program.footprint, experiment.options.max_memory_gb, sharing)
         if needed > free:
-            raise _too_large(trainee.footprint, needed, free)
-        most = min(int(free // needed), _MOST_HOST_RUNS if experiment.on_host else len(group))
-        waves = max(-(-len(group) // most), min(-(-processes // len(groups)), len(group)))
-        batches += [
-            group[len(group) * i // waves : len(group) * (i + 1) // waves] for i in range(waves)
+            raise _too_large(program.footprint, needed, free)
+        most = min(int(free // needed), _MOST_HOST_RUNS if experiment.on_host else len(alike))
+        waves = max(-(-len(alike) // most), min(-(-processes // len(by_program)), len(alike)))
+        groups += [
+            alike[len(alike) * i // waves : len(alike) * (i + 1) // waves] for i in range(waves)
         ]
-        parameters = trainee.parameters
-        for index in group:
-            counted[index] = {**runs[index], "parameters": parameters}
-    return counted, batches
+        for index in alike:
+            counted[index] = {**runs[index], "parameters": program.parameters}
+    return counted, groups

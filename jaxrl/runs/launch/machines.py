@@ -1,6 +1,6 @@
-"""Several hosts on one run folder, once `jax.distributed` has numbered them.
+"""Several machines on one run folder, once `jax.distributed` has numbered them.
 
-Runs never communicate, so hosts share only the folder. Each holds a lock there for as long as it
+Runs never communicate, so machines share only the folder. Each holds a lock there for as long as it
 lives, which tells the others of its death at once, while they can still save.
 """
 
@@ -20,7 +20,7 @@ _POLL_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Hosts:
+class Machines:
     """This process's number among `count`. Process 0 prepares the folder."""
 
     folder: Path
@@ -28,13 +28,13 @@ class Hosts:
     count: int
 
     @staticmethod
-    def current(folder: Path, process: tuple[int, int] | None) -> "Hosts":
+    def current(folder: Path, process: tuple[int, int] | None) -> "Machines":
         """As given, or as `jax.distributed.initialize` left them; alone if it was not called."""
-        return Hosts(folder, *process or (jax.process_index(), jax.process_count()))
+        return Machines(folder, *process or (jax.process_index(), jax.process_count()))
 
     @contextmanager
     def together(self) -> Iterator[None]:
-        """Wait for all hosts. Process 0 enters this when the folder is ready."""
+        """Wait for all machines. Process 0 enters this when the folder is ready."""
         with ExitStack() as stack:
             if self.count > 1:
                 self.folder.mkdir(parents=True, exist_ok=True)
@@ -45,12 +45,12 @@ class Hosts:
             yield
 
     def check(self) -> None:
-        """Raise if another host has ended."""
+        """Raise if another machine has ended."""
         if (missing := self._missing()) is not None:
             raise Stopped(f"process {missing} of {self.count} has ended, so this one stopped too")
 
     def wait(self, done: Callable[[], bool], check: Callable[[], None]) -> None:
-        """Until the other hosts have done their share. `check` may raise to stop waiting."""
+        """Until the other machines have done their share. `check` may raise to stop waiting."""
         while True:
             anyone_missing = self._missing() is not None
             if done():
@@ -69,7 +69,7 @@ class Hosts:
         while not condition():
             if time.monotonic() > deadline:
                 raise Stopped(
-                    f"process {self._missing()} never came to {self.folder}; all hosts need the "
+                    f"process {self._missing()} never came to {self.folder}; all machines need the "
                     "same out folder, on a shared file system with locks"
                 )
             time.sleep(_POLL_SECONDS)

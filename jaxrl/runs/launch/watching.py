@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import import_extra
-from jaxrl.runs.spec.options import Options
+from jaxrl.runs.spec.options import RunOptions
 from jaxrl.runs.store.folder import KEY_COLUMNS
-from jaxrl.runs.store.metrics_file import Row
+from jaxrl.runs.store.metrics_file import Line
 
 _LINES = 10
 _MOST_SECONDS_BETWEEN_LINES = 60
@@ -22,7 +22,7 @@ class Watcher:
 
     Args:
         show: Show progress on the standard error: a bar on a terminal, else plain lines.
-        listeners: Each gets every row of metrics.
+        listeners: Each gets every line of metrics.
     """
 
     def __init__(self, show: bool = False, listeners: Sequence[Callable[[Any], Any]] = ()) -> None:
@@ -30,7 +30,7 @@ class Watcher:
         self._bar: Any = None
         self._steps: dict[int, int] = {}
         self._returns: dict[int, float] = {}
-        self._total, self._worked, self._lines = 1, 0, 0
+        self._total, self._worked, self._printed = 1, 0, 0
         self._started: float | None = None
         self._printed_at = time.monotonic()
 
@@ -68,13 +68,13 @@ class Watcher:
         if self._bar:
             self._bar.update(0, description=activity)
 
-    def rows(self, rows: Sequence[Row]) -> None:
-        """Pass on new rows of metrics."""
-        for row in rows:
-            if (score := row.get("episode_return")) is not None:
-                self._returns[int(row["run"] or 0)] = score
+    def lines(self, lines: Sequence[Line]) -> None:
+        """Pass on new lines of metrics."""
+        for line in lines:
+            if (score := line.get("episode_return")) is not None:
+                self._returns[int(line["run"] or 0)] = score
             for listener in self._listeners:
-                listener(dict(row))
+                listener(dict(line))
 
     def reached(self, runs: Iterable[int], step: int, *, working: bool = True) -> None:
         """Some runs are at a step, which they reached by `working` or else by resuming."""
@@ -87,10 +87,10 @@ class Watcher:
         if self._bar:
             self._bar.update(0, completed=share, status=self._status(share))
         elif (
-            share * _LINES >= self._lines + 1
+            share * _LINES >= self._printed + 1
             or now - self._printed_at > _MOST_SECONDS_BETWEEN_LINES
         ):
-            self._lines, self._printed_at = int(share * _LINES), now
+            self._printed, self._printed_at = int(share * _LINES), now
             self.say(self._status(share))
 
     def _status(self, share: float) -> str:
@@ -101,11 +101,11 @@ class Watcher:
         return f"{share:4.0%}  return {score:<7} {rate:,.0f} steps/s  {left} left"
 
 
-def _values(row: Row) -> dict[str, Any]:
-    return {name: x for name, x in row.items() if name not in KEY_COLUMNS and x is not None}
+def _values(line: Line) -> dict[str, Any]:
+    return {name: x for name, x in line.items() if name not in KEY_COLUMNS and x is not None}
 
 
-def check_loggers(options: Options) -> None:
+def check_loggers(options: RunOptions) -> None:
     """Refuse a logger whose extra is missing."""
     if options.tensorboard:
         import_extra("tensorboardX", purpose="TensorBoard logging", extra="tensorboard")
@@ -114,25 +114,25 @@ def check_loggers(options: Options) -> None:
 
 
 def open_loggers(
-    stack: ExitStack, options: Options, folder: Path, config: Mapping[str, Any]
+    stack: ExitStack, options: RunOptions, folder: Path, config: Mapping[str, Any]
 ) -> list[Callable[[Any], Any]]:
     """The listeners that the options ask for. `stack` closes them."""
     writers: dict[Any, Any] = {}
 
-    def to_tensorboard(row: Row) -> None:
+    def to_tensorboard(line: Line) -> None:
         from tensorboardX import SummaryWriter
 
-        if row["run"] not in writers:  # Purging hides what a killed run wrote past its checkpoint.
-            path = folder / "tensorboard" / f"run-{row['run']}"
-            writers[row["run"]] = stack.enter_context(
-                SummaryWriter(str(path), purge_step=row["step"])
+        if line["run"] not in writers:  # Purging hides what a killed run wrote past its checkpoint.
+            path = folder / "tensorboard" / f"run-{line['run']}"
+            writers[line["run"]] = stack.enter_context(
+                SummaryWriter(str(path), purge_step=line["step"])
             )
-        for name, value in _values(row).items():
-            writers[row["run"]].add_scalar(name, value, row["step"])
+        for name, value in _values(line).items():
+            writers[line["run"]].add_scalar(name, value, line["step"])
 
-    def to_wandb(row: Row) -> None:
-        values = {f"run-{row['run']}/{name}": value for name, value in _values(row).items()}
-        session.log({"step": row["step"], **values})
+    def to_wandb(line: Line) -> None:
+        values = {f"run-{line['run']}/{name}": value for name, value in _values(line).items()}
+        session.log({"step": line["step"], **values})
 
     if options.wandb:
         import wandb

@@ -1,4 +1,4 @@
-"""Batches in other processes: local workers, or a Slurm job array through submitit."""
+"""Groups in other processes: local workers, or a Slurm job array through submitit."""
 
 import os
 import pickle
@@ -20,12 +20,12 @@ import numpy as np
 
 from jaxrl.errors import EnvFailure, Stopped, UsageError, import_extra
 from jaxrl.runs.launch.cache import enable_compilation_cache
-from jaxrl.runs.launch.group import Job, train_batch
+from jaxrl.runs.launch.group import Workplace, train_group
 from jaxrl.runs.launch.grouping import Programs
 from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.store.folder import KEY_COLUMNS, read_metrics, read_summary
-from jaxrl.runs.store.ledger import Ledger, unfinished_batches
+from jaxrl.runs.store.ledger import Ledger, unfinished_groups
 
 _POLL_SECONDS = 1.0
 _SLURM_POLL_SECONDS = 30.0
@@ -34,8 +34,8 @@ _MOST_REQUEUES = 1000
 
 
 @dataclass(frozen=True)
-class Errand:
-    """Batches for another process. It is pickled on its way there, and never loaded by a resume.
+class Job:
+    """Groups for another process. It is pickled on its way there, and never loaded by a resume.
 
     Attributes:
         payload: The experiment and its task's entry in Gymnasium's registry. It is unpickled only
@@ -45,31 +45,31 @@ class Errand:
     payload: bytes
     path: list[str]
     folder: Path
-    batches: Sequence[int]
+    groups: Sequence[int]
     process: int
 
     @staticmethod
-    def of(job: Job, batches: Sequence[int], process: int) -> "Errand":
-        """The errand that trains some of a job's batches."""
-        name = job.experiment.env.spec.name.rpartition(":")[2]
+    def of(workplace: Workplace, groups: Sequence[int], process: int) -> "Job":
+        """The job that trains some of a workplace's groups."""
+        name = workplace.experiment.env.spec.name.rpartition(":")[2]
         entries = {name: gymnasium.registry[name]} if name in gymnasium.registry else {}
         try:
-            payload = cloudpickle.dumps((job.experiment, entries))
+            payload = cloudpickle.dumps((workplace.experiment, entries))
         except Exception as error:
             raise UsageError(
                 f"the agent or task cannot be sent to another process ({error}); use workers=1"
             ) from error
         path = [os.path.abspath(entry) for entry in sys.path]
-        return Errand(payload, path, job.ledger.folder.absolute(), batches, process)
+        return Job(payload, path, workplace.ledger.folder.absolute(), groups, process)
 
     def run(self, *signals: int) -> None:
-        """Train the batches. `signals` stop it cleanly, as SIGTERM does."""
+        """Train the groups. `signals` stop it cleanly, as SIGTERM does."""
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
         experiment, entries = pickle.loads(self.payload)
         gymnasium.registry.update(entries)
         enable_compilation_cache()
         with Interrupts(*signals) as interrupts:
-            job = Job(
+            workplace = Workplace(
                 experiment=experiment,
                 ledger=Ledger(self.folder),
                 programs=Programs(),
@@ -77,8 +77,8 @@ class Errand:
                 interrupts=interrupts,
                 process=self.process,
             )
-            for batch in self.batches:
-                train_batch(job, batch)
+            for group in self.groups:
+                train_group(workplace, group)
 
     def __call__(self) -> None:
         """As a submitit job: on its warning signal, save first, then let it requeue."""
@@ -90,36 +90,36 @@ class Errand:
             raise
 
     def checkpoint(self) -> Any:
-        """What submitit requeues: this errand, which resumes from the folder."""
+        """What submitit requeues: this job, which resumes from the folder."""
         import submitit
 
         return submitit.helpers.DelayedSubmission(self)
 
 
-def _follow(job: Job, is_working: Callable[[], bool]) -> None:
-    """Relay the rows that other processes write, for as long as they work."""
-    summary = read_summary(job.ledger.folder)
+def _follow(workplace: Workplace, is_working: Callable[[], bool]) -> None:
+    """Relay the lines that other processes write, for as long as they work."""
+    summary = read_summary(workplace.ledger.folder)
     seen = np.array([run["steps"] for run in summary["runs"]])
-    job.watcher.doing("training")
+    workplace.watcher.doing("training")
     working = True
     while working:
-        job.interrupts.check()
+        workplace.interrupts.check()
         time.sleep(_POLL_SECONDS)
-        working, table = is_working(), read_metrics(job.ledger.folder)
+        working, table = is_working(), read_metrics(workplace.ledger.folder)
         for i in np.flatnonzero(table["step"] > seen[table["run"]]):
-            row = {name: None if np.isnan(x[i]) else x[i].item() for name, x in table.items()}
+            line = {name: None if np.isnan(x[i]) else x[i].item() for name, x in table.items()}
             run, _, step = (int(table[name][i]) for name in KEY_COLUMNS)
             seen[run] = step
-            job.watcher.rows([row])
-            job.watcher.reached([run], step)
+            workplace.watcher.lines([line])
+            workplace.watcher.reached([run], step)
 
 
-def train_in_workers(job: Job, batches: Sequence[int], count: int) -> None:
-    """Share the batches among local processes, which stop when this one does."""
-    errands = [Errand.of(job, batches[i::count], i) for i in range(min(count, len(batches)))]
+def train_in_workers(workplace: Workplace, groups: Sequence[int], count: int) -> None:
+    """Share the groups among local processes, which stop when this one does."""
+    jobs = [Job.of(workplace, groups[i::count], i) for i in range(min(count, len(groups)))]
     with ExitStack() as stack:
         workers, reports = [], []
-        for errand in errands:
+        for job in jobs:
             reports.append(Path(stack.enter_context(tempfile.TemporaryDirectory())) / "error")
             command = [
                 sys.executable,
@@ -131,7 +131,7 @@ def train_in_workers(job: Job, batches: Sequence[int], count: int) -> None:
             # Leaving closes its input, at which it saves, and waits for it.
             worker = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
             assert worker.stdin is not None, "it was opened as a pipe"
-            pickle.dump(vars(errand), worker.stdin)
+            pickle.dump(vars(job), worker.stdin)
             worker.stdin.flush()
             workers.append(worker)
 
@@ -139,8 +139,8 @@ def train_in_workers(job: Job, batches: Sequence[int], count: int) -> None:
             codes = [worker.poll() for worker in workers]
             return None in codes and not any(codes)
 
-        _follow(job, is_working)
-        job.interrupts.check()
+        _follow(workplace, is_working)
+        workplace.interrupts.check()
         for worker, report in zip(workers, reports, strict=True):
             if report.exists():
                 kind, _, message = report.read_text(encoding="utf-8").partition("\n")
@@ -175,23 +175,25 @@ def _executor(folder: Path, parameters: Mapping[str, Any]) -> Any:
     return executor
 
 
-def train_on_slurm(job: Job, batches: Sequence[int], parameters: Mapping[str, Any]) -> None:
-    """Submit a job for each batch, and wait. Stopping this process cancels them."""
+def train_on_slurm(
+    workplace: Workplace, groups: Sequence[int], parameters: Mapping[str, Any]
+) -> None:
+    """Submit a job for each group, and wait. Stopping this process cancels them."""
     import submitit
 
-    folder = job.ledger.folder / "slurm"
+    folder = workplace.ledger.folder / "slurm"
     executor = _executor(folder.absolute(), parameters)
     try:
-        jobs = executor.submit_array([Errand.of(job, [batch], batch) for batch in batches])
+        jobs = executor.submit_array([Job.of(workplace, [group], group) for group in groups])
     except submitit.core.utils.FailedJobError as error:
         raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
     array = jobs[0].job_id.partition("_")[0]
-    job.watcher.say(f"submitted {len(jobs)} jobs as {array}; their logs are in {folder}")
+    workplace.watcher.say(f"submitted {len(jobs)} jobs as {array}; their logs are in {folder}")
     asked_at = time.monotonic()
 
     def is_working() -> bool:
         nonlocal asked_at
-        if not unfinished_batches(read_summary(job.ledger.folder), job.experiment.steps):
+        if not unfinished_groups(read_summary(workplace.ledger.folder), workplace.experiment.steps):
             return False
         if executor.cluster != "slurm":
             return not all(one.done() for one in jobs)
@@ -203,18 +205,18 @@ def train_on_slurm(job: Job, batches: Sequence[int], parameters: Mapping[str, An
         return bool(queue.stdout) or (bool(queue.returncode) and "Invalid job" not in queue.stderr)
 
     try:
-        _follow(job, is_working)
+        _follow(workplace, is_working)
     except BaseException:
         for one in jobs:
             one.cancel(check=False)
         raise
-    if unfinished_batches(read_summary(job.ledger.folder), job.experiment.steps):
+    if unfinished_groups(read_summary(workplace.ledger.folder), workplace.experiment.steps):
         raise Stopped(f"some jobs ended before their runs did; see the logs in {folder}")
 
 
 def work(report: Path) -> int:
-    """A worker's main: read an errand from the standard input, and stop when that closes."""
-    errand = Errand(**pickle.load(sys.stdin.buffer))
+    """A worker's main: read a job from the standard input, and stop when that closes."""
+    job = Job(**pickle.load(sys.stdin.buffer))
 
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -222,7 +224,7 @@ def work(report: Path) -> int:
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        errand.run()
+        job.run()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (UsageError, EnvFailure, OSError) as error:

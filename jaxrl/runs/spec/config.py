@@ -55,7 +55,8 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"cannot read the config {path}: {_TOO_DEEP}") from error
     except ValueError as error:
         raise UsageError(f"cannot read the config {path}: {error}") from error
-    config.pop("versions", None)
+    for record in "versions", "fingerprints":
+        config.pop(record, None)
     if "format_version" in config:
         check_format(config.pop("format_version"), path)
     return config

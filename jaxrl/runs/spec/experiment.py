@@ -7,19 +7,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from jaxrl import __version__
 from jaxrl.agents.recipes.recipe import UnusedSetting
-from jaxrl.envs import make_env
-from jaxrl.envs.make import is_named, module_of_task, settings_of_task
+from jaxrl.envs.make import is_named, settings_of_task, with_settings
 from jaxrl.errors import UsageError
 from jaxrl.learner import Plan
+from jaxrl.learner.starting import Start
 from jaxrl.runs.spec.builders import Builder
-from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS, Options
+from jaxrl.runs.spec.init_from import fingerprint_of_policies, read_starts
+from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS, RunOptions
 from jaxrl.runs.spec.search import Point, Search
 from jaxrl.runs.store.files import jsonable
-from jaxrl.runs.store.folder import FORMAT_VERSION
+from jaxrl.runs.store.folder import FORMAT_VERSION, read_summary
 from jaxrl.settings import CUSTOM, Setting
 from jaxrl.types import Agent, EnvSpec, HostEnv
 
@@ -62,31 +64,22 @@ class Experiment:
         settings: Given to the builder at every point.
         tuned: Whether the builder starts from the task's tuned settings.
         declared: The settings that may vary; one of None is untyped.
+        fingerprints: What tells this experiment's inputs from others, where a name cannot.
     """
 
     agent: Builder | Agent
     env: Any
     settings: Mapping[str, Any]
     tuned: bool
-    options: Options
+    options: RunOptions
     search: Search
     declared: Mapping[str, Setting | None]
+    fingerprints: Mapping[str, str]
 
     @property
     def on_host(self) -> bool:
         """Whether the task runs outside JAX."""
         return isinstance(self.env, HostEnv)
-
-    @property
-    def is_built_in(self) -> bool:
-        """Whether the agent and the task were named, and neither by a module of the user's."""
-        of_agent = isinstance(self.agent, Builder) and self.agent.built_in
-        return of_agent and is_named(self.env) and not module_of_task(self.env.spec.name)
-
-    def describe(self) -> str:
-        """All that was given for the agent and its runs, but the seed, which a program reads."""
-        options = dataclasses.replace(self.options, seed=0)
-        return repr((self.agent.name, self.settings, self.tuned, options))
 
     def split(self, point: Point) -> tuple[str, list[str]]:
         """What names a point's compiled program, and the settings that are traced in it."""
@@ -101,11 +94,7 @@ class Experiment:
     def task(self, point: Point) -> Any:
         """The task at a point."""
         varied = {name.removeprefix(TASK): x for name, x in point.items() if name.startswith(TASK)}
-        if not varied:
-            return self.env
-        if is_named(self.env):
-            return make_env(self.env.spec.name, **{**self.env.spec.settings, **varied})
-        return dataclasses.replace(self.env, **varied)
+        return with_settings(self.env, varied) if varied else self.env
 
     def _settings(self, point: Point) -> dict[str, Any]:
         envs = {"num_envs": self.options.num_envs} if self.options.num_envs else {}
@@ -140,12 +129,24 @@ class Experiment:
             data_parallel=self.options.data_parallel,
         )
 
+    def starts(self, point: Point, seeds: Sequence[int]) -> Start | None:
+        """What the runs with these seeds take from the folder of `init_from`, `[runs]`."""
+        options = self.options
+        if options.init_from is None:
+            return None
+        folder, spec = Path(options.init_from), self.task(point).spec
+        if fingerprint_of_policies(folder) != self.fingerprints["init_from"]:
+            raise UsageError(f"{folder} has changed since this run began; choose a new out folder")
+        count = len(read_summary(folder)["runs"])
+        runs = [(seed - options.seed) % count for seed in seeds]
+        return read_starts(folder, runs, options.init_keep, self.agent_for(spec, point), spec)
+
     def steps(self, point: Point) -> int:
         """The budget at a point."""
         return int(point.get("steps") or self.options.steps or 0)
 
     @cached_property
-    def _examples(self) -> list[Point]:
+    def examples(self) -> list[Point]:
         """A point of each program, and those at the ends of each traced setting."""
         points = self.search.points(self.options)
         by_program = {self.split(point)[0]: point for point in reversed(points)}
@@ -165,7 +166,7 @@ class Experiment:
     def _resolved_settings(self) -> dict[str, Any]:
         """The agent's settings that are the same wherever they have an effect."""
         recorded, complaints = [], []
-        for point in self._examples:
+        for point in self.examples:
             agent, dropped = self._build(self.task(point).spec, point)
             given = {k: x for k, x in self._settings(point).items() if k not in dropped}
             built = isinstance(self.agent, Builder) and self.agent.recorded(agent, given)
@@ -198,6 +199,7 @@ class Experiment:
                 "env_settings": {k: x for k, x in of_task.items() if TASK + k not in varied},
                 **{name: value for name, value in flat.items() if name not in varied},
                 **self.search.to_config(),
+                "fingerprints": self.fingerprints,
                 "versions": {
                     "jaxrl": __version__,
                     "python": platform.python_version(),

@@ -14,7 +14,7 @@ def _period(description: str) -> About:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class RunOptions:
     """Budget, seeds, evaluation, logging and checkpoints. Periods count environment steps."""
 
     steps: Annotated[
@@ -27,6 +27,11 @@ class Options:
     ] = None
     tuned: Annotated[bool, About("Start from the settings tuned for the task")] = True
     data_parallel: Annotated[bool, About("Split each run over the devices")] = False
+    init_from: Annotated[str | None, About("Start from the weights in this run folder")] = None
+    init_keep: Annotated[
+        tuple[Literal["torso", "core", "head"], ...] | None,
+        About("The parts to take from it; by default all"),
+    ] = None
     eval_episodes: Annotated[
         int | None,
         About(
@@ -41,7 +46,7 @@ class Options:
     ] = None
     eval_every: Annotated[int | None, _period("Also evaluate every so many steps")] = None
     log_every: Annotated[
-        int | None, _period("Steps between rows of metrics.csv; by default about 100 rows")
+        int | None, _period("Steps between lines of metrics.csv; by default about 100 lines")
     ] = None
     checkpoint_every: Annotated[
         int | None, _period("Checkpoint every so many steps, as well as by the clock")
@@ -71,12 +76,13 @@ class Options:
     ] = None
 
 
-OPTIONS = settings_of(Options)
+OPTIONS = settings_of(RunOptions)
 SWEEP_OPTIONS = ("samples", "sampler", "round_size", "confirm_seeds")
 
 # These change no result, so a resumed run may change them.
 FREE_OPTIONS = frozenset(
     {
+        "env.log_info",
         "eval_every",
         "log_every",
         "checkpoint_every",
@@ -94,5 +100,5 @@ def default_eval_episodes(*, on_host: bool) -> int:
 
 
 def default_log_every(steps: int) -> int:
-    """About 100 rows; fewer in a short run, where most would see no episode end."""
+    """About 100 lines; fewer in a short run, where most would see no episode end."""
     return max(steps // 100, min(steps // 10, 1000), 1)

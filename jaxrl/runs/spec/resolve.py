@@ -1,6 +1,7 @@
 """From what a user gave, and what a run folder already holds, to an experiment."""
 
 import dataclasses
+import os
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,12 +13,23 @@ from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec.builders import Builder, check_agent, custom_parts, find_builder, is_agent
 from jaxrl.runs.spec.experiment import TASK, Experiment, build_leniently, sweepable
-from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS, Options
+from jaxrl.runs.spec.init_from import fingerprint_of_policies, normalisers_of
+from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions
 from jaxrl.runs.spec.search import Search, flat_names
 from jaxrl.runs.spec.values import guess, plain_name, read_values, respell
+from jaxrl.runs.store.files import jsonable
 from jaxrl.settings import CUSTOM
 
-_NOT_SETTINGS = ("format_version", "versions", "agent", "env", "env_settings", "grid", "random")
+_NOT_SETTINGS = (
+    "format_version",
+    "versions",
+    "fingerprints",
+    "agent",
+    "env",
+    "env_settings",
+    "grid",
+    "random",
+)
 
 
 def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
@@ -81,7 +93,10 @@ def resolve(
     explicit = respell(explicit, [*OPTIONS, *stored])
     flat = {name: value for name, value in stored.items() if name not in _NOT_SETTINGS} | explicit
     chosen = {name: flat.pop(name) for name in OPTIONS if name in flat}
-    options = Options(**read_values(OPTIONS, chosen, owner="run"))
+    if isinstance(chosen.get("init_from"), os.PathLike):
+        chosen["init_from"] = os.fspath(chosen["init_from"])
+    options = RunOptions(**read_values(OPTIONS, chosen, owner="run"))
+    options, fingerprints = _with_source(options, stored, is_given="init_from" in explicit)
     if not isinstance(agent, Builder):
         if extra := [name for name in explicit if name not in OPTIONS]:
             if extra[0] in agent.settings:
@@ -95,6 +110,9 @@ def resolve(
 
     grid, random = (given.get(name, stored.get(name)) for name in ("grid", "random"))
     declared = sweepable(agent, env)
+    if options.init_from is not None and not stored:
+        inherited = normalisers_of(Path(options.init_from)).items()
+        flat = {name: x for name, x in inherited if name in declared} | respell(flat, declared)
     if is_named(env) and not task_settings(env.spec.name):  # Keywords for `gymnasium.make`.
         tables = [flat_names(table) for table in (grid, random) if isinstance(table, Mapping)]
         declared |= {name: None for table in tables for name in table if name.startswith(TASK)}
@@ -119,7 +137,28 @@ def resolve(
         options=options,
         search=search,
         declared=declared,
+        fingerprints=fingerprints,
     )
+
+
+def _with_source(
+    options: RunOptions, stored: Mapping[str, Any], *, is_given: bool
+) -> tuple[RunOptions, dict[str, str]]:
+    """The options with the whole path of `init_from`, and the fingerprint of what it holds.
+
+    A run that has begun no longer needs that folder, so it may have gone.
+    """
+    if options.init_from is None:
+        if options.init_keep is not None:
+            raise UsageError("init_keep has no effect without init_from; remove it")
+        return options, {}
+    if options.init_keep == ():
+        raise UsageError("init_keep is empty; name torso, core or head, or leave it out for all")
+    folder = Path(options.init_from).expanduser().absolute()
+    options = dataclasses.replace(options, init_from=str(folder))
+    if stored.get("init_from") == str(folder) and not (is_given and folder.exists()):
+        return options, {"init_from": stored["fingerprints"]["init_from"]}
+    return options, {"init_from": fingerprint_of_policies(folder)}
 
 
 def _agent(given: Mapping[str, Any], stored: Mapping[str, Any], imports: Collection[str]) -> Any:
@@ -149,30 +188,25 @@ def _same(what: str, stored: str, given: str) -> None:
         )
 
 
-def check_unchanged(stored: Mapping[str, Any], config: Mapping[str, Any], folder: Path) -> None:
+def check_unchanged(stored: Mapping[str, Any], experiment: Experiment, folder: Path) -> None:
     """Refuse a resume whose settings differ in more than a larger budget or its logging."""
 
     def flat(one: Mapping[str, Any]) -> dict[str, Any]:
         of_task = {TASK + name: value for name, value in one["env_settings"].items()}
-        skipped = {"format_version", "versions", "env_settings", *FREE_OPTIONS}
-        return {name: value for name, value in one.items() if name not in skipped} | of_task
+        skipped = {"format_version", "versions", "fingerprints", "env_settings", *FREE_OPTIONS}
+        entries = {**one, **of_task, **one.get("fingerprints", {})}
+        return {name: value for name, value in entries.items() if name not in skipped}
 
+    config, declared = experiment.config, {**experiment.declared, **OPTIONS}
     old, new = flat(stored), flat(config)
     if new.get("steps", 0) > old.get("steps", 0):
         old["steps"] = new["steps"]
-    # A setting that only the new config has was added by a later version, at its old behaviour.
-    added = [name for name in new if new[name] == CUSTOM or name in ("grid", "random")]
-    added += [
-        name for name in new if name.startswith(TASK) and not _records_all_task_settings(config)
-    ]
-    names = [name for name in dict.fromkeys([*old, *added]) if old.get(name) != new.get(name)]
+    for name in new.keys() - old.keys():  # A later version added it, or it was left out.
+        old[name] = jsonable(getattr(declared.get(name), "default", None))
+    names = [name for name in old if old.get(name) != new.get(name)]
     if names:
         changes = "; ".join(f"{name}: {old.get(name)} -> {new.get(name)}" for name in names)
         raise UsageError(
             f"{folder} holds a run with other settings ({changes}); "
             "leave them out to resume it, or choose a new out folder"
         )
-
-
-def _records_all_task_settings(config: Mapping[str, Any]) -> bool:
-    return config["env"] != CUSTOM and bool(task_settings(config["env"]))

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UsageError, import_extra, unknown
-from jaxrl.runs.spec.options import MOST_RUNS, Options
+from jaxrl.runs.spec.options import MOST_RUNS, RunOptions
 from jaxrl.runs.spec.values import Bare, guess, read_number, read_value, respell
 from jaxrl.settings import Setting
 
@@ -53,7 +53,7 @@ class Search:
 
     @staticmethod
     def read(
-        grid: Any, random: Any, declared: Mapping[str, Setting | None], options: Options
+        grid: Any, random: Any, declared: Mapping[str, Setting | None], options: RunOptions
     ) -> "Search":
         """Check names, values and size. A declared setting of None takes any value."""
         axes = {name: _values(name, declared[name], x) for name, x in _named(grid, declared)}
@@ -80,7 +80,7 @@ class Search:
         random = {name: str(x) if isinstance(x, Range) else x for name, x in self.random.items()}
         return {name: x for name, x in {"grid": self.grid, "random": random}.items() if x}
 
-    def points(self, options: Options) -> list[Point]:
+    def points(self, options: RunOptions) -> list[Point]:
         """The grid's combinations in order, each with every sample."""
         random = np.random.default_rng(options.seed)
         samples = [
@@ -93,7 +93,9 @@ class Search:
         cells = itertools.product(*self.grid.values())
         return [dict(zip(self.grid, cell, strict=True)) | one for cell in cells for one in samples]
 
-    def suggest(self, options: Options, tried: Sequence[tuple[Point, float | None]]) -> list[Point]:
+    def suggest(
+        self, options: RunOptions, tried: Sequence[tuple[Point, float | None]]
+    ) -> list[Point]:
         """Optuna's next round. The study is rebuilt from the scores, so a resume needs no more."""
         optuna = import_extra("optuna", purpose="sampler=optuna", extra="optuna")
         optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -1,4 +1,4 @@
-"""A batch's checkpoints: Orbax arrays and a record, renamed into place once they are whole."""
+"""A group's checkpoints: Orbax arrays and a record, renamed into place once they are whole."""
 
 import json
 import shutil
@@ -15,7 +15,8 @@ import numpy as np
 
 from jaxrl.errors import UsageError
 from jaxrl.runs.store.files import PARTIAL, sync, write_json
-from jaxrl.runs.store.folder import CHECKPOINTS
+from jaxrl.runs.store.folder import CHECKPOINTS, FORMAT_VERSION, check_format
+from jaxrl.runs.store.migrations import migrated
 from jaxrl.runs.store.schema import filled, named_arrays
 from jaxrl.types import PyTree
 
@@ -25,9 +26,9 @@ _LEAST_SECONDS_APART = 60
 _SAVES_APART = 40  # So that saving takes at most 2.5% of the time.
 
 
-def batch_folder(run_folder: Path, batch: int) -> Path:
-    """Where a batch keeps its checkpoints and its lock."""
-    return run_folder / CHECKPOINTS / f"batch-{batch}"
+def group_folder(run_folder: Path, group: int) -> Path:
+    """Where a group keeps its checkpoints and its lock."""
+    return run_folder / CHECKPOINTS / f"batch-{group}"
 
 
 def _checkpointer() -> Any:
@@ -105,8 +106,9 @@ class Checkpoints:
             except Exception as error:  # Orbax and TensorStore raise many kinds.
                 damaged.append((path, str(error).strip().partition("\n")[0][:120]))
                 continue
+            check_format(version := record.get("format_version", 1), path)
             try:
-                snapshot = filled(shapes, arrays)
+                snapshot = filled(shapes, migrated(arrays, version, named_arrays(shapes)))
             except ValueError as error:
                 raise UsageError(
                     f"{path} does not fit this agent and task: {error}; "
@@ -141,7 +143,9 @@ class Checkpoints:
             except ValueError as error:  # How TensorStore reports a full disk.
                 raise OSError(f"cannot write {path}: {str(error).split(' [')[0]}") from error
             index = {name: _describe(array) for name, array in arrays.items()}
-            write_json(partial / _RECORD, {**record, "arrays": index})
+            write_json(
+                partial / _RECORD, {"format_version": FORMAT_VERSION, **record, "arrays": index}
+            )
             for written in partial.rglob("*"):
                 sync(written)
             partial.rename(path)

@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxrl.errors import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 CONFIG = "config.json"
 SUMMARY = "summary.json"
@@ -68,37 +68,37 @@ def read_summary(folder: str | os.PathLike[str]) -> dict[str, Any]:
     return summary
 
 
-def whole_rows(path: Path) -> Iterator[list[str]]:
-    """A metrics file's header and rows, without a last line that is still being written."""
+def whole_lines(path: Path) -> Iterator[list[str]]:
+    """A metrics file's header and lines, without a last line that is still being written."""
     if path.exists():
         with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            yield from filter(None, csv.reader(line for line in file if line.endswith("\n")))
+            yield from filter(None, csv.reader(text for text in file if text.endswith("\n")))
 
 
 def read_metrics(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:
-    """Each column of `metrics.csv`, `[rows]`, ordered by run and step. A missing value is NaN."""
+    """Each column of `metrics.csv`, `[lines]`, ordered by run and step. A missing value is NaN."""
     path = Path(folder).expanduser() / METRICS
     try:
-        rows = whole_rows(path)
-        header = next(rows, list(KEY_COLUMNS))
+        lines = whole_lines(path)
+        header = next(lines, list(KEY_COLUMNS))
         if tuple(header[: len(KEY_COLUMNS)]) != KEY_COLUMNS:
             raise ValueError(f"it does not begin with {','.join(KEY_COLUMNS)}")
         table = np.fromiter(
-            (_numbers(row, len(header)) for row in rows), np.dtype((float, len(header)))
+            (_numbers(line, len(header)) for line in lines), np.dtype((float, len(header)))
         )
     except (OSError, ValueError, csv.Error) as error:
         raise UsageError(f"cannot read {path}: {error}") from error
     return as_columns(header, table)
 
 
-def _numbers(row: list[str], width: int) -> list[float]:
-    if len(row) != width:
-        raise ValueError(f"the row {','.join(row)[:40]!r} has {len(row)} cells, not {width}")
-    return [float(cell or "nan") for cell in row]
+def _numbers(line: list[str], width: int) -> list[float]:
+    if len(line) != width:
+        raise ValueError(f"the line {','.join(line)[:40]!r} has {len(line)} cells, not {width}")
+    return [float(cell or "nan") for cell in line]
 
 
 def as_columns(header: list[str], table: np.ndarray) -> dict[str, np.ndarray]:
-    """A table, `[rows, columns]`, as named columns ordered by run and step."""
+    """A table, `[lines, columns]`, as named columns ordered by run and step."""
     table = table[np.lexsort((table[:, 2], table[:, 0]))]
     return {
         name: column.astype(np.int64) if name in KEY_COLUMNS else column

@@ -8,13 +8,20 @@ from typing import Any
 
 from jaxrl.runs.store import metrics_file
 from jaxrl.runs.store.files import locked, sync, write_json
-from jaxrl.runs.store.folder import FORMAT_VERSION, METRICS, SUMMARY, read_summary
+from jaxrl.runs.store.folder import (
+    CONFIG,
+    FORMAT_VERSION,
+    METRICS,
+    SUMMARY,
+    read_config,
+    read_summary,
+)
 
 _TIMES = ("compile_seconds", "train_seconds")
 
 
-def unfinished_batches(summary: Mapping[str, Any], budget: Callable[[Any], int]) -> list[int]:
-    """The batches with a run that has neither diverged nor finished `budget(its settings)`."""
+def unfinished_groups(summary: Mapping[str, Any], budget: Callable[[Any], int]) -> list[int]:
+    """The groups with a run that has neither diverged nor finished `budget(its settings)`."""
 
     def has_ended(run: Mapping[str, Any]) -> bool:
         is_done = run["status"] == "finished" and run["steps"] >= budget(run["settings"])
@@ -22,8 +29,8 @@ def unfinished_batches(summary: Mapping[str, Any], budget: Callable[[Any], int])
 
     return [
         number
-        for number, batch in enumerate(summary["batches"])
-        if not all(has_ended(summary["runs"][index]) for index in batch["runs"])
+        for number, group in enumerate(summary["batches"])
+        if not all(has_ended(summary["runs"][index]) for index in group["runs"])
     ]
 
 
@@ -40,6 +47,13 @@ class Ledger:
             head = {"format_version": FORMAT_VERSION, "agent": agent, "env": env}
             write_json(self.folder / SUMMARY, head | totals | {"runs": [], "batches": []})
 
+    def upgrade(self) -> None:
+        """Mark the folder with today's format, before anything is written in that format."""
+        if (config := read_config(self.folder))["format_version"] != FORMAT_VERSION:
+            with self.summary() as summary:
+                summary["format_version"] = FORMAT_VERSION
+            write_json(self.folder / CONFIG, config | {"format_version": FORMAT_VERSION})
+
     @contextmanager
     def summary(self) -> Iterator[dict[str, Any]]:
         """The summary, to be changed in place."""
@@ -51,27 +65,27 @@ class Ledger:
                 summary[name] = values.pop() if len(values) == 1 else None
             for name in _TIMES:  # Processes work side by side, so the slowest one counts.
                 by_process: dict[int, float] = {}
-                for batch in summary["batches"]:
-                    by_process[batch["process"]] = by_process.get(batch["process"], 0) + batch[name]
+                for group in summary["batches"]:
+                    by_process[group["process"]] = by_process.get(group["process"], 0) + group[name]
                 summary[name] = round(max(by_process.values(), default=0.0), 4)
             write_json(self.folder / SUMMARY, summary)
 
-    def add_runs(self, runs: Sequence[Mapping[str, Any]], batches: Sequence[Sequence[int]]) -> None:
-        """List new runs, and the batches, as indices into them, in which they will train."""
+    def add_runs(self, runs: Sequence[Mapping[str, Any]], groups: Sequence[Sequence[int]]) -> None:
+        """List new runs, and the groups, as indices into them, in which they will train."""
         blank = {"status": "running", "eval_return": None, "steps": 0, "updates": 0}
         with self.summary() as summary:
             offset = len(summary["runs"])
             summary["runs"] += [{**run, **blank} for run in runs]
             summary["batches"] += [
-                {"runs": [offset + i for i in batch], "process": 0, **dict.fromkeys(_TIMES, 0.0)}
-                for batch in batches
+                {"runs": [offset + i for i in group], "process": 0, **dict.fromkeys(_TIMES, 0.0)}
+                for group in groups
             ]
 
-    def update(self, batch: int, runs: Sequence[Mapping[str, Any]], **times: float) -> None:
-        """Change the entries of a batch's runs, and the batch's own."""
+    def update(self, group: int, runs: Sequence[Mapping[str, Any]], **times: float) -> None:
+        """Change the entries of a group's runs, and the group's own."""
         with self.summary() as summary:
-            summary["batches"][batch] |= times
-            for index, changes in zip(summary["batches"][batch]["runs"], runs, strict=True):
+            summary["batches"][group] |= times
+            for index, changes in zip(summary["batches"][group]["runs"], runs, strict=True):
                 summary["runs"][index] |= changes
 
     def mark_stopped(self) -> None:
@@ -81,14 +95,14 @@ class Ledger:
                 if run["status"] == "running":
                     run["status"] = "interrupted"
 
-    def append(self, rows: Sequence[metrics_file.Row], *, durably: bool = False) -> None:
-        """Add rows of metrics; `durably` waits for the disk, as a checkpoint must."""
+    def append(self, lines: Sequence[metrics_file.Line], *, durably: bool = False) -> None:
+        """Add lines of metrics; `durably` waits for the disk, as a checkpoint must."""
         with locked(self.folder / ".writing"):
-            metrics_file.append_rows(self.folder / METRICS, rows)
+            metrics_file.append_lines(self.folder / METRICS, lines)
             if durably:
                 sync(self.folder / METRICS)
 
     def rewind(self, runs: Collection[int], step: int) -> None:
-        """Forget the rows that some runs wrote after a step."""
+        """Forget the lines that some runs wrote after a step."""
         with locked(self.folder / ".writing"):
-            metrics_file.drop_rows_after(self.folder / METRICS, runs, step)
+            metrics_file.drop_lines_after(self.folder / METRICS, runs, step)

@@ -8,31 +8,31 @@ from pathlib import Path
 from typing import TypeAlias
 
 from jaxrl.runs.store.files import replacing
-from jaxrl.runs.store.folder import KEY_COLUMNS, whole_rows
+from jaxrl.runs.store.folder import KEY_COLUMNS, whole_lines
 
-Row: TypeAlias = Mapping[str, int | float | None]
+Line: TypeAlias = Mapping[str, int | float | None]
 
 
-def append_rows(path: Path, rows: Sequence[Row]) -> None:
-    """Add rows, and a column for any name that is new."""
-    header = next(whole_rows(path), [])
-    names = (name for row in rows for name in row)
+def append_lines(path: Path, lines: Sequence[Line]) -> None:
+    """Add lines, and a column for any name that is new."""
+    header = next(whole_lines(path), [])
+    names = (name for line in lines for name in line)
     wider = list(dict.fromkeys([*KEY_COLUMNS, *header, *names]))
     if wider != header or _is_torn(path):
-        _rewrite(path, wider, keep=lambda row: True)
+        _rewrite(path, wider, keep=lambda line: True)
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [_cell(row.get(name)) for name in wider] for row in rows
+        [_cell(line.get(name)) for name in wider] for line in lines
     )
     with path.open("a", encoding="utf-8", newline="") as file:
         file.write(text.getvalue())
 
 
-def drop_rows_after(path: Path, runs: Collection[int], step: int) -> None:
-    """Remove the rows that some runs wrote after a step, which they are about to write again."""
+def drop_lines_after(path: Path, runs: Collection[int], step: int) -> None:
+    """Remove the lines that some runs wrote after a step, which they are about to write again."""
     theirs = {str(run) for run in runs}
-    header = next(whole_rows(path), list(KEY_COLUMNS))
-    _rewrite(path, header, keep=lambda row: row[0] not in theirs or int(row[2]) <= step)
+    header = next(whole_lines(path), list(KEY_COLUMNS))
+    _rewrite(path, header, keep=lambda line: line[0] not in theirs or int(line[2]) <= step)
 
 
 def _cell(value: int | float | None) -> str:
@@ -49,9 +49,9 @@ def _is_torn(path: Path) -> bool:
 
 
 def _rewrite(path: Path, header: list[str], keep: Callable[[list[str]], bool]) -> None:
-    rows = whole_rows(path)
-    next(rows, None)
+    lines = whole_lines(path)
+    next(lines, None)
     with replacing(path) as file:
         writer = csv.writer(file, lineterminator="\n")
         writer.writerow(header)
-        writer.writerows(row + [""] * (len(header) - len(row)) for row in rows if keep(row))
+        writer.writerows(line + [""] * (len(header) - len(line)) for line in lines if keep(line))

@@ -11,7 +11,7 @@ from gymnasium import Space, spaces
 
 from jaxrl.errors import UsageError
 from jaxrl.runs.store.files import replacing
-from jaxrl.runs.store.folder import POLICIES
+from jaxrl.runs.store.folder import POLICIES, read_summary
 from jaxrl.types import EnvSpec
 
 _SPEC = ".spec"
@@ -20,6 +20,18 @@ _SPEC = ".spec"
 def policy_path(folder: Path, run: int) -> Path:
     """Where a run's policy is."""
     return folder / POLICIES / f"run-{run}.npz"
+
+
+def policy_of_run(folder: Path, run: int) -> Path:
+    """The file of a run's policy, or an error that says why there is none."""
+    runs = read_summary(folder)["runs"]
+    if not isinstance(run, int | np.integer) or not 0 <= run < len(runs):
+        raise UsageError(f"run must be from 0 to {len(runs) - 1} in {folder}, not {run}")
+    if runs[run]["status"] == "diverged":
+        raise UsageError(f"run {run} in {folder} diverged, so it has no policy; choose another")
+    if not policy_path(folder, run).exists():
+        raise UsageError(f"run {run} in {folder} has no policy until its first checkpoint")
+    return policy_path(folder, run)
 
 
 def describe_spec(spec: EnvSpec) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""A batch of runs in training, whichever loop their task needs."""
+"""A group of runs in training, whichever loop their task needs."""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,8 +12,9 @@ import numpy as np
 from jaxrl.learner.devices import Layout, placed_shapes
 from jaxrl.learner.host import HostLoop
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.run import RunState, Trainee
+from jaxrl.learner.program import RunProgram, RunState
 from jaxrl.learner.scan import ScanLoop
+from jaxrl.learner.starting import Start
 from jaxrl.learner.tally import Divergence, Report, cleared, to_reports
 from jaxrl.types import PyTree
 
@@ -26,39 +27,44 @@ _WIDEST_LANE = 8
 _LIGHT_PARAMETERS, _LIGHT_BYTES = 40_000, 10_000_000
 
 
-class Learner:
+class Trainer:
     """Trains a plan's runs in pieces, so that the caller can log and save between them.
 
     Args:
         plan: The runs.
-        trainee: That of a plan which differs only in its runs, so that nothing is traced again.
-        like: An earlier learner, whose compiled programs this one uses if they fit.
+        program: The functions of an earlier plan. Pass them if that plan differs from this one
+            only in its seeds and floats, so that nothing is traced again.
+        like: An earlier trainer, whose compiled programs this one uses if they fit.
     """
 
     def __init__(
-        self, plan: Plan, trainee: Trainee | None = None, like: "Learner | None" = None
+        self, plan: Plan, program: RunProgram | None = None, like: "Trainer | None" = None
     ) -> None:
         self.plan = plan
-        self._trainee: Trainee = trainee or Trainee(plan)
+        self._program: RunProgram = program or RunProgram(plan)
         self._layout: Layout = Layout.of(plan)
         self._iteration, runs = 0, len(plan.seeds)
-        working = self._trainee.footprint.working
+        working = self._program.footprint.working
         if self._layout.lanes > 1:
             self._layout = Layout.of(plan, min(_LANE_BYTES // max(working, 1), _WIDEST_LANE))
-        light = self._trainee.parameters <= _LIGHT_PARAMETERS
+        light = self._program.parameters <= _LIGHT_PARAMETERS
         light &= working * self._layout.width <= _LIGHT_BYTES
         self._layout = self._layout.on_lone_cores(light=light)
-        reusable = like is not None and like._trainee is self._trainee and not plan.on_host
+        reusable = like is not None and like._program is self._program and not plan.on_host
         if like and reusable and runs % like._layout.width == 0 and self._is_laid_out_as(like):
             self._layout = replace(like._layout, lanes=runs // like._layout.width)
             self.loop: HostLoop | ScanLoop = like.loop
             self._init: Any = like._init
+            self._policy: Any = like._policy
         else:
-            self.loop = (HostLoop if plan.on_host else ScanLoop)(self._trainee, plan, self._layout)
-            self._init = self._layout.jit("init", self._layout.over_runs(self._trainee.init))
+            self.loop = (HostLoop if plan.on_host else ScanLoop)(self._program, plan, self._layout)
+            self._init = self._layout.jit(
+                self._layout.over_runs(lambda run: self._program.init(*run))
+            )
+            self._policy = self._layout.jit(self._layout.over_runs(self._program.policy))
         self._identities = self._layout.place(plan.identities())
 
-    def _is_laid_out_as(self, other: "Learner") -> bool:
+    def _is_laid_out_as(self, other: "Trainer") -> bool:
         ours, theirs = self._layout, other._layout
         fits = ours.width == theirs.width or theirs.lanes > 1
         return fits and ours.mesh == theirs.mesh and len(ours.cores) <= len(theirs.cores)
@@ -66,7 +72,7 @@ class Learner:
     @cached_property
     def _lane_shapes(self) -> RunState:
         with self._layout.context():
-            return self._init.eval_shape(self._identities[0])
+            return self._init.eval_shape((self._identities[0], None))
 
     def abstract_state(self) -> RunState:
         """The shapes and dtypes of a snapshot, found without allocating one."""
@@ -91,15 +97,19 @@ class Learner:
                 for place in places:
                     if not resuming:
                         jobs.append(
-                            threads.submit(self._init.lower(self._identities[place]).compile)
+                            threads.submit(
+                                self._init.lower((self._identities[place], None)).compile
+                            )
                         )
-                    jobs += [threads.submit(program.compile) for program in self.lower(place)]
+                    lane = placed_shapes(self._lane_shapes, self._layout.shardings[place])
+                    programs = *self.loop.lower(lane), self._policy.lower(lane)
+                    jobs += [threads.submit(program.compile) for program in programs]
                 for job in jobs:
                     job.result()
 
-    def init(self) -> Lanes:
-        """The state before training."""
-        lanes = self._layout.each(self._init, self._identities)
+    def init(self, starts: Start | None = None) -> Lanes:
+        """The state before training, with the weights of `starts`, `[runs]`, if they are given."""
+        lanes = self._layout.each(self._init, self._layout.place((self.plan.identities(), starts)))
         return [self.loop.start(lane, 0) for lane in lanes]
 
     def snapshot(self, lanes: Lanes) -> RunState:
@@ -125,16 +135,22 @@ class Learner:
         bad_parameters = Divergence(max(self._iteration - 1, 0), "parameters")
         reports = [
             report if healthy or report.divergence else replace(report, divergence=bad_parameters)
-            for report, healthy in zip(
-                to_reports(tallies, self._trainee.metric_names), finite, strict=True
-            )
+            for report, healthy in zip(to_reports(tallies), finite, strict=True)
         ]
         fresh = self._layout.place(cleared(tallies))
         return [replace(lane, tally=new) for lane, new in zip(lanes, fresh, strict=True)], reports
 
     def policies(self, lanes: Lanes) -> PyTree:
         """Each run's policy, on the host."""
-        return self._layout.fetch([self._trainee.policy(lane) for lane in lanes])
+        return self._layout.fetch(self._layout.each(self._policy, lanes))
+
+    def reported_info(self) -> set[str]:
+        """The names in the task's info that it has given a value for."""
+        return (
+            self.loop.reported()
+            if isinstance(self.loop, HostLoop)
+            else set(self.plan.example[1].spec.info)
+        )
 
     def close(self) -> None:
         """Release the environments."""

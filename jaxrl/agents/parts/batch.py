@@ -1,0 +1,183 @@
+"""The batches that an update reads from replay: transitions, or sequences of them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl import losses
+from jaxrl.agents.parts.rewards import RewardsOf
+from jaxrl.agents.parts.updates import or_zero
+from jaxrl.networks.modes import Mode
+from jaxrl.networks.network import Features, Inputs, Network, Weights, merge_time
+from jaxrl.networks.observations import stack_frames
+from jaxrl.replay import Replay, ReplayState, Sample, Window
+from jaxrl.types import PyTree, valid_transitions
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """Transitions of up to n steps from a source state to a destination, `[samples]`.
+
+    Attributes:
+        action: The one taken at the source.
+        reward: The discounted sum of up to n rewards.
+        discount: What the value of the destination is multiplied by.
+        valid: False for a reset between episodes, which no mean may count.
+        weight: The importance weight.
+        mask: The legal actions at the source.
+        next_mask: Those at the destination.
+        sources: `(network, weights, mode, key) -> Features` of the sources.
+        destinations: `(network, weights, key) -> [samples, F]`, in `TARGET` mode.
+        stacks: Gives the raw frame stacks of the sources and of the destinations.
+    """
+
+    action: Array
+    reward: Array
+    discount: Array
+    valid: Array
+    weight: Array
+    mask: Array | None
+    next_mask: Array | None
+    sources: Callable[[Network, Weights, Mode, Array], Features]
+    destinations: Callable[[Network, Weights, Array], Array]
+    stacks: Callable[[], tuple[PyTree, PyTree]]
+
+    def mean(self, values: Array) -> Array:
+        """The mean over the transitions that count."""
+        return losses.masked_mean(values, self.valid)
+
+    def weighted_mean(self, values: Array) -> Array:
+        """The same with importance weights, for a loss."""
+        return self.mean(self.weight * values)
+
+
+class Reader(Protocol):
+    """Makes a `Batch` of the windows that replay sampled."""
+
+    @property
+    def window(self) -> Window: ...
+
+    def __call__(
+        self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
+    ) -> Batch: ...
+
+
+@dataclass(frozen=True)
+class TransitionReader:
+    """For a network without memory: of each window it runs only two rows."""
+
+    n_step: int = 1
+    frame_stack: int = 1
+
+    @property
+    def window(self) -> Window:
+        return Window(before=self.frame_stack - 1, after=self.n_step)
+
+    def __call__(
+        self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
+    ) -> Batch:
+        def inputs_at(index: Array) -> tuple[Inputs, Array | None]:
+            rows, _ = replay.read(state, index, range(1 - self.frame_stack, 1))
+            stacks = stack_frames(rows.obs, rows.first, self.frame_stack)
+            return Inputs(stacks, rows.first[-1:]), jax.tree.map(lambda x: x[-1], rows.action_mask)
+
+        rows, actions = replay.read(state, sample.index, range(self.n_step + 1))
+        valid = valid_transitions(rows)
+        reward, discount, length = losses.n_step_window(
+            *rewards_of(rows), valid=valid, stop_gradient=False
+        )
+        source, mask = inputs_at(sample.index)
+        ahead = length if self.n_step > 1 else 1
+        destination, next_mask = inputs_at(sample.index + ahead * state.num_envs)
+        return Batch(
+            action=or_zero(actions[0], valid[0]),
+            reward=reward,
+            discount=discount,
+            valid=valid[0],
+            weight=sample.weights,
+            mask=mask,
+            next_mask=next_mask,
+            sources=lambda network, weights, mode, key: network.features(
+                weights, source, mode, key, valid[:1]
+            ),
+            destinations=lambda network, weights, key: (
+                network.features(weights, destination, Mode.TARGET, key).rows
+            ),
+            stacks=lambda: merge_time((source.stacks, destination.stacks)),
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SequenceReader:
+    """For a network with memory (Kapturowski et al., 2019).
+
+    A sequence starts from the stored memory, which `burn_in` steps refresh without gradient
+    before `length` steps are learned from. Memory resets where an episode starts inside it.
+    """
+
+    length: int
+    burn_in: int
+    stride: int
+    n_step: int = 1
+    frame_stack: int = 1
+
+    @property
+    def window(self) -> Window:
+        after = self.burn_in + self.length
+        return Window(
+            before=self.frame_stack - 1, after=after, stride=self.stride, is_sequence=True
+        )
+
+    def __call__(
+        self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
+    ) -> Batch:
+        past, start = self.frame_stack - 1, self.frame_stack - 1 + self.burn_in
+        rows, actions = replay.read(state, sample.index, range(-past, self.window.after + 1))
+        whole = Inputs(stack_frames(rows.obs, rows.first, self.frame_stack), rows.first[past:])
+        burn_in = jax.tree.map(lambda x: x[: self.burn_in], whole)
+        learned = jax.tree.map(lambda x: x[self.burn_in :], whole)
+        rows = jax.tree.map(lambda x: x[start:], rows)
+        valid = valid_transitions(rows)
+        reward, discount, length = losses.n_step_windows(
+            *rewards_of(rows), self.n_step, valid=valid, stop_gradient=False
+        )
+        size = len(sample.index)
+        destination = jnp.arange(valid.size) + merge_time(length) * size
+
+        def unroll(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
+            core = replay.memory(state, sample)
+            if self.burn_in:
+                fixed = jax.lax.stop_gradient(weights)
+                core = network.features(fixed, replace(burn_in, core=core), Mode.TARGET, key).core
+            counted = jnp.pad(valid, ((0, 1), (0, 0)))
+            return network.features(weights, replace(learned, core=core), mode, key, counted)
+
+        def sources(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
+            features = unroll(network, weights, mode, key)
+            return replace(features, rows=features.rows[:-size])
+
+        def at_both_ends(of_rows: PyTree) -> tuple[PyTree, PyTree]:
+            merged = merge_time(of_rows)
+            return jax.tree.map(lambda x: x[:-size], merged), jax.tree.map(
+                lambda x: x[destination], merged
+            )
+
+        mask, next_mask = at_both_ends(rows.action_mask)
+        return Batch(
+            action=or_zero(merge_time(actions[start:-1]), merge_time(valid)),
+            reward=merge_time(reward),
+            discount=merge_time(discount),
+            valid=merge_time(valid),
+            weight=jnp.tile(sample.weights, self.length),
+            mask=mask,
+            next_mask=next_mask,
+            sources=sources,
+            destinations=lambda network, weights, key: unroll(
+                network, weights, Mode.TARGET, key
+            ).rows[destination],
+            stacks=lambda: at_both_ends(learned.stacks),
+        )

@@ -1,0 +1,123 @@
+"""Scoring the policies of a group of runs, on either kind of task."""
+
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxrl.cpu import random
+from jaxrl.learner.devices import Layout
+from jaxrl.learner.evaluation import Scores, most_steps, play_round, rounds_of
+from jaxrl.learner.host import by_run, for_host, reported_by
+from jaxrl.learner.keys import Stream, with_keys
+from jaxrl.learner.plan import Identity, Plan
+from jaxrl.spaces import to_env_action
+from jaxrl.types import HostBatch, PyTree, Step, TimeStep
+
+_MOST_HOST_EPISODES_AT_ONCE = 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """One policy's episodes.
+
+    Attributes:
+        returns: Undiscounted and unclipped, `[episodes]`.
+        lengths: `[episodes]`.
+        cut: How many episodes were stopped at `max_steps`.
+        info: What the task reported on each episode's last step, `[episodes]` by name.
+    """
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    cut: int
+    info: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+class Evaluator:
+    """Plays each of a plan's runs on episodes that training never saw."""
+
+    def __init__(self, plan: Plan, *, episodes: int, max_steps: int | None = None) -> None:
+        self._plan, self._episodes = plan, episodes
+        self._layout = layout = Layout.of(replace(plan, data_parallel=False))
+        self._max_steps = most_steps(plan.example[1].spec, max_steps)
+        self._rounds, self._size = rounds_of(episodes)
+        if plan.on_host:
+            self._rounds = -(-episodes // _MOST_HOST_EPISODES_AT_ONCE)
+            self._size = -(-episodes // self._rounds)
+        self._play_in_jax = layout.jit(layout.over_runs(self._play_one))
+        self._act_for_host = layout.jit(self._act_all)
+
+    def __call__(self, policies: PyTree) -> list[Evaluation]:
+        """Evaluate one policy for each run; `policies` has a leading axis of runs."""
+        actors = self._layout.place((self._plan.identities(), policies))
+        if self._plan.on_host:
+            rounds, names = self._play_on_host(actors[0])
+        else:
+            rounds = [self._play_round(actors, number) for number in range(self._rounds)]
+            names = set(self._plan.example[1].spec.info)
+        scores = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, : self._episodes], *rounds)
+        return [
+            Evaluation(
+                returns=scores.returns[run].astype(float),
+                lengths=scores.lengths[run],
+                cut=int(scores.playing[run].sum()),
+                info={name: scores.info[name][run].astype(float) for name in sorted(names)},
+            )
+            for run in range(len(self._plan.seeds))
+        ]
+
+    def _play_round(self, actors: list[PyTree], number: int) -> Scores:
+        def play(lane: PyTree) -> Scores:
+            return self._play_in_jax(lane, np.int32(number))
+
+        first = self._layout.each(play, actors[:1])  # Alone, so that it compiles only once.
+        return self._layout.fetch(first + self._layout.each(play, actors[1:]))
+
+    def _play_one(self, actor: tuple[Identity, PyTree], number: Array) -> Scores:
+        identity, policy = with_keys(actor)
+        agent, env = self._plan.build(identity.floats)
+        return play_round(
+            agent, env, identity.key, policy, number, size=self._size, max_steps=self._max_steps
+        )
+
+    def _act_all(
+        self, actors: PyTree, memory: PyTree, timestep: TimeStep, time: Array
+    ) -> tuple[Array, PyTree]:
+        def act(run: PyTree) -> tuple[Array, PyTree]:
+            (identity, policy), memory, row = with_keys(run)
+            agent = self._plan.build(identity.floats)[0]
+            key = random.fold_in(random.fold_in(identity.key, Stream.EVALUATION), time)
+            return agent.act(key, policy, memory, row, Step.final(), explore=False)[:2]
+
+        runs = actors, memory, by_run(timestep, self._layout.width)
+        actions, memory = self._layout.over_runs(act)(runs)
+        return for_host(actions), memory
+
+    def _play_on_host(self, actors: PyTree) -> tuple[list[Scores], set[str]]:
+        env = self._plan.example[1]
+        with closing(env.open(self._plan.host_seeds(Stream.EVALUATION, self._size))) as envs:
+            rounds = [self._play_round_on_host(envs, actors) for _ in range(self._rounds)]
+            return rounds, reported_by(envs, env.spec.info)
+
+    def _play_round_on_host(self, envs: HostBatch, actors: PyTree) -> Scores:
+        def first_memory(identity: Identity) -> PyTree:
+            return self._plan.build(identity.floats)[0].initial_memory(self._size)
+
+        (memory,) = self._layout.place(jax.vmap(first_memory)(self._plan.identities()))
+        row, space = envs.reset(), self._plan.example[1].spec.action_space
+        playing, info = np.ones(len(row.first), bool), row.info
+        returns, lengths = np.zeros(len(playing)), np.zeros(len(playing), np.int32)
+        for time in range(self._max_steps):
+            actions, memory = self._act_for_host(actors, memory, row, np.int32(time))
+            row = envs.step(to_env_action(space, np.array(actions)))
+            returns, lengths = returns + np.where(playing, row.reward, 0), lengths + playing
+            info = jax.tree.map(partial(np.where, playing), row.info, info)
+            playing = playing & ~np.asarray(row.last)
+            if not playing.any():
+                break
+        scores = Scores(returns=returns, lengths=lengths, info=info, playing=playing)
+        return by_run(scores, self._layout.width)

@@ -1,0 +1,69 @@
+"""B instances of a JAX task, reset and stepped together."""
+
+from dataclasses import dataclass, replace
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxrl.sharding import varying
+from jaxrl.spaces import array_dtype, space_tree, to_env_action
+from jaxrl.types import Env, PyTree, TimeStep
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Collector:
+    """B environments, their latest row, and the agent's memory before that row."""
+
+    envs: PyTree
+    timestep: TimeStep
+    memory: PyTree
+
+
+def loop_ready(tree: PyTree) -> PyTree:
+    """A pytree as arrays whose types a loop will not change.
+
+    A weak type would also be lost in a checkpoint, and so cause a second compilation.
+    """
+
+    def strong(leaf: PyTree) -> Array:
+        array = jnp.asarray(leaf)
+        return array.astype(array.dtype) if jax.typeof(array).weak_type else array
+
+    return varying(jax.tree.map(strong, tree))
+
+
+def _conformed(env: Env, state: PyTree, row: TimeStep) -> tuple[PyTree, TimeStep]:
+    """Give one instance's row the dtypes and the info that the spec promises."""
+    spec, (state, row) = env.spec, loop_ready((state, row))
+    spaces = space_tree(spec.observation_space)
+    obs = jax.tree.map(lambda x, space: x.astype(array_dtype(space)), row.obs, spaces)
+    info = {name: jnp.float32((row.info or {}).get(name, 0)).reshape(()) for name in spec.info}
+    return state, replace(row, obs=obs, info=loop_ready(info) or None)
+
+
+def reset_env(env: Env, key: Array) -> tuple[PyTree, TimeStep]:
+    """Start an episode in one instance."""
+    return _conformed(env, *env.reset(key))
+
+
+def reset_envs(env: Env, keys: Array) -> tuple[PyTree, TimeStep]:
+    """Start an episode for each key, `[B]`."""
+    return jax.vmap(lambda key: reset_env(env, key))(keys)
+
+
+def step_envs(env: Env, keys: Array, states: PyTree, actions: Array) -> tuple[PyTree, TimeStep]:
+    """Step B environments with an agent's actions."""
+    actions = to_env_action(env.spec.action_space, actions)
+    return jax.vmap(lambda *one: _conformed(env, *env.step(*one)))(keys, states, actions)
+
+
+def where_rows(condition: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
+    """For each of B instances, `chosen` if its `condition`, `[B]`, holds."""
+
+    def where(a: Array, b: Array) -> Array:
+        return jnp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
+
+    return jax.tree.map(where, chosen, otherwise)

@@ -1,0 +1,161 @@
+"""A plan's learner as functions of one run's state, which is what the loops compile."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxrl.learner.footprint import Footprint, footprint
+from jaxrl.learner.instances import loop_ready
+from jaxrl.learner.keys import with_keys, without_keys
+from jaxrl.learner.plan import Identity, Plan
+from jaxrl.learner.pure import LearnerState, act_on_row
+from jaxrl.learner.starting import Start, starting_from
+from jaxrl.learner.tally import Tally, empty_tally, record
+from jaxrl.spaces import zero_timestep
+from jaxrl.types import Metrics, PyTree, Rollout, TimeStep
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class RunState:
+    """A run's `LearnerState` in plain arrays, and its totals since they were last logged.
+
+    Attributes:
+        collector: None in the host loop, whose environments cannot be stored.
+    """
+
+    identity: Identity
+    agent: PyTree
+    collector: PyTree
+    episodes: Array
+    tally: Tally
+
+
+class RunProgram:
+    """Builds each run's learner inside the trace, so that its floats can differ from another's.
+
+    Each function is traced once, however often its shapes are asked for.
+    """
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self._init = jax.jit(self._init_learner, inline=True)
+        self._learn = jax.jit(self._learn_rollout, inline=True)
+        self.act = jax.jit(self._act, inline=True)
+
+    def init(self, identity: Identity, start: Start | None = None) -> RunState:
+        """A run's state before training, with the weights of `start` if it is given."""
+        agent, collector, episodes = self._init(identity, start)
+        tally = empty_tally(self._learning[1], self.plan.example[1].spec)
+        return RunState(
+            identity=identity, agent=agent, collector=collector, episodes=episodes, tally=tally
+        )
+
+    def step(self, state: RunState, iteration: Array, budget: Array) -> RunState:
+        """One iteration on a JAX task."""
+        learner, key = self.plan.learner(state.identity, budget), state.identity.key
+        agent, collector = with_keys((state.agent, state.collector))
+        before = LearnerState(key=key, agent=agent, collector=collector, episodes=state.episodes)
+        after, rollout = learner.collect(before, iteration)
+        state = replace(state, collector=without_keys(after.collector))
+        return self.learn_and_tally(state, rollout, iteration, budget)
+
+    def learn_and_tally(
+        self, state: RunState, rollout: Rollout, iteration: Array, budget: Array
+    ) -> RunState:
+        """Learn from a rollout, and add its metrics to the totals."""
+        agent, episodes, metrics = self._learn(
+            state.identity, state.agent, state.episodes, rollout, iteration, budget
+        )
+        tally = record(state.tally, rollout, metrics, iteration)
+        return replace(state, agent=agent, episodes=episodes, tally=tally)
+
+    def policy(self, state: RunState) -> PyTree:
+        """The part of a run's state that acting needs, in plain arrays."""
+        agent = self.plan.build(state.identity.floats)[0]
+        return without_keys(agent.policy(with_keys(state.agent)))
+
+    def blank_rollout(self, identity: Identity, policy: PyTree) -> Rollout:
+        """A rollout of zeros with the shapes that this agent and task give."""
+        learner = self.plan.learner(identity)
+        memory = loop_ready(learner.agent.initial_memory(learner.num_envs))
+        row = zero_timestep(learner.env.spec, learner.num_envs)
+        at = jnp.int32(0), jnp.int32(0)
+        action, _, extras = jax.eval_shape(self.act, identity, policy, memory, row, at)
+        return Rollout.blank(learner.agent.rollout_length, row, action, extras, memory)
+
+    @property
+    def metric_names(self) -> list[str]:
+        """The names of the agent's metrics."""
+        return list(self._shapes.tally.of_agent)
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        """The memory that one run takes."""
+        return footprint(self._shapes, self._learning[0].jaxpr)
+
+    @cached_property
+    def parameters(self) -> int:
+        """How many numbers one run trains."""
+        agent = self.plan.example[0]
+        trained = getattr(agent, "parameters", agent.policy)
+        shapes = jax.eval_shape(lambda state: trained(with_keys(state)), self._shapes.agent)
+        return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
+    def _init_learner(self, identity: Identity, start: Start | None) -> PyTree:
+        learner = self.plan.learner(identity)
+        if start is not None:
+            learner = replace(learner, agent=starting_from(learner.agent, start))
+        state = learner.init(identity.key)
+        return without_keys((state.agent, state.collector, state.episodes))
+
+    def _act(
+        self,
+        identity: Identity,
+        policy: PyTree,
+        memory: PyTree,
+        row: TimeStep,
+        at: tuple[Array, Array],
+    ) -> tuple[Array, PyTree, PyTree]:
+        learner = self.plan.learner(identity)
+        return act_on_row(learner, identity.key, with_keys(policy), memory, row, at)
+
+    def _learn_rollout(
+        self,
+        identity: Identity,
+        agent: PyTree,
+        episodes: Array,
+        rollout: Rollout,
+        iteration: Array,
+        budget: Array,
+    ) -> tuple[PyTree, Array, Metrics]:
+        state = LearnerState(
+            key=identity.key, agent=with_keys(agent), collector=None, episodes=episodes
+        )
+        state, metrics = self.plan.learner(identity, budget).learn(state, rollout, iteration)
+        return without_keys(state.agent), state.episodes, metrics
+
+    @cached_property
+    def _learning(self) -> tuple[Any, Metrics]:
+        """The jaxpr of one call of `learn`, and the shapes of its metrics."""
+
+        def metrics(identity: Identity) -> Metrics:
+            agent, _, episodes = self._init(identity, None)
+            policy = self.plan.build(identity.floats)[0].policy(with_keys(agent))
+            rollout = self.blank_rollout(identity, without_keys(policy))
+            return self._learn(identity, agent, episodes, rollout, jnp.int32(0), jnp.int32(1))[2]
+
+        return jax.make_jaxpr(metrics, return_shape=True)(self._first_identity)
+
+    @property
+    def _first_identity(self) -> Identity:
+        return jax.tree.map(lambda x: x[0], self.plan.identities())
+
+    @cached_property
+    def _shapes(self) -> RunState:
+        return jax.eval_shape(self.init, self._first_identity)

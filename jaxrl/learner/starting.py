@@ -1,0 +1,54 @@
+"""An agent that starts from given weights instead of random ones."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+from jax import Array
+from jax.tree_util import register_dataclass
+
+from jaxrl.addons.wrapping import Wrapped
+from jaxrl.networks import Moments
+from jaxrl.types import Agent, PyTree, TimeStep
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class Start:
+    """What a run takes from an earlier one.
+
+    Attributes:
+        weights: As `agent.weights` gives them, with None for each array that starts afresh.
+        returns: The moments that rewards are scaled by, if they carry over.
+    """
+
+    weights: PyTree
+    returns: Moments | None
+
+
+@dataclass(frozen=True)
+class _Started:
+    agent: Any
+    start: Start
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.agent, name)
+
+    def init(self, key: Array, timestep: TimeStep) -> PyTree:
+        state = self.agent.init(key, timestep)
+        weights = jax.tree.map(
+            lambda fresh, given: fresh if given is None else given,
+            self.agent.weights(state),
+            self.start.weights,
+        )
+        state = self.agent.with_weights(state, weights)
+        if self.start.returns is None:
+            return state
+        return replace(state, returns=replace(state.returns, moments=self.start.returns))
+
+
+def starting_from(agent: Any, start: Start) -> Agent:
+    """The agent, whose `init` puts in the weights before any wrapper's `init` sees the state."""
+    if isinstance(agent, Wrapped):
+        return replace(agent, inner=starting_from(agent.inner, start))
+    return _Started(agent, start)

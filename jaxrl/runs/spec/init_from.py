@@ -1,0 +1,105 @@
+"""`init_from`: the weights that a run takes from an earlier run folder."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.errors import UsageError
+from jaxrl.learner.starting import Start
+from jaxrl.networks import Moments
+from jaxrl.runs.store.folder import read_config, read_summary
+from jaxrl.runs.store.policy_file import policy_of_run, read_policy
+from jaxrl.runs.store.schema import Arrays, map_named, named_arrays, networks_of_policy
+from jaxrl.spaces import zero_timestep
+from jaxrl.types import EnvSpec, PyTree
+
+_NORMALISERS = "normalize_observations", "normalize_rewards"
+
+
+def normalisers_of(folder: Path) -> dict[str, bool]:
+    """The settings without which a folder's weights would read or give numbers of another scale."""
+    config = read_config(folder)
+    return {name: config[name] for name in _NORMALISERS if name in config}
+
+
+def fingerprint_of_policies(folder: Path) -> str:
+    """A hash of the arrays in a folder's policies."""
+    digest = hashlib.sha256()
+    for run, entry in enumerate(read_summary(folder)["runs"]):
+        if entry["status"] != "diverged":
+            for array in read_policy(policy_of_run(folder, run))[0].values():
+                digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def read_starts(
+    folder: Path, runs: Sequence[int], keep: Sequence[str] | None, agent: Any, spec: EnvSpec
+) -> Start:
+    """What `agent` takes from each of a folder's `runs`, `[runs]`, if the weights fit."""
+    if not (hasattr(agent, "weights") and hasattr(agent, "with_weights")):
+        raise UsageError(f"init_from needs weights and with_weights, which {agent.name} lacks")
+
+    def shapes() -> PyTree:
+        state = agent.init(jax.random.key(0), zero_timestep(spec, 1))
+        return agent.weights(state), getattr(agent.policy(state), "reward_scale", None)
+
+    (weights, scale), entries, starts = jax.eval_shape(shapes), read_summary(folder)["runs"], {}
+    for run in set(runs):
+        arrays, returns = read_policy(policy_of_run(folder, run))[0], None
+        if scale is not None and "reward_scale" in arrays:
+            # The scale is a root mean square, which these moments go on from exactly.
+            moments: Any = entries[run].get("transitions", 1), 0, arrays["reward_scale"] ** 2
+            returns = Moments(*np.float32(moments))  # type: ignore[misc]
+        try:
+            starts[run] = Start(_taken(weights, networks_of_policy(arrays), keep), returns)
+        except ValueError as error:
+            raise UsageError(
+                f"the weights of run {run} in {folder} do not fit {agent.name} on {spec.name}: "
+                f"{error}"
+            ) from None
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *(starts[run] for run in runs))
+
+
+def _part_of(name: str) -> str:
+    kind, _, rest = name.partition("/")
+    return {"params": rest.partition("/")[0], "batch_stats": "torso"}.get(kind, kind)
+
+
+def _taken(
+    weights: Mapping[str, Any], stored: Mapping[str, Arrays], keep: Sequence[str] | None
+) -> PyTree:
+    """`weights`, with the stored value of each array that is kept, and None for the others."""
+    parts = {_part_of(name) for own in weights.values() for name in named_arrays(own)}
+    if missing := [part for part in keep or () if part not in parts]:
+        raise ValueError(f"it has no {missing[0]} to keep")
+    taken = {}
+    for network, own in weights.items():
+        if network not in stored and not keep:
+            raise ValueError(
+                f"they have no {network} network, only {' and '.join(stored)}; "
+                "take a part that the two have in common, as with --init-keep torso"
+            )
+        wanted, given = named_arrays(own), stored.get(network) or next(iter(stored.values()))
+        ours, theirs = ({_part_of(name) for name in names} for names in (wanted, given))
+        kept = {*keep, "moments"} if keep else ours | theirs
+        kept -= {"auxiliary"} & (ours ^ theirs)  # Either run may have had none.
+        kept &= ours | {"moments"} if network not in stored else kept
+        if "moments" in ours ^ theirs:
+            raise ValueError(
+                "only one of the two normalises its observations; "
+                f"give normalize_observations={'moments' in theirs}"
+            )
+        for name in sorted(name for name in {*wanted, *given} if _part_of(name) in kept):
+            have, need = (side[name].shape if name in side else None for side in (given, wanted))
+            if have != need:
+                raise ValueError(
+                    f"{network}/{name} has shape {have} there and {need} here; use the same "
+                    "network, or take only the parts that fit with --init-keep"
+                )
+        chosen = {name: array for name, array in given.items() if _part_of(name) in kept}
+        taken[network] = map_named(lambda name, _, chosen=chosen: chosen.get(name), own)  # type: ignore[misc]
+    return taken

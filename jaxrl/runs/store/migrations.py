@@ -1,0 +1,88 @@
+"""Reading the checkpoints of earlier formats. Their other files need no change."""
+
+import math
+import re
+
+import numpy as np
+
+from jaxrl.learner.tally import COUNTS, INPUTS
+from jaxrl.replay.ring import NO_ARRIVAL
+from jaxrl.runs.store.schema import LOG, Arrays
+
+_MOMENTS = {"count": "count", "mean": "mu", "square": "nu"}
+
+
+def migrated(arrays: Arrays, version: int, wanted: Arrays) -> Arrays:
+    """A checkpoint's arrays under today's names.
+
+    Args:
+        arrays: As they were stored, each `[runs, ...]`.
+        version: The format that they were stored in.
+        wanted: The names and shapes that the run has today, which format 1 did not always record.
+    """
+    if version == 1:
+        arrays = _named_log(_named_moments(arrays, wanted), wanted)
+        for name in (name for name in wanted if re.search(r"\barrival$", name)):
+            arrays.setdefault(name, np.full(wanted[name].shape, NO_ARRIVAL, np.float32))
+    return arrays
+
+
+def _named_moments(arrays: Arrays, wanted: Arrays) -> Arrays:
+    """Format 1 kept Adam's state at its place in an optax chain, and a small one in one vector."""
+    arrays = dict(arrays)
+    optimizers = [
+        name.removesuffix("/adam/count") for name in wanted if name.endswith("/adam/count")
+    ]
+    for optimizer in optimizers:
+        chained = re.compile(rf"({re.escape(optimizer)}(/\d+)+)/count")
+        for place in [found[1] for name in arrays if (found := chained.fullmatch(name))]:
+            for new, old in _MOMENTS.items():
+                start = f"{optimizer}/adam/{new}"
+                names = [name for name in wanted if f"{name}/".startswith(f"{start}/")]
+                arrays |= _renamed(
+                    arrays, f"{place}/{old}", start, {name: wanted[name] for name in names}
+                )
+    return arrays
+
+
+def _renamed(arrays: Arrays, old: str, new: str, wanted: Arrays) -> Arrays:
+    """Take what lies under `old` out of `arrays`, and give it under `new`."""
+    if old not in arrays:
+        under = [name for name in arrays if name.startswith(f"{old}/")]
+        return {new + name.removeprefix(old): arrays.pop(name) for name in under}
+    ends = np.cumsum([math.prod(one.shape[1:]) for one in wanted.values()])
+    vector = arrays[old].reshape(len(arrays[old]), -1)
+    if vector.shape[1] != ends[-1]:
+        return {}
+    del arrays[old]
+    parts = zip(wanted.items(), np.split(vector, ends[:-1], 1), strict=True)
+    return {name: part.reshape(len(part), *one.shape[1:]) for (name, one), part in parts}
+
+
+def _named_log(arrays: Arrays, wanted: Arrays) -> Arrays:
+    """Format 1 kept the agent's metrics in the order of their names, and one spare place."""
+    arrays = dict(arrays)
+    tally = {
+        name: arrays.pop(f"tally/{name}")
+        for name in ("unfinished", "finished", "sums", "counts", "went_bad")
+    }
+
+    def without_error(sums: np.ndarray) -> np.ndarray:
+        return np.stack([sums, np.zeros_like(sums)], 1)
+
+    def by_name(part: str, names: list[str], table: np.ndarray) -> Arrays:
+        return {f"{LOG}{part}/{name}": table[..., place] for place, name in enumerate(names)}
+
+    watched = f"{LOG}went_bad/"
+    metrics = [name.removeprefix(watched) for name in wanted if name.startswith(watched)]
+    metrics = metrics[len(INPUTS) :]
+    if len(metrics) != tally["sums"].shape[-1] - 1:  # Which was which is no longer known.
+        metrics = []
+    return {
+        **arrays,
+        "episodes": without_error(tally["unfinished"]),
+        **by_name("sums", ["episode_return", "episode_length"], without_error(tally["finished"])),
+        **by_name("sums", metrics, without_error(tally["sums"])),
+        **by_name("counts", list(COUNTS), tally["counts"]),
+        **by_name("went_bad", [*INPUTS, *metrics], tally["went_bad"]),
+    }
