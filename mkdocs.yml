@@ -5,6 +5,8 @@ nav:
   - agents.md
   - losses.md
   - environments.md
+  - learner.md
+  - ideas.md
   - extending.md
   - runs.md
   - sweeps.md

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from jaxrl.checks import check
     from jaxrl.envs import make_env
     from jaxrl.errors import UsageError
-    from jaxrl.learner import fit, make_learner
+    from jaxrl.learner import PureLearner, fit, make_learner
     from jaxrl.runs import Policy, Result, SweepResult, load_policy, load_result, sweep, train
     from jaxrl.types import Agent, Env, EnvSpec, Rollout, Step, TimeStep
 
@@ -35,6 +35,7 @@ __all__ = [
     "Env",
     "EnvSpec",
     "Policy",
+    "PureLearner",
     "Result",
     "Rollout",
     "Step",
@@ -70,6 +71,7 @@ _HOMES = {
     ),
     "UsageError": "errors",
     "check": "checks",
+    "PureLearner": "learner",
     "fit": "learner",
     "make_env": "envs",
     "make_learner": "learner",

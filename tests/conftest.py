@@ -7,6 +7,8 @@ import pytest
 
 # Set in the environment, so that the processes which tests start share them.
 os.environ["JAX_PLATFORMS"] = "cpu"
+# The tests spend most of their time compiling, and this halves it. It changes only machine code.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("JAXRL_TEST_CACHE", tempfile.mkdtemp())
 os.environ["WANDB_MODE"], os.environ["WANDB_ERROR_REPORTING"] = "offline", "false"

@@ -23,11 +23,6 @@ def test_fused_keys_give_the_numbers_of_ordinary_ones(cipher):
     np.testing.assert_equal(*jax.device_get([ours, theirs]))
 
 
-def test_the_form_for_accelerators_is_the_same_cipher():
-    key, counter = np.uint32([3, 9]), np.arange(5, dtype=np.uint32)
-    np.testing.assert_array_equal(random._native(key, counter), random._unrolled(key, counter))
-
-
 def test_derived_keys_are_ordinary_ones():
     key = random.seed_key(2**32 - 1)
     assert key == jax.random.key(np.uint32(2**32 - 1))

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.random import define_prng_impl, threefry2x32_p
+from jax.extend.random import define_prng_impl
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 _PARITY = np.uint32(0x1BD11BDA)
@@ -29,7 +29,9 @@ def _four_rounds(left: Array, right: Array, shifts: list[Array], words: list[Arr
     return [lax.add(left, words[0]), lax.add(right, words[1])]
 
 
-def _unrolled(key: Array, counter: Array) -> tuple[Array, Array]:
+@jax.jit
+def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
+    """Threefry-2x32 (Salmon et al., 2011) of the blocks `(0, counter)`."""
     words = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     left, right = jnp.broadcast_to(words[0], counter.shape), counter + words[1]
     for group in range(1, 6):
@@ -37,18 +39,6 @@ def _unrolled(key: Array, counter: Array) -> tuple[Array, Array]:
         added = [words[group % 3], words[(group + 1) % 3] + np.uint32(group)]
         left, right = _four_rounds(left, right, [*bits, *(32 - bits)], added)
     return left, right
-
-
-def _native(key: Array, counter: Array) -> tuple[Array, Array]:
-    halves = (jnp.broadcast_to(half, counter.shape) for half in key)
-    left, right = threefry2x32_p.bind(*halves, jnp.zeros_like(counter), counter)
-    return left, right
-
-
-@jax.jit
-def _threefry(key: Array, counter: Array) -> tuple[Array, Array]:
-    """Threefry-2x32 (Salmon et al., 2011) of the blocks `(0, counter)`."""
-    return lax.platform_dependent(key, counter, cpu=_unrolled, default=_native)
 
 
 def _counters(shape: tuple[int, ...]) -> Array:
@@ -86,9 +76,12 @@ _FUSED = define_prng_impl(
 def fused(key: Array) -> Array:
     """The same key in the fused form, to pass straight to a function of `jax.random`.
 
-    A key of another cipher stays as it is.
+    On an accelerator, or with another cipher, it stays as it is.
     """
-    if jax.random.key_impl(key) != _ORDINARY or not jax.config.values["jax_threefry_partitionable"]:
+    is_usual = (
+        jax.random.key_impl(key) == _ORDINARY and jax.config.values["jax_threefry_partitionable"]
+    )
+    if not is_usual or jax.default_backend() != "cpu":
         return key
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_FUSED)
 

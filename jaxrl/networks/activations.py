@@ -33,7 +33,7 @@ class Layer:
             `[T, B, ..., units]`. For a layer that nothing reads alone, its plain output.
         readers: The paths of the layers that take its units as their inputs, in order and repeated
             for each position of a flattened map. It is empty if the units go anywhere else too:
-            into the network's output, a sum with another layer's, a join or a memory core.
+            into the network's output, a sum with another layer's or a join with other inputs.
     """
 
     values: Array
@@ -82,6 +82,8 @@ def find_layers(forward: Callable[[Tap], Any], shape: tuple[int, ...]) -> dict[s
     forward(Tap(keep))
     layers = {}
     for path, (label, readers) in _wiring(traced.jaxpr).items():
+        if path.startswith("core/"):  # Its samples may be in any order.
+            continue
         values, units = seen[label], seen[f"from {path}"].shape[-1]
         is_whole = len(values) == shape[0] * shape[1] and values.shape[-1] == units
         inner = values.shape[1:] if is_whole else (-1, units)

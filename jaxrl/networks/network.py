@@ -173,7 +173,8 @@ class Network:
         def forward(tap: Tap) -> Any:
             with tap.layers("torso"):
                 output = tap.see(self._run_torso(weights, inputs, mode, key)[0], "after torso")
-            features = self._run_core(weights, inputs, output, mode, key)[1]
+            with tap.layers("core"):  # Its layers are of interest only as readers of the torso.
+                features = self._run_core(weights, inputs, output, mode, key)[1]
             with tap.layers("head"):
                 return self.read(weights, features, mode, key, *head_args)
 

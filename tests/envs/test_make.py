@@ -102,11 +102,11 @@ def test_gymnasium_ids_take_their_own_keywords_and_rebuild():
 def test_hide_drops_the_same_indices_in_both_loops():
     full, hidden = make_env("CartPole-v1"), make_env("CartPole-v1", hide=[3, 1])
 
-    def two_rows(env):
-        state, first = env.reset(KEY)
+    def two_rows(env, key):
+        state, first = env.reset(key)
         return jnp.stack([first.obs, env.step(KEY, state, 1)[1].obs])
 
-    seen, everything = jax.jit(lambda: (two_rows(hidden), two_rows(full)))()
+    seen, everything = jax.jit(lambda key: (two_rows(hidden, key), two_rows(full, key)))(KEY)
     np.testing.assert_array_equal(seen, np.asarray(everything)[:, [0, 2]])
 
     on_host, original = (

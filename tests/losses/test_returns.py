@@ -1,4 +1,5 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import rlax
@@ -127,3 +128,29 @@ def test_bad_arguments_are_refused():
         losses.n_step_windows([1.0], [1.0], 0)
     with pytest.raises(AssertionError):
         losses.discounted_returns(np.ones((3, 1)), np.ones(3))
+
+
+@pytest.mark.parametrize("gamma", [0.0, 0.7])
+@pytest.mark.parametrize(
+    "target",
+    [
+        lambda r, d, v, **how: losses.discounted_returns(r, d, **how),
+        lambda r, d, v, **how: losses.lambda_returns(r, d, v, d, **how),
+        lambda r, d, v, **how: losses.gae(r, d, v, v, d, **how),
+        lambda r, d, v, **how: losses.n_step_returns(r, d, v, 2, **how),
+        lambda r, d, v, **how: losses.td_error(v, r, d, v, **how),
+        lambda r, d, v, **how: losses.q_learning_error(
+            v[None], jnp.array([0]), r[:1], d[:1], v[None], **how
+        ),
+    ],
+    ids=range(6),
+)
+def test_a_meta_gradient_flows_only_if_asked_for(target, gamma):
+    def total(gamma, **how):
+        return target(
+            jnp.array([1.0, 2, 3]), jnp.full(3, gamma), jnp.array([4.0, 6, 5]), **how
+        ).sum()
+
+    assert jax.grad(total)(gamma) == 0
+    slope = float(total(gamma + 0.01) - total(gamma - 0.01)) / 0.02
+    assert float(jax.grad(total)(gamma, stop_gradient=False)) == pytest.approx(slope, rel=1e-2)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jaxrl.errors import UsageError, unknown
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.network import Weights
+from jaxrl.sharding import varying
 from jaxrl.types import PyTree, Rollout
 
 
@@ -63,7 +64,7 @@ def fitted(current: Mapping[str, Weights], given: Mapping[str, Weights]) -> dict
                     f"agent's has shape {need.get(path)}"
                 )
         chosen[name] = jax.tree.map(lambda a, b: jnp.asarray(b, a.dtype), current[name], weights)
-    return chosen
+    return varying(chosen)
 
 
 def following(target: Weights | None, old: Weights, new: Weights) -> Weights | None:

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
+from jaxrl.envs.tasks import drawing
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, TimeStep
 
@@ -55,6 +56,10 @@ class DeepSea:
             terminated=row + 1 == self.size,
             info={"success": success},
         )
+
+    def render(self, state: Array) -> Array:
+        colours = jnp.array([drawing.WHITE, drawing.BLUE], jnp.uint8)
+        return drawing.enlarge(colours[self._observe(state).astype(int)], 12)
 
     def _observe(self, place: Array) -> Array:
         cells = jnp.arange(self.size)

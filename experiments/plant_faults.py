@@ -1,0 +1,89 @@
+"""Break lines that define an algorithm, one at a time, and see that a quick test fails for each.
+
+    python experiments/plant_faults.py
+
+It works on a copy of the package, and exits with 1 if a fault goes unnoticed.
+"""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+# Each fault: a file in jaxrl/agents, the right text, the wrong text, and words in its test's name.
+FAULTS = {
+    "no double Q": ("q_learning/agent.py", "if self.double:", "if False:", "double"),
+    "no importance weights": ("parts/batch.py", "self.weight * values", "values", "importance"),
+    "constant priorities": (
+        "parts/replay_loop.py",
+        "self._priorities(errors, batch)",
+        "jnp.ones(self.batch_size)",
+        "importance",
+    ),
+    "no burn-in": ("parts/batch.py", "if self.burn_in:", "if False:", "burnt"),
+    "the higher twin critic": (
+        "actor_critic/critics.py",
+        "return outputs.min(1)",
+        "return outputs.max(1)",
+        "soft_targets",
+    ),
+    "TQC drops its lowest atoms": (
+        "actor_critic/critics.py",
+        "-jax.lax.top_k(-outputs",
+        "jax.lax.top_k(outputs",
+        "tqc",
+    ),
+    "the temperature tuned backwards": (
+        "actor_critic/agent.py",
+        "gain * surplus",
+        "-gain * surplus",
+        "temperature",
+    ),
+    "no policy delay": (
+        "actor_critic/agent.py",
+        "if self.policy_delay == 1:",
+        "if True:",
+        "delays",
+    ),
+    "no target smoothing": ("actor_critic/actors.py", "action + noise", "action", "smooths"),
+    "the sign of the entropy bonus": (
+        "policy_gradient/agent.py",
+        "- self.entropy_coefficient",
+        "+ self.entropy_coefficient",
+        "towards_entropy",
+    ),
+    "the sign of entropy in soft targets": (
+        "actor_critic/agent.py",
+        "self.critic.atoms(after) -",
+        "self.critic.atoms(after) +",
+        "soft_targets",
+    ),
+    "no reward clipping": ("parts/rewards.py", "if self.clip else", "if False else", "clipped"),
+}
+
+
+def is_noticed(file: str, right: str, wrong: str, test: str) -> bool:
+    """Whether the test fails with the fault in place. Exit code 1 is pytest's for a failure."""
+    with tempfile.TemporaryDirectory() as copy:
+        for folder in "jaxrl", "tests":
+            shutil.copytree(
+                ROOT / folder, Path(copy, folder), ignore=shutil.ignore_patterns("fixtures")
+            )
+        shutil.copy(ROOT / "pyproject.toml", copy)
+        path = Path(copy, "jaxrl", "agents", file)
+        if path.read_text().count(right) != 1:
+            sys.exit(f"{file} no longer has {right!r} once; update this script")
+        path.write_text(path.read_text().replace(right, wrong))
+        command = [sys.executable, "-m", "pytest", "tests/agents/test_algorithms.py", "-k", test]
+        return subprocess.run(command, cwd=copy, capture_output=True).returncode == 1
+
+
+if __name__ == "__main__":
+    missed = False
+    for name, fault in FAULTS.items():
+        noticed = is_noticed(*fault)
+        print(f"{'noticed' if noticed else 'MISSED':<9}{name}", flush=True)
+        missed |= not noticed
+    sys.exit(missed)

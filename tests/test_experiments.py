@@ -1,0 +1,29 @@
+"""The scripts that show the pure learner and the seams, at a small size."""
+
+import numpy as np
+import pytest
+
+from experiments import auxiliary_loss, fine_tune, meta_gradient, vmapped_ppo
+
+
+def test_ppo_under_two_vmaps_learns_where_its_rate_allows():
+    scores = vmapped_ppo.scores(seeds=2, steps=8000)
+    assert scores.shape == (4, 2)
+    assert scores[2].mean() > scores[0].mean() + 50
+
+
+def test_the_meta_gradient_matches_finite_differences():
+    exact, estimate = meta_gradient.gradients(steps=1000)
+    assert (np.abs(estimate) > 1e-5).all()
+    np.testing.assert_allclose(exact, estimate, rtol=0.02)
+
+
+@pytest.mark.parametrize("agent", auxiliary_loss.TASKS)
+def test_the_auxiliary_loss_falls(agent):
+    loss, _ = auxiliary_loss.train(agent, steps={"ppo": 8000, "iqn": 5000, "sac": 2000}[agent])
+    assert loss[-1] < loss[0] / 2
+
+
+def test_fine_tuning_beats_starting_afresh():
+    returns = fine_tune.returns(steps=40_000, seeds=1)
+    assert returns["fine-tuned"] > returns["from scratch"] + 50
