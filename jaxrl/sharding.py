@@ -5,7 +5,7 @@ from jax.sharding import PartitionSpec
 
 from jaxrl.types import PyTree
 
-DATA_AXIS = "data"
+DATA_AXIS = "jaxrl_data"  # Not a name that a mesh of the user's would have.
 
 
 def split_over_devices(batch: PyTree, axis: int = 0) -> PyTree:
@@ -32,3 +32,10 @@ def varying(tree: PyTree) -> PyTree:
         return jax.lax.pcast(leaf, tuple(axis for axis in axes if axis not in marked), to="varying")
 
     return jax.tree.map(cast, tree) if axes else tree
+
+
+def on_every_device(tree: PyTree) -> PyTree:
+    """In a data-parallel run, give each device the whole of every leaf; else do nothing."""
+    if DATA_AXIS not in jax.sharding.get_abstract_mesh().axis_names:
+        return tree
+    return jax.lax.with_sharding_constraint(tree, PartitionSpec())

@@ -203,6 +203,7 @@ class EnvSpec:
         masked: Whether every timestep carries an action mask.
         settings: With `name`, the keywords that make this task again in `make_env`.
         info: The names in its timesteps' `info`. `make_env` finds them.
+        critic_only: Entries of a dict observation that an actor should not see, unless it is told.
     """
 
     observation_space: Space[Any]
@@ -212,6 +213,7 @@ class EnvSpec:
     masked: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
     info: tuple[str, ...] = ()
+    critic_only: tuple[str, ...] = ()
 
 
 class Env(Protocol):

@@ -4,10 +4,12 @@ import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
+
+_SHAPES = tuple((batch, count) for batch in (32, 512) for count in (32, 64, 200))
 
 
 def median_seconds(function: Callable[..., Any], *arguments: Any) -> float:
@@ -21,7 +23,9 @@ def median_seconds(function: Callable[..., Any], *arguments: Any) -> float:
     return statistics.median(times[1:])
 
 
-def quantile_loss_seconds(library: str) -> dict[str, float]:
+def quantile_loss_seconds(
+    library: str, shapes: Sequence[tuple[int, int]] = _SHAPES
+) -> dict[str, float]:
     """Value and gradient of the mean quantile Huber loss, by shape."""
     if library == "rlax":
         import rlax
@@ -31,7 +35,7 @@ def quantile_loss_seconds(library: str) -> dict[str, float]:
         from jaxrl.losses import quantile_huber as rows  # type: ignore[assignment]
 
     found = {}
-    for shape in [(batch, count) for batch in (32, 512) for count in (32, 64, 200)]:
+    for shape in shapes:
         quantiles, targets = jax.random.normal(jax.random.key(0), (2, *shape))
         taus = jax.random.uniform(jax.random.key(1), shape)
         loss = jax.value_and_grad(lambda *arrays: rows(*arrays).mean())

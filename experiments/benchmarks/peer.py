@@ -75,7 +75,7 @@ def compile_rejax(settings: Settings) -> tuple[Training, float]:
 
     algorithm = rejax.get_algo(settings["agent"]).create(**rejax_keywords(settings))
     algorithm = algorithm.replace(eval_callback=lambda *_: ())
-    if "MinAtar" in settings["env"]:
+    if "MinAtar" in settings["env"] and settings["agent"] != "ppo":
         network = minatar_network(algorithm.action_dim, settings.get("layer_norm", False))
         algorithm = algorithm.replace(agent=network)
     seeds, train, keys = settings["seeds"], algorithm.train, jax.random.PRNGKey(0)

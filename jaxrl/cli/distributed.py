@@ -1,7 +1,11 @@
-"""The flags that spread a sweep over several machines."""
+"""The flags that spread a sweep, or one data-parallel run, over several machines."""
 
+import os
+import re
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from jaxrl.errors import UsageError
@@ -21,12 +25,60 @@ class _Flags:
 DISTRIBUTED = settings_of(_Flags)
 
 
-def join_machines(given: Mapping[str, Any]) -> tuple[int, int] | None:
-    """This process's number and their count from `jax.distributed`, if the flags ask for that."""
+def own_gpus() -> list[int] | None:
+    """This process's share of the GPUs that Slurm or MPI gave its machine. JAX would take one."""
+    variables = os.environ
+    if "SLURM_LOCALID" in variables:
+        # Such as "2(x3),1": two tasks on each of three machines, and then one.
+        runs = re.findall(
+            r"(\d+)(?:\(x(\d+)\))?",
+            variables.get("SLURM_STEP_TASKS_PER_NODE")
+            or variables.get("SLURM_TASKS_PER_NODE", "1"),
+        )
+        by_machine = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
+        place, sharing = (
+            int(variables["SLURM_LOCALID"]),
+            by_machine[int(variables.get("SLURM_NODEID", 0)) % len(by_machine)],
+        )
+    else:
+        place, sharing = (
+            int(variables.get("OMPI_COMM_WORLD_LOCAL_RANK", 0)),
+            int(variables.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)),
+        )
+    visible = variables.get("CUDA_VISIBLE_DEVICES")
+    count = (
+        len(visible.split(","))
+        if visible
+        else int(
+            variables.get("SLURM_GPUS_ON_NODE") or len(list(Path("/dev").glob("nvidia[0-9]*")))
+        )
+    )
+    if not count or "JAX_LOCAL_DEVICE_IDS" in variables:
+        return None
+    if count < sharing or "SLURM_GPUS_PER_TASK" in variables:  # It already sees only its own.
+        return list(range(count))
+    return list(range(place * count // sharing, (place + 1) * count // sharing))
+
+
+def leave_at_once(code: int) -> None:
+    """End a process whose peers have gone. JAX would wait minutes for them at its exit."""
+    import jax
+
+    if jax.distributed.is_initialized():
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(code)
+
+
+def join_machines(given: Mapping[str, Any], *, share_runs: bool) -> tuple[int, int] | None:
+    """This process's number and their count from `jax.distributed`, if the flags ask for that.
+
+    Unless the machines `share_runs`, they part again once they are numbered.
+    """
     flags = _Flags(**given)
     if flags == _Flags():
         return None
-    by_hand: dict[str, Any] = {}
+    by_hand: dict[str, Any] = {"local_device_ids": own_gpus()}
     if flags != _Flags(distributed=True):
         address, count, index = flags.coordinator, flags.num_processes, flags.process_id
         if address is None or count is None or index is None or index >= count:
@@ -43,16 +95,17 @@ def join_machines(given: Mapping[str, Any]) -> tuple[int, int] | None:
     import jax
     import jax.extend.backend
 
-    jax.config.update("jax_cpu_collectives_implementation", None)  # Runs never communicate.
+    if not share_runs:
+        jax.config.update("jax_cpu_collectives_implementation", None)
     try:
         jax.distributed.initialize(**by_hand)
     except ValueError as error:
         raise UsageError(f"found no cluster ({error}); give --coordinator") from error
     place = jax.process_index(), jax.process_count()
-    if jax.local_devices()[0].platform != "tpu":
+    if not share_runs and jax.local_devices()[0].platform != "tpu":
         # From here on its service would only abort this process, unsaved, when another one dies.
         jax.distributed.shutdown()
-        # Without the service Orbax saves only in a lone process, but JAX keeps the old number.
+        # JAX keeps the old number, though the process is now alone.
         state = jax._src.distributed.global_state
         state.process_id, state.num_processes = 0, 1
         jax.extend.backend.clear_backends()

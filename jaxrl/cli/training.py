@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import os
 import re
 import shlex
 import statistics
@@ -10,15 +11,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cli.distributed import DISTRIBUTED, join_machines
+from jaxrl.cli.distributed import DISTRIBUTED, join_machines, leave_at_once
 from jaxrl.cli.parsing import Arguments, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS
-from jaxrl.runs.spec.values import guess, read_values, respell
-from jaxrl.runs.store.folder import SUMMARY, describe_point, read_summary
+from jaxrl.runs.spec.values import guess, read_value, read_values, respell
+from jaxrl.runs.store.folder import SUMMARY, describe_point, read_config, read_summary
 
 ALL_DIVERGED = 3
 _MOST_LINES = 12
@@ -63,7 +64,10 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     cluster = {name: given.pop(name) for name in DISTRIBUTED if name in given}
     if cluster and out is None:
         raise UsageError("several machines need an --out folder that they share; give one")
-    process = join_machines(read_values(DISTRIBUTED, cluster, owner=command))
+    if command == "sweep" or "workers" in given:  # This process may only plan, while others train.
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    share_runs = bool(cluster) and command == "train" and _is_data_parallel(given, Path(str(out)))
+    process = join_machines(read_values(DISTRIBUTED, cluster, owner=command), share_runs=share_runs)
 
     from jaxrl.runs.launch.execution import Launch
     from jaxrl.runs.training import carry_out
@@ -79,12 +83,23 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     launch = Launch(progress=bool(progress), slurm=slurm, process=process)
     try:
         result = carry_out(given, folder, launch, sweeping=command == "sweep", imports=imports)
-    except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError):
+    except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError) as error:
         if (folder / SUMMARY).exists():
             print(f"stopped; to resume: {_resuming(command, folder)}", file=sys.stderr)
+        if share_runs and isinstance(error, Stopped):
+            print(f"error: {error}", file=sys.stderr)
+            leave_at_once(1)
         raise
     print(*_outcome(result.summary), f"saved in {folder}", sep="\n")
     return ALL_DIVERGED * all(run["status"] == "diverged" for run in result.summary["runs"])
+
+
+def _is_data_parallel(given: Mapping[str, Any], folder: Path) -> bool:
+    folder = folder.expanduser()
+    stored = read_config(folder) if (folder / SUMMARY).exists() else {}
+    return bool(
+        read_value(OPTIONS["data_parallel"], {**stored, **given}.get("data_parallel", False))
+    )
 
 
 def _resuming(command: str, folder: Path) -> str:
@@ -168,7 +183,7 @@ def _help(command: str, agent: str | None, env: str | None) -> str:
     parts = [
         f"usage: jaxrl {command} AGENT ENV [FLAGS]",
         "\n".join(flag_help(*flag) for flag in flags.items()),
-        settings_help(options | (DISTRIBUTED if sweeping else {})),
+        settings_help(options | DISTRIBUTED),
     ]
     if agent is None:
         return "\n\n".join([*parts, f"An agent's settings: jaxrl {command} AGENT [ENV] --help"])

@@ -17,11 +17,6 @@ ONE_THREAD_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIM
 _THREADS = "PJRT_NPROC"  # XLA takes a client's number of threads in no other way.
 
 
-def count_cores() -> int:
-    """How many cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 @functools.cache
 def lone_core(index: int) -> Any:
     """The device of a CPU client that has one thread. There is one for each index."""

@@ -10,20 +10,17 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.experimental import multihost_utils
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_sharding
 
-from jaxrl.cpu.clients import CPU_OPTIONS, ONE_THREAD_OPTIONS, count_cores, lone_core
+from jaxrl.cpu.clients import CPU_OPTIONS, ONE_THREAD_OPTIONS, lone_core
 from jaxrl.errors import UsageError
 from jaxrl.learner.plan import Plan
+from jaxrl.limits import count_cores
 from jaxrl.sharding import DATA_AXIS
 from jaxrl.types import PyTree
 
 _RUN_AXIS = "runs"
-
-
-def placed_shapes(shapes: PyTree, sharding: jax.sharding.Sharding) -> PyTree:
-    """Abstract arrays that live somewhere, for lowering a program."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=sharding), shapes)
 
 
 @dataclass(frozen=True)
@@ -49,6 +46,7 @@ class Layout:
         """The layout that uses every local device or core which can be given work."""
         devices, runs = jax.local_devices(), len(plan.seeds)
         if plan.data_parallel:
+            devices = jax.devices() if plan.across_machines else devices
             if plan.on_host:
                 raise UsageError("data_parallel needs a JAX task; leave it off for Gymnasium tasks")
             if plan.num_envs % len(devices):
@@ -88,30 +86,62 @@ class Layout:
     def shardings(self) -> list[jax.sharding.Sharding]:
         """The places where lanes live; these take them in turn."""
         if self.mesh.size == 1:
-            return list(map(SingleDeviceSharding, self.cores or self.mesh.devices.flat))
+            return list(map(make_single_device_sharding, self.cores or self.mesh.devices.flat))
         return [NamedSharding(self.mesh, PartitionSpec(*[_RUN_AXIS] * (self.shards > 1)))]
 
     def context(self) -> AbstractContextManager[Any]:
         """Call compiled functions inside this, so that agents see a data-parallel mesh."""
-        splits_data = self.mesh.shape.get(DATA_AXIS, 1) > 1
-        return jax.set_mesh(self.mesh) if splits_data else nullcontext()
+        return jax.set_mesh(self.mesh) if self._splits_data else nullcontext()
+
+    @property
+    def _splits_data(self) -> bool:
+        return self.mesh.shape.get(DATA_AXIS, 1) > 1
+
+    def _homes(self, tree: PyTree, place: int = 0) -> PyTree:
+        """Where each leaf of a lane lives. A data-parallel run's environments are split."""
+        home, split = self.shardings[place], PartitionSpec(None, DATA_AXIS)
+
+        def of_leaf(path: tuple[Any, ...], leaf: Any) -> Any:
+            is_split = self._splits_data and path[:1] == (jax.tree_util.GetAttrKey("collector"),)
+            return NamedSharding(self.mesh, split) if is_split else home
+
+        return jax.tree.map_with_path(of_leaf, tree)
+
+    def placed_shapes(self, shapes: PyTree, place: int = 0) -> PyTree:
+        """A lane of abstract arrays that live where real ones would, for lowering a program."""
+        return jax.tree.map(
+            lambda x, home: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=home),
+            shapes,
+            self._homes(shapes, place),
+        )
 
     def place(self, tree: PyTree) -> list[PyTree]:
         """Copy a pytree with one entry for each run to the devices, as lanes."""
         padded = np.minimum(np.arange(self.width + -self.width % self.shards), self.width - 1)
-        # Indexing copies, so donating the result can never touch the caller's arrays.
-        lanes = [
-            jax.tree.map(lambda x, start=start: np.asarray(x)[start + padded], tree)
-            for start in range(0, self.lanes * self.width, self.width)
+
+        def put(lane: int, array: Any, home: Any) -> jax.Array:
+            own = np.asarray(array)[lane * self.width : (lane + 1) * self.width]
+            own = own[padded] if len(padded) > self.width else own
+            if not home.is_fully_addressable:
+                return jax.make_array_from_callback(own.shape, home, lambda part: own[part].copy())
+            # Donating the result must never touch the caller's arrays.
+            return jax.device_put(own, home, may_alias=False)
+
+        places = itertools.islice(itertools.cycle(range(len(self.shardings))), self.lanes)
+        return [
+            jax.tree.map(partial(put, lane), tree, self._homes(tree, place))
+            for lane, place in enumerate(places)
         ]
-        homes = itertools.cycle(self.shardings)
-        return [jax.device_put(lane, next(homes)) for lane in lanes]
 
     def fetch(self, lanes: Sequence[PyTree]) -> PyTree:
         """Copy lanes to the host, as one pytree with an entry for each run."""
-        return jax.tree.map(
-            lambda *parts: np.concatenate([np.asarray(x)[: self.width] for x in parts]), *lanes
-        )
+
+        def whole(array: jax.Array) -> np.ndarray:
+            if not (array.is_fully_addressable or array.is_fully_replicated):
+                return multihost_utils.process_allgather(array, tiled=True)
+            return np.asarray(array)[: self.width]
+
+        return jax.tree.map(lambda *parts: np.concatenate(list(map(whole, parts))), *lanes)
 
     def each(self, function: Callable[[Any], PyTree], lanes: Sequence[Any]) -> list[PyTree]:
         """Call a function on every lane, and wait for the results."""
@@ -130,7 +160,14 @@ class Layout:
     def jit(self, function: Callable[..., Any], donate: tuple[int, ...] = ()) -> Any:
         """`jax.jit` for a function whose results belong to a lane."""
         options: dict[str, Any] = CPU_OPTIONS if self.on_cpu else {}
-        jit = partial(jax.jit, function, donate_argnums=donate)
+
+        def at_home(*arguments: PyTree) -> PyTree:
+            result = function(*arguments)
+            return jax.lax.with_sharding_constraint(result, self._homes(result))
+
+        jit = partial(jax.jit, at_home if self._splits_data else function, donate_argnums=donate)
+        if self._splits_data:
+            return jit(compiler_options=options)
         if self.cores:
             return jit(compiler_options=options | ONE_THREAD_OPTIONS)
         return jit(compiler_options=options, out_shardings=self.shardings[0])

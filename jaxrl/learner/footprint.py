@@ -1,5 +1,6 @@
-"""How much memory a run takes, from shapes alone."""
+"""How much memory and arithmetic a run takes, from shapes alone."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -11,21 +12,25 @@ from jaxrl.replay import ReplayState
 from jaxrl.types import PyTree
 
 _TEMPORARIES_ALIVE = 8
+_TURNS_OF_A_WHILE_LOOP = 10
+_OPERATIONS_OF_A_CALLBACK = 1e6
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """One run's bytes.
+    """One run's needs. All but `operations` are in bytes.
 
     Attributes:
         state: What it carries between iterations.
         replay: The part of that which is replay.
         working: An estimate of an update's temporaries: its few largest, as if alive together.
+        operations: An estimate of the arithmetic in one iteration's learning.
     """
 
     state: int
     replay: int
     working: int
+    operations: float
 
 
 def size_in_bytes(tree: PyTree) -> int:
@@ -40,6 +45,27 @@ def _results(jaxpr: Any) -> Iterator[Any]:
             yield from _results(inner)
 
 
+def count_operations(jaxpr: Any) -> float:
+    """Roughly, the arithmetic of a traced program: an operation for each number that it makes."""
+    return sum(map(_operations_of, jaxpr.eqns))
+
+
+def _operations_of(equation: Any) -> float:
+    name, params = equation.primitive.name, equation.params
+    if inner := [count_operations(one) for one in jaxprs_in_params(params)]:
+        turns = {"scan": params.get("length"), "while": _TURNS_OF_A_WHILE_LOOP}.get(name, 1)
+        return max(inner) if name == "cond" else turns * sum(inner)  # type: ignore[operator]
+    if "callback" in name:
+        return _OPERATIONS_OF_A_CALLBACK
+    made = sum(getattr(result.aval, "size", 0) for result in equation.outvars)
+    if name == "dot_general":
+        (summed, _), _ = params["dimension_numbers"]
+        return made * math.prod(equation.invars[0].aval.shape[axis] for axis in summed)
+    if name.startswith(("dynamic_update_slice", "scatter")):  # These work in place.
+        return min(getattr(one.aval, "size", 0) for one in equation.invars[1:])
+    return made
+
+
 def footprint(state: PyTree, learning: Any) -> Footprint:
     """From the shapes of a run's state and the jaxpr of its learning, which updates it in place."""
     carried = {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(state)}
@@ -47,4 +73,6 @@ def footprint(state: PyTree, learning: Any) -> Footprint:
     largest = sorted(map(size_in_bytes, made))[-_TEMPORARIES_ALIVE:]
     parts = jax.tree.leaves(state.agent, is_leaf=lambda part: isinstance(part, ReplayState))
     replay = [part for part in parts if isinstance(part, ReplayState)]
-    return Footprint(size_in_bytes(state), size_in_bytes(replay), sum(largest))
+    return Footprint(
+        size_in_bytes(state), size_in_bytes(replay), sum(largest), count_operations(learning)
+    )

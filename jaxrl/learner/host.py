@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.learner.devices import Layout, placed_shapes
+from jaxrl.learner.devices import Layout
 from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import Stream
 from jaxrl.learner.plan import Identity, Plan
@@ -119,7 +119,7 @@ class HostLoop:
     def lower(self, state: RunState) -> list[jax.stages.Lowered]:
         """The loop's programs for a lane, which may be abstract."""
         packed, draft = self._blank_row(), self._blank_draft(state)
-        actor = placed_shapes(jax.eval_shape(self._actor, state), self._layout.shardings[0])
+        actor = self._layout.placed_shapes(jax.eval_shape(self._actor, state))
         return [
             self._actor.lower(state),
             self._act.lower(actor, draft, packed),

@@ -58,12 +58,3 @@ def step_envs(env: Env, keys: Array, states: PyTree, actions: Array) -> tuple[Py
     """Step B environments with an agent's actions."""
     actions = to_env_action(env.spec.action_space, actions)
     return jax.vmap(lambda *one: _conformed(env, *env.step(*one)))(keys, states, actions)
-
-
-def where_rows(condition: Array, chosen: PyTree, otherwise: PyTree) -> PyTree:
-    """For each of B instances, `chosen` if its `condition`, `[B]`, holds."""
-
-    def where(a: Array, b: Array) -> Array:
-        return jnp.where(condition.reshape(-1, *[1] * (a.ndim - 1)), a, b)
-
-    return jax.tree.map(where, chosen, otherwise)

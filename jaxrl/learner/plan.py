@@ -45,6 +45,7 @@ class Plan:
         floats: For each varied setting, its value in each run.
         data_parallel: Split each run's environments and minibatches over the devices, instead
             of giving each device its own runs.
+        across_machines: With `data_parallel`, use the devices of all machines, not only this one's.
         recall: Is ignored. Version 0.1 took a cache of traces here.
     """
 
@@ -54,6 +55,7 @@ class Plan:
     num_envs: int
     floats: Mapping[str, Sequence[float]] = field(default_factory=dict)
     data_parallel: bool = False
+    across_machines: bool = False
     recall: Any = None
 
     def __post_init__(self) -> None:

@@ -14,8 +14,9 @@ from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
 from jaxrl.learner.episodes import count_episodes, no_episodes
 from jaxrl.learner.evaluation import most_steps, play_round, rounds_of
-from jaxrl.learner.instances import Collector, loop_ready, reset_envs, step_envs, where_rows
+from jaxrl.learner.instances import Collector, loop_ready, reset_envs, step_envs
 from jaxrl.learner.keys import Stream, iteration_keys, one_key
+from jaxrl.learner.resets import restart
 from jaxrl.settings import About, check_settings, settings_of
 from jaxrl.sharding import split_over_devices
 from jaxrl.spaces import zero_timestep
@@ -94,7 +95,7 @@ class PureLearner:
             )
             stepped = step_envs(self.env, step_keys, now.envs, action)
             # A reset takes a step of its own, so an episode's last observation keeps its row.
-            envs, row = where_rows(now.timestep.last, reset_envs(self.env, reset_keys), stepped)
+            envs, row = restart(self.env, now.timestep.last, reset_keys, stepped, action)
             taken = Collector(envs, row, loop_ready(memory)), (now.timestep, action, extras)
             return jax.lax.stop_gradient(taken)
 

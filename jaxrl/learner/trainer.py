@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
-from jaxrl.learner.devices import Layout, placed_shapes
+from jaxrl.learner.devices import Layout
+from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.host import HostLoop
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import RunProgram, RunState
@@ -84,7 +85,7 @@ class Trainer:
     def lower(self, place: int = 0) -> list[jax.stages.Lowered]:
         """The training programs of a lane."""
         with self._layout.context():
-            return self.loop.lower(placed_shapes(self._lane_shapes, self._layout.shardings[place]))
+            return self.loop.lower(self._layout.placed_shapes(self._lane_shapes, place))
 
     def compile(self, *, resuming: bool = False) -> None:
         """Compile now, so that the time it takes is not counted as training."""
@@ -101,7 +102,7 @@ class Trainer:
                                 self._init.lower((self._identities[place], None)).compile
                             )
                         )
-                    lane = placed_shapes(self._lane_shapes, self._layout.shardings[place])
+                    lane = self._layout.placed_shapes(self._lane_shapes, place)
                     programs = *self.loop.lower(lane), self._policy.lower(lane)
                     jobs += [threads.submit(program.compile) for program in programs]
                 for job in jobs:
@@ -143,6 +144,11 @@ class Trainer:
     def policies(self, lanes: Lanes) -> PyTree:
         """Each run's policy, on the host."""
         return self._layout.fetch(self._layout.each(self._policy, lanes))
+
+    @property
+    def footprint(self) -> Footprint:
+        """What one run needs."""
+        return self._program.footprint
 
     def reported_info(self) -> set[str]:
         """The names in the task's info that it has given a value for."""

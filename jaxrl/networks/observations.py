@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from jax import Array
 
-from jaxrl.errors import UsageError
+from jaxrl.errors import UsageError, unknown
 from jaxrl.networks.moments import Moments
 from jaxrl.spaces import array_dtype, space_tree
 from jaxrl.types import PyTree
@@ -48,16 +48,23 @@ class Encoder:
 
     Discrete leaves become one-hot. With `normalize`, numeric Box leaves other than pixels and
     flags are standardised. A stack of images joins along channels; any other keeps its own axis.
+    The entries of a dict that are `unseen` are left out.
     """
 
     space: Space[Any]
     frame_stack: int = 1
     normalize: bool = False
+    unseen: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         leaves = jax.tree.leaves(space_tree(self.space))
         if not leaves or not all(np.prod(leaf.shape) for leaf in leaves):
             raise UsageError(f"the observation space {self.space} has an empty part; remove it")
+        entries = list(self.space) if isinstance(self.space, spaces.Dict) else []
+        if strangers := [name for name in self.unseen if name not in entries]:
+            raise unknown("observation entry", strangers[0], entries)
+        if self.unseen and set(entries) <= set(self.unseen):
+            raise UsageError("critic_only would leave the actor nothing to see; keep one entry")
         for leaf in leaves:
             if sum(_categories(leaf)) > _MOST_CATEGORIES:
                 raise UsageError(
@@ -67,7 +74,10 @@ class Encoder:
 
     def zeros(self, *batch: int) -> PyTree:
         """Raw observations of zeros, `[*batch, ...]`."""
-        return self._map(lambda leaf: jnp.zeros((*batch, *leaf.shape), array_dtype(leaf)))
+        leaves = space_tree(self.space)
+        return jax.tree.map(
+            lambda leaf: jnp.zeros((*batch, *leaf.shape), array_dtype(leaf)), leaves
+        )
 
     def example(self) -> PyTree:
         """The shapes and dtypes that the torso sees, without the batch axis."""
@@ -97,7 +107,10 @@ class Encoder:
         return self._map(self._encode, moments, stacks)
 
     def _map(self, function: Any, *trees: PyTree) -> PyTree:
-        return jax.tree.map(function, space_tree(self.space), *trees)
+        trees = space_tree(self.space), *trees
+        if self.unseen:
+            trees = tuple({k: x for k, x in tree.items() if k not in self.unseen} for tree in trees)
+        return jax.tree.map(function, *trees)
 
     def _encode(self, leaf: Space[Any], moments: Moments | None, stack: Array) -> Array:
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):

@@ -10,7 +10,7 @@ from jax.tree_util import register_dataclass
 from jaxrl.cpu.in_place import fold
 from jaxrl.errors import UsageError
 from jaxrl.replay.samplers import Sampler, Span, Uniform
-from jaxrl.sharding import varying
+from jaxrl.sharding import on_every_device, split_over_devices, varying
 from jaxrl.types import PyTree, Rollout, Step, TimeStep, valid_transitions
 
 NO_ARRIVAL = -1.0  # No discount is negative.
@@ -128,6 +128,8 @@ class Replay:
 
             return jax.tree.map(write_leaf, storage, rows)
 
+        # Each device keeps the whole ring, so that any of them can read any sample.
+        rollout, memory = on_every_device((rollout, memory))
         rows = replace(rollout.timestep, info=None)
         arrivals = jnp.stack([rows.reward, rows.discount], axis=1)
         if state.arrival is not None:
@@ -152,7 +154,7 @@ class Replay:
     def sample(self, state: ReplayState, draws: Array, step: Step) -> Sample:
         """One batch. No window holds an unwritten row or spans the write position."""
         slots, weights = self.sampler.choose(state.sampler, draws, step.fraction)
-        return Sample(slots, weights, self._index(state, slots))
+        return Sample(*split_over_devices((slots, weights, self._index(state, slots))))
 
     def read(self, state: ReplayState, index: Array, offsets: range) -> tuple[TimeStep, Array]:
         """The rows and actions at `offsets` from the rows at `index`: `[len(offsets), batch]`."""

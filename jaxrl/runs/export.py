@@ -20,17 +20,22 @@ def export_policy(policy: Policy, path: Path) -> str:
 
     It takes `action_mask` next if the task has masks. If the agent has memory it then takes
     `memory`, a tuple of arrays that starts as zeros, and `first`, and returns the new memory too.
+    The observation lacks any entries that only the critic reads.
     """
     agent, spec = policy.agent, policy.spec
     example = jax.tree.map(lambda x: x[0], zero_timestep(spec, 1))
     blank, layout = jax.tree.flatten(agent.initial_memory(1))
-    arguments = {"obs": example.obs} | ({"action_mask": example.action_mask} if spec.masked else {})
+    unseen = {name: example.obs[name] for name in agent.settings.get("critic_only") or ()}
+    obs = {k: x for k, x in example.obs.items() if k not in unseen} if unseen else example.obs
+    arguments = {"obs": obs} | ({"action_mask": example.action_mask} if spec.masked else {})
     if blank:
         arguments |= {"memory": tuple(blank), "first": example.first}
 
     def act(*values: PyTree) -> Array | tuple[Array, PyTree]:
         given = dict(zip(arguments, values, strict=True))
-        row = TimeStep.start(given["obs"], action_mask=given.get("action_mask"))
+        row = TimeStep.start(
+            given["obs"] | unseen if unseen else given["obs"], action_mask=given.get("action_mask")
+        )
         row = jax.tree.map(lambda x: x[None], replace(row, first=given.get("first", row.first)))
         kept = zip(blank, given.get("memory", ()), strict=True)
         memory = jax.tree.unflatten(

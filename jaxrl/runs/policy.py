@@ -1,7 +1,7 @@
 """A trained policy that acts on raw Gymnasium observations."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -59,7 +59,7 @@ class Policy:
         if self.spec.masked and action_mask is None:
             raise UsageError("this task has masks; pass action_mask=info['action_mask']")
         action, after = self._act(
-            self.parameters, *self._inputs(obs, memory, reward, action_mask), key
+            self.parameters, *self._inputs(self._completed(obs), memory, reward, action_mask), key
         )
         return to_env_action(self.spec.action_space, np.array(action)[0, ...])[()], (after,)
 
@@ -88,7 +88,7 @@ class Policy:
         """
         if self.spec.masked and action_mask is None:
             raise UsageError("this task has masks; pass action_mask, [B, choices]")
-        obs = self._batch_of(obs)
+        obs = self._batch_of(self._completed(obs, batched=True))
         size = len(jax.tree.leaves(obs)[0])
         memory, fresh = self.initial_memory(size) if memory is None else memory
 
@@ -112,7 +112,7 @@ class Policy:
 
     def distribution(self, obs: Any, memory: Any = None, action_mask: Any = None) -> Any:
         """The distribution over actions, of which discrete ones count from 0."""
-        return _one(self._ask("distribution", obs, memory, action_mask))
+        return _one(self._ask("distribution", self._completed(obs), memory, action_mask))
 
     def values(self, obs: Any, memory: Any = None, action: Any = None) -> np.ndarray:
         """In the task's units: `[actions]` from a Q agent, else a scalar; or that of `action`."""
@@ -141,6 +141,17 @@ class Policy:
         other = dataclasses.replace(self, parameters=parameters)
         vars(other).update(_act=self._act, _call=self._call)
         return other
+
+    def _completed(self, obs: Any, *, batched: bool = False) -> Any:
+        """The observation, with zeros for any entry that it lacks and only the critic reads."""
+        if not (names := self.agent.settings.get("critic_only")) or not isinstance(obs, Mapping):
+            return obs
+        batch = np.shape(jax.tree.leaves(obs)[0])[:1] if batched else ()
+        spaces = space_tree(self.spec.observation_space)
+        blank = jax.tree.map(
+            lambda space: np.zeros((*batch, *space.shape), array_dtype(space)), spaces
+        )
+        return {name: blank[name] for name in names} | dict(obs)
 
     def _batch_of(self, obs: PyTree) -> PyTree:
         def checked(space: Any, given: Any) -> Array:

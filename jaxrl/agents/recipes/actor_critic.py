@@ -44,6 +44,7 @@ class ActorCriticOptions(shared.ReplayOptions):
         float, About("How far the target networks move each time.", above=0, at_most=1)
     ] = 0.005
     policy_delay: Annotated[int, count("Critic updates to each of the actor and targets.")] = 1
+    critic_only: shared.CriticOnly = None
 
     actor: Actor | None = None
     critic: Critic | None = None
@@ -57,6 +58,7 @@ class ActorCriticOptions(shared.ReplayOptions):
 class SoftOptions(ActorCriticOptions):
     """For an actor that is paid for entropy."""
 
+    preset: shared.Preset = None
     temperature: Annotated[float, About("The weight of entropy, at first.", at_least=0)] = 1.0
     tune_temperature: Annotated[bool, About("Adjust it to reach the target entropy.")] = True
     target_entropy: Annotated[float, About("For each element of an action in [-1, 1].")] = -1.0
@@ -110,11 +112,11 @@ def _action_space(spec: EnvSpec) -> spaces.Box:
 def _parts(spec: EnvSpec, options: ActorCriticOptions, head: Any, outputs: int) -> dict[str, Any]:
     space = _action_space(spec)
     head = options.head or head(space.shape, **assembly.head_layers(options))
-    actor = assembly.make_network(spec, options, head)
+    actor = assembly.make_network(spec, options, head, unseen=options.critic_only)
     hidden = options.critic_hidden or options.hidden or _HIDDEN
     layers = MLP(hidden, options.activation, options.layer_norm)
-    critic = replace(actor, head=Ensemble(layers, options.num_critics, outputs))
-    if options.torso is None and options.network is None and isinstance(actor.torso, MLP):
+    critic = assembly.make_network(spec, options, Ensemble(layers, options.num_critics, outputs))
+    if options.torso is None and options.network is None and isinstance(critic.torso, MLP):
         critic = replace(critic, torso=MLP(()))  # The action joins a vector at the first layer.
     reader = TransitionReader(options.n_step, options.frame_stack)
     centre, radius = centre_and_radius(space)

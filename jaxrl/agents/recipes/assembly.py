@@ -56,20 +56,17 @@ def make_core(options: Any) -> nn.Module:
     return cores[options.memory](options.memory_size) if options.memory else IdentityCore()
 
 
-def make_encoder(spec: EnvSpec, options: AgentOptions) -> Encoder:
-    """What prepares the task's observations."""
-    return Encoder(spec.observation_space, options.frame_stack, options.normalize_observations)
-
-
 def make_network(
     spec: EnvSpec,
     options: AgentOptions,
     head: nn.Module,
     core: nn.Module | None = None,
     kernel_init: Callable[..., Any] | None = None,
+    unseen: tuple[str, ...] | None = None,
 ) -> Network:
     """The built torso, else the named one, else the one that suits the observations."""
-    encoder, torso = make_encoder(spec, options), options.torso
+    space, torso = spec.observation_space, options.torso
+    encoder = Encoder(space, options.frame_stack, options.normalize_observations, unseen or ())
     if torso is None and options.network:
         named = architecture(options.network)
         normalized = options.layer_norm and named.takes_layer_norm

@@ -47,6 +47,13 @@ Kappa = Annotated[
 HuberDelta = Annotated[
     float | None, About("Where the loss turns linear; by default it is squared.", above=0)
 ]
+CriticOnly = Annotated[
+    tuple[str, ...] | None, About("Entries of a dict observation that the actor does not see.")
+]
+Preset = Annotated[
+    Literal["accelerator"] | None,
+    About("Start from sizes for a GPU or TPU: thousands of environments."),
+]
 QuantileCount = Annotated[int, count("Quantiles of the return that are learned in an update.")]
 
 

@@ -53,6 +53,8 @@ class PolicyOptions(shared.AgentOptions):
     ] = 0.0
     free_log_std: Annotated[bool, About("Learn it apart from the observation.")] = True
 
+    critic_only: shared.CriticOnly = None
+
     memory: shared.MemoryKind = None
     memory_size: shared.MemorySize = 64
     memory_window: shared.MemoryWindow = 16
@@ -94,6 +96,7 @@ class AdvantageOptions(PolicyOptions):
 class ProximalOptions(AdvantageOptions):
     """For the clipped surrogate."""
 
+    preset: shared.Preset = None
     epochs: shared.EpochCount = 4
     minibatches: shared.MinibatchCount = 4
     clip: Annotated[float, About("How far the probability ratio may move.", above=0)] = 0.2
@@ -108,7 +111,12 @@ def _networks(spec: EnvSpec, options: PolicyOptions, head: nn.Module, critic: bo
         is_shared = named and architecture(str(options.network)).shared_torso
     heads = [Heads(head, value)] if is_shared or not critic else [Heads(head), Heads(value=value)]
     core = assembly.make_core(options)
-    members = (assembly.make_network(spec, options, one, core, _KERNEL_INIT) for one in heads)
+    if is_shared and critic and options.critic_only:
+        raise UsageError("critic_only needs a critic with a torso of its own; give no-shared-torso")
+    members = (
+        assembly.make_network(spec, options, one, core, _KERNEL_INIT, unseen)
+        for one, unseen in zip(heads, (options.critic_only, None), strict=False)
+    )
     return Networks(tuple(members))
 
 

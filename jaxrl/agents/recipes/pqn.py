@@ -24,6 +24,7 @@ class ParallelOptions(shared.AgentOptions):
         value_model: A `jaxrl.parts.ValueModel`. Its targets are single returns.
     """
 
+    preset: shared.Preset = None
     epochs: shared.EpochCount = 4
     minibatches: shared.MinibatchCount = 8
     trace_decay: Annotated[float, shared.share("Lambda of the Q(lambda) return.")] = 0.65

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxrl import addons
-from jaxrl.agents.recipes.tuning import tuned_settings
+from jaxrl.agents.recipes.tuning import preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.settings import CUSTOM, check_settings, settings_of
 from jaxrl.types import EnvSpec
@@ -39,7 +39,7 @@ def recipe(
 ) -> Callable[[Callable[[EnvSpec, Any], Built]], Callable[..., Built]]:
     """Make `assemble(spec, options)` into `agent(spec, *, tuned=True, **settings_and_parts)`.
 
-    Given keywords win over the task's tuned settings, which win over `defaults`, which win over
+    Given keywords win over a preset, then come the task's tuned settings, `defaults`, and last
     those of the options. The agent comes back with its `name` and `settings` filled in.
 
     Args:
@@ -63,6 +63,10 @@ def recipe(
             if strangers := [keyword for keyword in given if keyword not in standard]:
                 raise unknown(f"{name} setting", strangers[0], standard)
             shipped = standard | (tuned_settings(name, spec.name) if tuned else {})
+            if "preset" in declared:
+                shipped |= preset_settings(name, declared["preset"].check(given.get("preset")))
+            if "critic_only" in declared and spec.critic_only:
+                shipped["critic_only"] = spec.critic_only
             chosen = shipped | given
             parts = {key: value for key, value in chosen.items() if key not in declared}
             settings = {key: value for key, value in chosen.items() if key in declared}

@@ -31,6 +31,17 @@ def tuned_settings(agent: str, task: str) -> dict[str, Any]:
     return {name: value for name, value in _lookup(agent, task).items() if name != "steps"}
 
 
-def default_steps(agent: str, task: str, tuned: bool = True) -> int:
+def _preset(agent: str, preset: str | None) -> dict[str, Any]:
+    """`tuned/PRESET.toml` has a table for each agent."""
+    return _lookup(preset, agent) if preset else {}
+
+
+def preset_settings(agent: str, preset: str | None) -> dict[str, Any]:
+    """The settings of a preset; empty for None."""
+    return {name: value for name, value in _preset(agent, preset).items() if name != "steps"}
+
+
+def default_steps(agent: str, task: str, tuned: bool = True, preset: str | None = None) -> int:
     """The budget of a run that is not given one."""
-    return int(_lookup(agent, task if tuned else _ANY_TASK).get("steps", _FALLBACK_STEPS))
+    shipped = _lookup(agent, task if tuned else _ANY_TASK) | _preset(agent, preset)
+    return int(shipped.get("steps", _FALLBACK_STEPS))

@@ -14,9 +14,14 @@ from jaxrl.errors import UsageError
 from jaxrl.settings import CUSTOM, check_settings
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
+_PRECISION = "highest"  # A GPU would otherwise compute the physics with 10 bits of mantissa.
+_PRIVILEGED = "privileged_state"
+
 
 def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
     """A MuJoCo Playground environment, with actions in [-1, 1].
+
+    Its `privileged_state`, if it has one, is for the critic only.
 
     Args:
         env: An environment without training wrappers, loaded with `impl="jax"`.
@@ -31,9 +36,11 @@ def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
     repeat = config.get("action_repeat", 1)
     if max_episode_steps is None and "episode_length" in config:
         max_episode_steps = -(-config.episode_length // repeat)
+    space = space_of(jax.eval_shape(env.reset, RAW_KEY).obs)
     spec = EnvSpec(
-        observation_space=space_of(jax.eval_shape(env.reset, RAW_KEY).obs),
+        observation_space=space,
         action_space=spaces.Box(-1, 1, (env.action_size,)),
+        critic_only=(_PRIVILEGED,) if _PRIVILEGED in getattr(space, "spaces", ()) else (),
     )
     limit = check_settings(COMMON_SETTINGS, {"max_episode_steps": max_episode_steps}, owner=CUSTOM)
     return jax_task(_Playground(env, repeat, spec), CUSTOM, limit)
@@ -47,7 +54,8 @@ class _Playground:
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         # The state keeps its key, and a raw one can be saved and selected like any array.
-        state = self.env.reset(jax.random.bits(key, (2,), jnp.uint32))
+        with jax.default_matmul_precision(_PRECISION):
+            state = self.env.reset(jax.random.bits(key, (2,), jnp.uint32))
         return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, state.obs))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
@@ -58,6 +66,12 @@ class _Playground:
             )
             return after, (after.reward, after.done > 0)
 
-        state, (rewards, done) = jax.lax.scan(once, state, length=self.repeat)
+        with jax.default_matmul_precision(_PRECISION):
+            state, (rewards, done) = jax.lax.scan(once, state, length=self.repeat)
         reward = jnp.sum(rewards, where=jnp.cumsum(done) - done == 0)
-        return state, TimeStep.arrive(conform(self.spec, state.obs), reward, terminated=done.any())
+        # Playground ends an episode whose physics has blown up, and that last step may hold NaN.
+        obs, reward = jax.tree.map(
+            lambda x: jnp.where(done.any() & ~jnp.isfinite(x), 0, x).astype(x.dtype),
+            (conform(self.spec, state.obs), reward),
+        )
+        return state, TimeStep.arrive(obs, reward, terminated=done.any())

@@ -5,6 +5,7 @@ The observation is `{"grid": [size, size], "hand": []}`, block ids with 0 for em
 """
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, ClassVar, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from jaxrl.types import EnvSpec, TimeStep
 
 PICK, PLACE = 0, 1
 _FIRST_CUE = 3
+_MOST_DEALS = 32  # At most a third of all deals are already solved.
 _PALETTE = np.array(
     [drawing.WHITE, drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.PURPLE], np.uint8
 )
@@ -74,9 +76,19 @@ class BlockArrange:
             grid = jnp.zeros(cells, jnp.int32).at[ranks].set(blocks)
             return key, Blocks(grid.reshape(self.size, self.size), jnp.int32(0), wanted)
 
-        _, state = jax.lax.while_loop(
-            lambda tried: self._solved(tried[1]), lambda tried: attempt(tried[0]), attempt(key)
-        )
+        def until_unsolved(tried: tuple[Array, Blocks]) -> tuple[Array, Blocks]:
+            return jax.lax.while_loop(
+                lambda one: self._solved(one[1]), lambda one: attempt(one[0]), tried
+            )
+
+        def at_most(tried: tuple[Array, Blocks]) -> tuple[Array, Blocks]:
+            def again(_: Array, one: tuple[Array, Blocks]) -> tuple[Array, Blocks]:
+                return jax.tree.map(partial(jnp.where, self._solved(one[1])), attempt(one[0]), one)
+
+            return jax.lax.fori_loop(0, _MOST_DEALS, again, tried)
+
+        # An accelerator would wait for the host at each turn of a loop of unknown length.
+        _, state = jax.lax.platform_dependent(attempt(key), cpu=until_unsolved, default=at_most)
         return state, TimeStep.start({"grid": state.grid, "hand": state.hand})
 
     def step(self, key: Array, state: Blocks, action: Array) -> tuple[Blocks, TimeStep]:

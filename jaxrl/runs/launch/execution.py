@@ -1,20 +1,24 @@
 """Carrying out an experiment in its folder: start, resume or extend it, here or elsewhere."""
 
 import time
+import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from jaxrl.cpu.clients import count_cores
 from jaxrl.errors import UsageError
 from jaxrl.runs.launch import workers
 from jaxrl.runs.launch.cache import enable_compilation_cache
 from jaxrl.runs.launch.group import Workplace, train_group
 from jaxrl.runs.launch.grouping import Programs, group_runs
+from jaxrl.runs.launch.hardware import count_workers, idle_gpu_notice
 from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.machines import Machines
+from jaxrl.runs.launch.memory import room_here
+from jaxrl.runs.launch.slurm import check_slurm, train_on_slurm
+from jaxrl.runs.launch.slurm_request import Request
 from jaxrl.runs.launch.watching import Watcher, check_loggers, open_loggers
 from jaxrl.runs.results import draw_learning_curve, point_scores
 from jaxrl.runs.spec.experiment import Experiment
@@ -72,11 +76,13 @@ def prepare(given: Mapping[str, Any], folder: Path, imports: Collection[str] = (
 def execute(experiment: Experiment, folder: Path, launch: Launch) -> bool:
     """Train whatever is left to train, and say whether there was any."""
     enable_compilation_cache()
-    machines, options = Machines.current(folder, launch.process), experiment.options
+    options = experiment.options
+    share_runs = options.data_parallel and not experiment.search.names
+    machines = Machines.current(folder, launch.process, share_runs=share_runs)
     if machines.count > 1 and (options.sampler == "optuna" or launch.slurm is not None):
         raise UsageError("optuna and slurm each need a single process; leave out distributed")
-    if launch.slurm is not None:
-        workers.check_slurm(launch.slurm)
+    if machines.share_runs and (options.workers or 1) > 1:
+        raise UsageError("a run that spans machines has one process on each; leave out workers")
     execution = _Execution(experiment, folder, launch, machines)
     with ExitStack() as stack:
         if machines.index == 0:
@@ -96,8 +102,13 @@ class _Execution:
             machines,
         )
         self._options, self._ledger = experiment.options, Ledger(folder)
-        in_parallel = experiment.on_host and experiment.search.names
-        self._workers = self._options.workers or (count_cores() if in_parallel else 1)
+        is_host_sweep = experiment.on_host and bool(experiment.search.names)
+        self._request = None if launch.slurm is None else Request.of(launch.slurm)
+        if self._request is None:
+            self._workers = count_workers(self._options.workers, is_host_sweep=is_host_sweep)
+        else:
+            check_slurm(self._request)
+            self._workers = self._options.workers or 1
         self._tracing_seconds = 0.0
 
     @contextmanager
@@ -137,9 +148,14 @@ class _Execution:
         first, started = self._options.seed, time.perf_counter()
         seeds = range(first, first + self._options.seeds)
         runs = [{"seed": seed, "settings": point} for point in points for seed in seeds]
-        processes = self._workers * self._machines.count
-        sharing = 1 if self._launch.slurm is not None else min(self._workers, len(runs))
-        grouped = group_runs(self._experiment, runs, self._launch.programs, processes, sharing)
+        processes = 1 if self._machines.share_runs else self._workers * self._machines.count
+        most_gb = self._options.max_memory_gb
+        room = (
+            self._request.room(most_gb)
+            if self._request
+            else room_here(most_gb, min(self._workers, len(runs)))
+        )
+        grouped = group_runs(self._experiment, runs, self._launch.programs, processes, room)
         self._tracing_seconds += time.perf_counter() - started
         return grouped
 
@@ -160,7 +176,13 @@ class _Execution:
         if worked:
             if leads:
                 self._ledger.upgrade()
-            listeners = open_loggers(stack, self._options, self._folder, experiment.config)
+            if self._request is None and (notice := idle_gpu_notice()):
+                warnings.warn(notice, stacklevel=1)
+            listeners = (
+                open_loggers(stack, self._options, self._folder, experiment.config)
+                if self._machines.writes
+                else []
+            )
             listeners += [launch.callback] if launch.callback else []
             workplace = Workplace(
                 experiment=experiment,
@@ -169,7 +191,7 @@ class _Execution:
                 watcher=stack.enter_context(Watcher(launch.progress and leads, listeners)),
                 interrupts=stack.enter_context(Interrupts()),
                 process=self._machines.index,
-                check=self._machines.check,
+                machines=self._machines,
                 keep=launch.keep,
             )
             try:
@@ -185,12 +207,16 @@ class _Execution:
 
     def _train(self, workplace: Workplace) -> None:
         machines, summary = self._machines, read_summary(self._folder)
-        mine = [group for group in self._unfinished() if group % machines.count == machines.index]
+        mine = [
+            group
+            for group in self._unfinished()
+            if machines.share_runs or group % machines.count == machines.index
+        ]
         runs = {i: summary["runs"][i] for group in mine for i in summary["batches"][group]["runs"]}
         total = sum(self._experiment.steps(run["settings"]) for run in runs.values())
         workplace.watcher.expect(total or 1, {index: run["steps"] for index, run in runs.items()})
-        if self._launch.slurm is not None:
-            workers.train_on_slurm(workplace, mine, self._launch.slurm)
+        if self._request is not None:
+            train_on_slurm(workplace, mine, self._request)
         elif self._workers > 1 and len(mine) > 1:
             workers.train_in_workers(workplace, mine, self._workers)
         else:

@@ -2,10 +2,18 @@
 
 import time
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import (
+    AbstractContextManager,
+    ExitStack,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
+from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,7 +22,10 @@ from jaxrl.errors import Stopped, UsageError
 from jaxrl.learner import Evaluation, Evaluator
 from jaxrl.learner.episodes import EPISODE
 from jaxrl.runs.launch.grouping import Programs
+from jaxrl.runs.launch.hardware import describe_hardware
 from jaxrl.runs.launch.interrupts import Interrupts
+from jaxrl.runs.launch.machines import Machines
+from jaxrl.runs.launch.memory import naming_what_to_lower
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.options import default_eval_episodes, default_log_every
@@ -38,7 +49,7 @@ class Workplace:
     Attributes:
         process: Its number among those that work on the folder.
         keep: Whether the folder outlives this process; if not, checkpoints are pointless.
-        check: Raises if training must stop for a reason other than a signal.
+        machines: Those that work on the folder together.
     """
 
     experiment: Experiment
@@ -48,14 +59,19 @@ class Workplace:
     interrupts: Interrupts
     process: int = 0
     keep: bool = True
-    check: Callable[[], None] = lambda: None
+    machines: Machines = field(default_factory=lambda: Machines(Path(), 0, 1))
 
 
 def train_group(workplace: Workplace, number: int, tracing_seconds: float = 0.0) -> None:
     """Train and evaluate a group. However it stops, what was learned is saved first."""
     folder = group_folder(workplace.ledger.folder, number)
     folder.mkdir(parents=True, exist_ok=True)
-    with claimed(folder), closing(_Group(workplace, number, tracing_seconds)) as group:
+    machines = workplace.machines
+    with ExitStack() as stack:
+        stack.enter_context(claimed(folder) if machines.writes else nullcontext())
+        stack.enter_context(machines.in_step())
+        group = stack.enter_context(closing(_Group(workplace, number, tracing_seconds)))
+        stack.enter_context(group.naming_what_to_lower())
         group.start()
         try:
             group.train()
@@ -75,9 +91,15 @@ class _Group:
         summary = read_summary(workplace.ledger.folder)
         self._indices = summary["batches"][number]["runs"]
         self._runs = [summary["runs"][index] for index in self._indices]
-        self._trainer = workplace.programs.trainer(workplace.experiment, self._runs)
+        self._machines, self._stops_together = workplace.machines, False
+        self._trainer = workplace.programs.trainer(
+            workplace.experiment, self._runs, across_machines=self._machines.share_runs
+        )
         self._plan = plan = self._trainer.plan
-        self._checkpoints = Checkpoints(group_folder(workplace.ledger.folder, number))
+        self._checkpoints = Checkpoints(
+            group_folder(workplace.ledger.folder, number), writes=self._machines.writes
+        )
+        self._hardware = describe_hardware(across_machines=self._machines.share_runs)
         self._episodes = self._options.eval_episodes
         if self._episodes is None:
             self._episodes = default_eval_episodes(on_host=plan.on_host)
@@ -106,13 +128,17 @@ class _Group:
         finally:
             self._seconds[name] += sign * (time.perf_counter() - started)
 
+    def naming_what_to_lower(self) -> AbstractContextManager[None]:
+        """A context in which running out of memory names the setting to lower."""
+        return naming_what_to_lower(self._trainer.footprint, len(self._runs))
+
     def start(self) -> None:
         """Compile, and take up the latest checkpoint if there is one."""
         self._workplace.watcher.doing("compiling")
         with self._workplace.interrupts.at_once():
             with self._timed("compile_seconds"):
                 shapes = self._trainer.abstract_state()
-            restored = self._checkpoints.restore(shapes)
+            restored = self._checkpoints.restore(shapes, self._plan.iteration_size)
             if restored is None and any(run["status"] == "finished" for run in self._runs):
                 raise UsageError("the run's checkpoints are gone, so it cannot be extended")
             starts = (
@@ -131,7 +157,8 @@ class _Group:
             self._seconds = {name: x + record[name] for name, x in self._seconds.items()}
             self._state = self._trainer.resume(snapshot, self._iteration)
             self._workplace.watcher.say(f"resuming from step {self._step:,}")
-        self._workplace.ledger.rewind(self._indices, self._step)
+        if self._machines.writes:
+            self._workplace.ledger.rewind(self._indices, self._step)
         self._workplace.watcher.reached(self._indices, self._step, working=False)
         self._write("running")
 
@@ -140,8 +167,7 @@ class _Group:
         self._workplace.watcher.doing("training")
         options, piece = self._options, 1
         while self._iteration < self._plan.iterations and not self._all_diverged():
-            self._workplace.interrupts.check()
-            self._workplace.check()
+            piece, is_due = self._decide(piece)
             log, evaluate, save = map(
                 self._next, (self._log_every, options.eval_every, options.checkpoint_every)
             )
@@ -150,11 +176,23 @@ class _Group:
                 if self._iteration in (log, evaluate):
                     self._log(evaluating=self._iteration == evaluate and bool(options.eval_every))
                 self._workplace.watcher.reached(self._indices, self._step)
-                is_due = self._workplace.keep and (self._iteration == save or self._checkpoints.due)
+                is_due = self._workplace.keep and (is_due or self._iteration == save)
                 if is_due and self._iteration < self._plan.iterations:
                     self._save()
                 if time.monotonic() - self._written_at > _WRITE_SECONDS:
                     self._write("running")
+
+    def _decide(self, piece: int) -> tuple[int, bool]:
+        """Stop if a signal has come; else, how far to go next and whether to save after that."""
+        interrupts = self._workplace.interrupts
+        self._machines.check()
+        wishes = bool(interrupts.received), piece, self._checkpoints.due
+        stops, piece, is_due = self._machines.agree(*wishes)
+        if stops:
+            self._stops_together = True
+            interrupts.check()
+            raise Stopped("another process got a signal, so this one stopped too")
+        return piece, bool(is_due)
 
     def _next(self, period: int | None) -> int:
         """The iteration that passes the next multiple of a period, or else the last."""
@@ -169,7 +207,7 @@ class _Group:
         state, self._state = self._state, None  # It is donated, so an error must not save it.
         self._state, self._iteration = self._trainer.advance(state, self._iteration, stop), stop
         fitting = count * _PAUSE_SECONDS / max(time.perf_counter() - started, 1e-6)
-        return max(1, min(int(fitting), 8 * piece))
+        return max(1, min(int(fitting), 8 * piece, _MOST_STEPS_TALLIED))
 
     def _all_diverged(self) -> bool:
         return all("divergence" in totals for totals in self._totals)
@@ -210,10 +248,13 @@ class _Group:
         self._workplace.watcher.lines(lines)
 
     def _write(self, status: str, scores: list[Evaluation] | None = None) -> None:
+        if not self._machines.writes:
+            return
         self._flush()
         entries = []
         for i, totals in enumerate(self._totals):
             entry = {"steps": self._step, "eval_return": None, "status": status} | totals
+            entry |= {name: self._hardware[name] for name in ("device", "matmul_precision")}
             if "divergence" in totals:
                 entry["status"] = "diverged"
             elif scores:
@@ -223,12 +264,17 @@ class _Group:
                 entry["eval_info"] = dict.fromkeys(sorted(self._reported), 0.0) | means
             entries.append(entry)
         self._workplace.ledger.update(
-            self._number, entries, process=self._workplace.process, **self._seconds
+            self._number,
+            entries,
+            process=self._workplace.process,
+            hardware=self._hardware,
+            **self._seconds,
         )
         self._written_at = time.monotonic()
 
     def _flush(self, *, durably: bool = False) -> None:
-        self._workplace.ledger.append(self._lines, durably=durably)
+        if self._machines.writes:
+            self._workplace.ledger.append(self._lines, durably=durably)
         self._lines = []
 
     def _save(self) -> None:
@@ -248,7 +294,7 @@ class _Group:
     def _write_policies(self, policies: Any, totals: list[dict[str, Any]]) -> None:
         arrays, spec = named_arrays(policies), self._plan.example[1].spec
         for i, index in enumerate(self._indices):
-            if "divergence" not in totals[i]:
+            if self._machines.writes and "divergence" not in totals[i]:
                 own = jax.tree.map(lambda x, i=i: x[i], arrays)
                 write_policy(policy_path(self._workplace.ledger.folder, index), own, spec)
 
@@ -269,10 +315,18 @@ class _Group:
             self._state, self._iteration = [error.state], error.iteration  # type: ignore[attr-defined]
         stopped = isinstance(error, KeyboardInterrupt | SystemExit | Stopped)
         with suppress(*([] if stopped else [OSError])):
-            if self._state is not None and self._iteration and not isinstance(error, OSError):
+            can_save = self._stops_together or not self._machines.share_runs
+            if (
+                can_save
+                and self._state is not None
+                and self._iteration
+                and not isinstance(error, OSError)
+            ):
                 self._save()
             self._checkpoints.wait()
             self._write("interrupted" if stopped else "failed")
+        if self._stops_together:
+            self._machines.agree(0)  # None may leave while the checkpoint is being written.
 
     def close(self) -> None:
         """Release the environments, and wait for a save in progress."""

@@ -1,24 +1,17 @@
 """Sorting runs into groups that share a program and fit in memory."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-import jax
-import psutil
-
-from jaxrl.errors import UsageError
-from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import RunProgram
 from jaxrl.learner.trainer import Trainer
+from jaxrl.runs.launch.memory import Room
 from jaxrl.runs.spec.experiment import Experiment
 
 Run = Mapping[str, Any]
 
-_GB = 1e9
-_USABLE_SHARE = 0.85
 _MOST_HOST_RUNS = 16  # Their simulators' memory is unknown.
 
 
@@ -35,46 +28,19 @@ class Programs:
         name = experiment.split(runs[0]["settings"])[0]
         return plan, self._programs.setdefault(name, RunProgram(plan))
 
-    def trainer(self, experiment: Experiment, runs: Sequence[Run]) -> Trainer:
+    def trainer(
+        self, experiment: Experiment, runs: Sequence[Run], *, across_machines: bool
+    ) -> Trainer:
         """The trainer of a group."""
-        self._latest = Trainer(*self.program(experiment, runs), like=self._latest)
+        plan, program = self.program(experiment, runs)
+        self._latest = Trainer(
+            replace(plan, across_machines=across_machines), program, self._latest
+        )
         return self._latest
 
 
-def _free_host_bytes() -> float:
-    free = psutil.virtual_memory().available
-    with suppress(OSError, ValueError):  # A container's limit, which psutil does not see.
-        limit = int(Path("/sys/fs/cgroup/memory.max").read_text())
-        free = min(free, limit - psutil.Process().memory_info().rss)
-    return _USABLE_SHARE * free
-
-
-def _room(footprint: Footprint, most_gb: float | None, sharing: int) -> tuple[float, float]:
-    """The bytes that a run needs and those that there are, where memory is tightest."""
-    host = (most_gb * _GB if most_gb else _free_host_bytes()) / sharing
-    devices = [device.memory_stats() or {} for device in jax.local_devices()]
-    if not all("bytes_limit" in stats for stats in devices):
-        return 2 * footprint.state + footprint.working, host  # The checkpoint's snapshot is a copy.
-    free = _USABLE_SHARE * sum(stats["bytes_limit"] - stats["bytes_in_use"] for stats in devices)
-    needs = (footprint.state + footprint.working, min(free, (most_gb or free) * _GB))
-    return min(needs, (footprint.state, host), key=lambda pair: pair[1] / pair[0])
-
-
-def _too_large(footprint: Footprint, needed: float, free: float) -> UsageError:
-    if 2 * footprint.replay > needed / 2:
-        setting = "replay_capacity"
-    elif footprint.working > needed / 2:
-        setting = "batch_size" if footprint.replay else "num_envs or rollout_length"
-    else:
-        setting = "hidden or num_envs"
-    return UsageError(
-        f"one run needs about {needed / _GB:.3g} GB, its checkpoint included, but "
-        f"{free / _GB:.3g} GB are available; lower {setting}"
-    )
-
-
 def group_runs(
-    experiment: Experiment, runs: Sequence[Run], programs: Programs, processes: int, sharing: int
+    experiment: Experiment, runs: Sequence[Run], programs: Programs, processes: int, room: Room
 ) -> tuple[list[Run], list[list[int]]]:
     """The runs with their parameter counts, and their groups as indices into them.
 
@@ -83,7 +49,7 @@ def group_runs(
         runs: Each one's seed and varied settings.
         programs: Keeps what is traced here.
         processes: There are at least as many groups, if there are as many runs.
-        sharing: How many groups will be in this machine's memory at once.
+        room: What each group may use.
     """
     by_program: dict[str, list[int]] = {}
     for index, run in enumerate(runs):
@@ -91,10 +57,9 @@ def group_runs(
     counted, groups = list(runs), []
     for alike in by_program.values():
         _, program = programs.program(experiment, [runs[index] for index in alike])
-        needed, free = _room(program.footprint, experiment.options.max_memory_gb, sharing)
-        if needed > free:
-            raise _too_large(program.footprint, needed, free)
-        most = min(int(free // needed), _MOST_HOST_RUNS if experiment.on_host else len(alike))
+        one_device = experiment.on_host or experiment.options.data_parallel
+        most = room.most_runs(program.footprint, one_device=one_device)
+        most = min(most, _MOST_HOST_RUNS) if experiment.on_host else most
         waves = max(-(-len(alike) // most), min(-(-processes // len(by_program)), len(alike)))
         groups += [
             alike[len(alike) * i // waves : len(alike) * (i + 1) // waves] for i in range(waves)

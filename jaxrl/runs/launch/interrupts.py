@@ -17,12 +17,16 @@ class Interrupts:
     """Inside `with`, a signal waits for `check`. A second Ctrl-C does not wait.
 
     Ctrl-C becomes `KeyboardInterrupt`, and SIGTERM becomes `SystemExit(143)`.
+
+    Attributes:
+        received: Every signal that has come. Only the first is raised.
     """
 
     def __init__(self, *more_signals: int) -> None:
         self._signals = (*_SIGNALS, *more_signals)
         self._signal: int | None = None
         self._received_at = 0.0
+        self.received: set[int] = set()
         self._waits = True
         self._previous: dict[int, Any] = {}
 
@@ -57,6 +61,7 @@ class Interrupts:
             self._waits = True
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
+        self.received.add(number)
         if self._signal is None:
             self._signal, self._received_at = number, time.monotonic()
             if not self._waits:

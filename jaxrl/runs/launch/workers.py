@@ -1,4 +1,4 @@
-"""Groups in other processes: local workers, or a Slurm job array through submitit."""
+"""Training groups in other processes of this machine."""
 
 import os
 import pickle
@@ -8,29 +8,26 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import cloudpickle
 import gymnasium
 import numpy as np
 
-from jaxrl.errors import EnvFailure, Stopped, UsageError, import_extra
+from jaxrl.errors import EnvFailure, Stopped, UsageError
 from jaxrl.runs.launch.cache import enable_compilation_cache
 from jaxrl.runs.launch.group import Workplace, train_group
 from jaxrl.runs.launch.grouping import Programs
+from jaxrl.runs.launch.hardware import worker_environment
 from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.store.folder import KEY_COLUMNS, read_metrics, read_summary
-from jaxrl.runs.store.ledger import Ledger, unfinished_groups
+from jaxrl.runs.store.ledger import Ledger
 
 _POLL_SECONDS = 1.0
-_SLURM_POLL_SECONDS = 30.0
-_SLURM_DEFAULTS = {"timeout_min": 60, "name": "jaxrl"}
-_MOST_REQUEUES = 1000
 
 
 @dataclass(frozen=True)
@@ -62,13 +59,13 @@ class Job:
         path = [os.path.abspath(entry) for entry in sys.path]
         return Job(payload, path, workplace.ledger.folder.absolute(), groups, process)
 
-    def run(self, *signals: int) -> None:
-        """Train the groups. `signals` stop it cleanly, as SIGTERM does."""
+    def run(self, interrupts: Interrupts) -> None:
+        """Train the groups, until they end or a signal comes."""
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
         experiment, entries = pickle.loads(self.payload)
         gymnasium.registry.update(entries)
         enable_compilation_cache()
-        with Interrupts(*signals) as interrupts:
+        with interrupts:
             workplace = Workplace(
                 experiment=experiment,
                 ledger=Ledger(self.folder),
@@ -80,23 +77,8 @@ class Job:
             for group in self.groups:
                 train_group(workplace, group)
 
-    def __call__(self) -> None:
-        """As a submitit job: on its warning signal, save first, then let it requeue."""
-        try:
-            self.run(signal.SIGUSR2)
-        except SystemExit as stop:
-            if stop.code == 128 + signal.SIGUSR2:
-                signal.raise_signal(signal.SIGUSR2)
-            raise
 
-    def checkpoint(self) -> Any:
-        """What submitit requeues: this job, which resumes from the folder."""
-        import submitit
-
-        return submitit.helpers.DelayedSubmission(self)
-
-
-def _follow(workplace: Workplace, is_working: Callable[[], bool]) -> None:
+def follow(workplace: Workplace, is_working: Callable[[], bool]) -> None:
     """Relay the lines that other processes write, for as long as they work."""
     summary = read_summary(workplace.ledger.folder)
     seen = np.array([run["steps"] for run in summary["runs"]])
@@ -129,7 +111,11 @@ def train_in_workers(workplace: Workplace, groups: Sequence[int], count: int) ->
                 str(reports[-1]),
             ]
             # Leaving closes its input, at which it saves, and waits for it.
-            worker = stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE))
+            worker = stack.enter_context(
+                subprocess.Popen(
+                    command, stdin=subprocess.PIPE, env=worker_environment(job.process, len(jobs))
+                )
+            )
             assert worker.stdin is not None, "it was opened as a pipe"
             pickle.dump(vars(job), worker.stdin)
             worker.stdin.flush()
@@ -139,7 +125,7 @@ def train_in_workers(workplace: Workplace, groups: Sequence[int], count: int) ->
             codes = [worker.poll() for worker in workers]
             return None in codes and not any(codes)
 
-        _follow(workplace, is_working)
+        follow(workplace, is_working)
         workplace.interrupts.check()
         for worker, report in zip(workers, reports, strict=True):
             if report.exists():
@@ -149,69 +135,6 @@ def train_in_workers(workplace: Workplace, groups: Sequence[int], count: int) ->
                 )
             if worker.returncode:
                 raise Stopped(f"a worker process ended with code {worker.returncode}")
-
-
-def check_slurm(parameters: Mapping[str, Any]) -> None:
-    """Refuse a job array that cannot be submitted."""
-    with tempfile.TemporaryDirectory() as folder:
-        _executor(Path(folder), parameters)
-
-
-def _executor(folder: Path, parameters: Mapping[str, Any]) -> Any:
-    submitit = import_extra("submitit", purpose="Slurm", extra="slurm")
-    chosen = {**_SLURM_DEFAULTS, **parameters}
-    cluster = chosen.pop("cluster", "slurm")
-    shared = submitit.AutoExecutor._valid_parameters()
-    named = {
-        name if name in shared or name.startswith("slurm_") else f"slurm_{name}": value
-        for name, value in chosen.items()
-    }
-    requeues = {f"{one}_max_num_timeout": _MOST_REQUEUES for one in ("slurm", "local")}
-    try:
-        executor = submitit.AutoExecutor(folder, cluster=cluster, **requeues)
-        executor.update_parameters(**named)
-    except (RuntimeError, ValueError, NameError, AssertionError) as error:
-        raise UsageError(f"cannot use Slurm: {' '.join(str(error).split())[:300]}") from error
-    return executor
-
-
-def train_on_slurm(
-    workplace: Workplace, groups: Sequence[int], parameters: Mapping[str, Any]
-) -> None:
-    """Submit a job for each group, and wait. Stopping this process cancels them."""
-    import submitit
-
-    folder = workplace.ledger.folder / "slurm"
-    executor = _executor(folder.absolute(), parameters)
-    try:
-        jobs = executor.submit_array([Job.of(workplace, [group], group) for group in groups])
-    except submitit.core.utils.FailedJobError as error:
-        raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
-    array = jobs[0].job_id.partition("_")[0]
-    workplace.watcher.say(f"submitted {len(jobs)} jobs as {array}; their logs are in {folder}")
-    asked_at = time.monotonic()
-
-    def is_working() -> bool:
-        nonlocal asked_at
-        if not unfinished_groups(read_summary(workplace.ledger.folder), workplace.experiment.steps):
-            return False
-        if executor.cluster != "slurm":
-            return not all(one.done() for one in jobs)
-        if time.monotonic() - asked_at < _SLURM_POLL_SECONDS:
-            return True
-        # submitit would ask the accounting service, which many clusters do not run.
-        asked_at = time.monotonic()
-        queue = subprocess.run(["squeue", "-h", "-j", array], capture_output=True, text=True)
-        return bool(queue.stdout) or (bool(queue.returncode) and "Invalid job" not in queue.stderr)
-
-    try:
-        _follow(workplace, is_working)
-    except BaseException:
-        for one in jobs:
-            one.cancel(check=False)
-        raise
-    if unfinished_groups(read_summary(workplace.ledger.folder), workplace.experiment.steps):
-        raise Stopped(f"some jobs ended before their runs did; see the logs in {folder}")
 
 
 def work(report: Path) -> int:
@@ -224,7 +147,7 @@ def work(report: Path) -> int:
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        job.run()
+        job.run(Interrupts())
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except (UsageError, EnvFailure, OSError) as error:

@@ -26,7 +26,9 @@ class RunOptions:
         int | None, About("Environments for each seed; by default the agent's", at_least=1)
     ] = None
     tuned: Annotated[bool, About("Start from the settings tuned for the task")] = True
-    data_parallel: Annotated[bool, About("Split each run over the devices")] = False
+    data_parallel: Annotated[bool, About("Split each run over the devices, of all machines")] = (
+        False
+    )
     init_from: Annotated[str | None, About("Start from the weights in this run folder")] = None
     init_keep: Annotated[
         tuple[Literal["torso", "core", "head"], ...] | None,
@@ -59,7 +61,7 @@ class RunOptions:
     workers: Annotated[
         int | None,
         About(
-            "Processes; by default one, or one a core in a Gymnasium sweep",
+            "Processes; by default one, or one a core or GPU in a Gymnasium sweep",
             at_least=1,
             at_most=1024,
         ),

@@ -110,6 +110,8 @@ def resolve(
 
     grid, random = (given.get(name, stored.get(name)) for name in ("grid", "random"))
     declared = sweepable(agent, env)
+    if stored and "critic_only" in declared:
+        flat.setdefault("critic_only", None)  # In format 1 an actor saw all of an observation.
     if options.init_from is not None and not stored:
         inherited = normalisers_of(Path(options.init_from)).items()
         flat = {name: x for name, x in inherited if name in declared} | respell(flat, declared)
@@ -124,8 +126,10 @@ def resolve(
         if isinstance(agent, Builder) and agent.forwards:  # It shares the budget of what it wraps.
             name = build_leniently(agent, env.spec, flat, tuned=options.tuned)[0].name
         name = name if name in AGENTS else ""
+        preset = flat.get("preset") if isinstance(agent, Builder) else agent.settings.get("preset")
+        preset = "accelerator" if str(preset).lower() == "accelerator" else None
         options = dataclasses.replace(
-            options, steps=default_steps(name, env.spec.name, options.tuned)
+            options, steps=default_steps(name, env.spec.name, options.tuned, preset)
         )
     # What a run stored is complete, and must not pick up what a later version tunes.
     complete = bool(stored) and isinstance(agent, Builder) and agent.built_in

@@ -1,4 +1,4 @@
-"""A group's checkpoints: Orbax arrays and a record, renamed into place once they are whole."""
+"""A group's checkpoints: a NumPy archive and a record, renamed into place once they are whole."""
 
 import json
 import shutil
@@ -10,17 +10,16 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxrl.errors import UsageError
-from jaxrl.runs.store.files import PARTIAL, sync, write_json
+from jaxrl.runs.store.files import PARTIAL, jsonable, sync, write_json
 from jaxrl.runs.store.folder import CHECKPOINTS, FORMAT_VERSION, check_format
-from jaxrl.runs.store.migrations import migrated
-from jaxrl.runs.store.schema import filled, named_arrays
+from jaxrl.runs.store.migrations import migrated, read_orbax_arrays
+from jaxrl.runs.store.schema import Arrays, filled, named_arrays
 from jaxrl.types import PyTree
 
-_PREFIX, _RECORD, _ARRAYS = "step-", "record.json", "arrays"
+_PREFIX, _RECORD, _ARRAYS = "step-", "record.json", "arrays.npz"
 _KEPT = 2
 _LEAST_SECONDS_APART = 60
 _SAVES_APART = 40  # So that saving takes at most 2.5% of the time.
@@ -31,33 +30,24 @@ def group_folder(run_folder: Path, group: int) -> Path:
     return run_folder / CHECKPOINTS / f"batch-{group}"
 
 
-def _checkpointer() -> Any:
-    import orbax.checkpoint as ocp  # Late, since importing it takes half a second.
-
-    alone = ocp.options.MultiprocessingOptions(
-        primary_host=jax.process_index(), active_processes={jax.process_index()}
-    )
-    # The snapshot is already a copy, and a second one might not fit.
-    uncopied = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
-    registry = ocp.type_handlers.create_type_handler_registry(
-        (np.ndarray, uncopied), (jax.Array, ocp.type_handlers.ArrayHandler())
-    )
-    handler = ocp.PyTreeCheckpointHandler(
-        multiprocessing_options=alone, type_handler_registry=registry
-    )
-    return ocp.Checkpointer(handler, multiprocessing_options=alone)
-
-
 def _describe(array: np.ndarray) -> dict[str, Any]:
     checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return {"shape": list(array.shape), "dtype": str(array.dtype), "crc32": checksum}
 
 
-class Checkpoints:
-    """Saves in the background, one at a time, and keeps the latest two."""
+def _checksum(record: Mapping[str, Any]) -> int:
+    """Of a record's contents, so that an editor may save it again in any layout."""
+    return zlib.crc32(json.dumps(jsonable(record), sort_keys=True).encode())
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder.absolute()
+
+class Checkpoints:
+    """Saves in the background, one at a time, and keeps the latest two.
+
+    Of the machines that share a run, all take each snapshot together, and only one `writes` it.
+    """
+
+    def __init__(self, folder: Path, *, writes: bool = True) -> None:
+        self._folder, self._writes = folder.absolute(), writes
         self._thread = ThreadPoolExecutor(1)
         self._saving: Future[None] | None = None
         self._saved_at, self._duration = time.monotonic(), 0.0
@@ -65,7 +55,7 @@ class Checkpoints:
     @property
     def due(self) -> bool:
         """Whether the clock asks for a checkpoint. It raises what the last save raised."""
-        if self._saving is not None and not self._saving.done():
+        if not self._writes or (self._saving is not None and not self._saving.done()):
             return False
         self.wait()
         apart = max(_LEAST_SECONDS_APART, _SAVES_APART * self._duration)
@@ -89,7 +79,8 @@ class Checkpoints:
             self._saved_at = time.monotonic()
             self._duration = self._saved_at - started
 
-        self._saving = self._thread.submit(write)
+        if self._writes:
+            self._saving = self._thread.submit(write)
 
     def wait(self) -> None:
         """Until the save in progress has ended."""
@@ -97,16 +88,18 @@ class Checkpoints:
         if saving is not None:
             saving.result()
 
-    def restore(self, shapes: PyTree) -> tuple[PyTree, dict[str, Any]] | None:
+    def restore(self, shapes: PyTree, iteration_size: int) -> tuple[PyTree, dict[str, Any]] | None:
         """The newest whole snapshot and its record; None if there has never been one."""
         damaged: list[tuple[Path, str]] = []
         for path in reversed(self._saved()):
             try:
-                arrays, record = self._read(path)
-            except Exception as error:  # Orbax and TensorStore raise many kinds.
+                arrays, record = self._read(path, iteration_size)
+            except (UsageError, MemoryError):
+                raise
+            except Exception as error:  # A damaged file raises many kinds.
                 damaged.append((path, str(error).strip().partition("\n")[0][:120]))
                 continue
-            check_format(version := record.get("format_version", 1), path)
+            version = record.get("format_version", 1)
             try:
                 snapshot = filled(shapes, migrated(arrays, version, named_arrays(shapes)))
             except ValueError as error:
@@ -116,7 +109,8 @@ class Checkpoints:
                 ) from None
             for bad, reason in damaged:
                 warnings.warn(f"{bad} is damaged ({reason}); using {path.name}", stacklevel=1)
-                bad.rename(bad.with_name(f"damaged-{bad.name}-{time.time_ns()}"))
+                if self._writes:
+                    bad.rename(bad.with_name(f"damaged-{bad.name}-{time.time_ns()}"))
             return snapshot, record
         if damaged:
             raise UsageError(
@@ -136,16 +130,10 @@ class Checkpoints:
         partial = path.with_name(f".{path.name}{PARTIAL}")
         try:
             partial.mkdir()
-            # Orbax refuses empty arrays, and names must be file names: the record holds both.
-            numbered = {str(i): array for i, array in enumerate(arrays.values()) if array.size}
-            try:
-                _checkpointer().save(partial / _ARRAYS, numbered)
-            except ValueError as error:  # How TensorStore reports a full disk.
-                raise OSError(f"cannot write {path}: {str(error).split(' [')[0]}") from error
+            np.savez(partial / _ARRAYS, **arrays)  # type: ignore[arg-type]
             index = {name: _describe(array) for name, array in arrays.items()}
-            write_json(
-                partial / _RECORD, {"format_version": FORMAT_VERSION, **record, "arrays": index}
-            )
+            whole = {"format_version": FORMAT_VERSION, **record, "arrays": index}
+            write_json(partial / _RECORD, whole | {"crc32": _checksum(whole)})
             for written in partial.rglob("*"):
                 sync(written)
             partial.rename(path)
@@ -155,13 +143,22 @@ class Checkpoints:
         for old in self._saved()[:-_KEPT]:
             shutil.rmtree(old.rename(old.with_name(f".{old.name}{PARTIAL}")))
 
-    def _read(self, path: Path) -> tuple[dict[str, np.ndarray], dict[str, Any]]:
+    def _read(self, path: Path, iteration_size: int) -> tuple[Arrays, dict[str, Any]]:
         record = json.loads((path / _RECORD).read_bytes())
-        numbered, arrays = _checkpointer().restore(path / _ARRAYS), {}
-        for number, (name, described) in enumerate(record.pop("arrays").items()):
-            is_empty = 0 in described["shape"]
-            empty = is_empty and np.zeros(described["shape"], described["dtype"])
-            arrays[name] = np.asarray(empty if is_empty else numbered[str(number)])
+        is_old = "format_version" not in record
+        check_format(record.get("format_version", 1), path)
+        if not is_old and record.pop("crc32") != _checksum(record):
+            raise ValueError(f"the checksum of {_RECORD} is wrong")
+        if path.name != f"{_PREFIX}{record['iteration'] * iteration_size}":
+            raise ValueError(f"its {_RECORD} is of another step")
+        index = record.pop("arrays")
+        if is_old:
+            arrays = read_orbax_arrays(path / "arrays", index)
+        else:
+            with np.load(path / _ARRAYS, allow_pickle=False) as file:
+                # NumPy stores a dtype that is not its own, such as bfloat16, as plain bytes.
+                arrays = {name: file[name].view(index[name]["dtype"]) for name in index}
+        for name, described in index.items():
             if _describe(arrays[name]) != described:
                 raise ValueError(f"the checksum of {name} is wrong")
         return arrays, record

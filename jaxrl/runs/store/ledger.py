@@ -81,10 +81,10 @@ class Ledger:
                 for group in groups
             ]
 
-    def update(self, group: int, runs: Sequence[Mapping[str, Any]], **times: float) -> None:
+    def update(self, group: int, runs: Sequence[Mapping[str, Any]], **own: Any) -> None:
         """Change the entries of a group's runs, and the group's own."""
         with self.summary() as summary:
-            summary["batches"][group] |= times
+            summary["batches"][group] |= own
             for index, changes in zip(summary["batches"][group]["runs"], runs, strict=True):
                 summary["runs"][index] |= changes
 

@@ -2,7 +2,12 @@
 
 import math
 import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxrl.learner.tally import COUNTS, INPUTS
@@ -10,6 +15,26 @@ from jaxrl.replay.ring import NO_ARRIVAL
 from jaxrl.runs.store.schema import LOG, Arrays
 
 _MOMENTS = {"count": "count", "mean": "mu", "square": "nu"}
+
+
+def read_orbax_arrays(folder: Path, index: Mapping[str, Any]) -> Arrays:
+    """The arrays of format 1, which Orbax holds by number, less the empty ones."""
+    import orbax.checkpoint as ocp  # Late, since importing it takes half a second.
+
+    own = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=own, active_processes={own})
+    handler = ocp.PyTreeCheckpointHandler(multiprocessing_options=alone)
+    with tempfile.TemporaryDirectory() as scratch:  # Orbax reads brackets in a path as a pattern.
+        Path(scratch, "arrays").symlink_to(folder)
+        numbered = ocp.Checkpointer(handler, multiprocessing_options=alone).restore(
+            Path(scratch, "arrays")
+        )
+    return {
+        name: np.zeros(one["shape"], one["dtype"])
+        if 0 in one["shape"]
+        else np.asarray(numbered[str(number)])
+        for number, (name, one) in enumerate(index.items())
+    }
 
 
 def migrated(arrays: Arrays, version: int, wanted: Arrays) -> Arrays:

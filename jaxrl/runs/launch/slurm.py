@@ -1,0 +1,118 @@
+"""Training each group as a job of a Slurm array, through submitit."""
+
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxrl.errors import Stopped, UsageError, import_extra
+from jaxrl.runs.launch.group import Workplace
+from jaxrl.runs.launch.interrupts import Interrupts
+from jaxrl.runs.launch.slurm_request import Request
+from jaxrl.runs.launch.workers import Job, follow
+from jaxrl.runs.store.folder import describe_point, read_summary
+from jaxrl.runs.store.ledger import unfinished_groups
+
+_POLL_SECONDS = 30.0
+_MOST_REQUEUES = 1000
+_SECONDS_FOR_SECOND_SIGNAL = 120.0
+
+
+@dataclass(frozen=True)
+class SlurmJob:
+    """A job as submitit runs it."""
+
+    job: Job
+
+    def __call__(self) -> None:
+        """Train, and on a signal save first and then let submitit requeue.
+
+        A time limit sends SIGUSR2. A pre-emption sends SIGTERM and then SIGUSR2. A cancellation
+        sends SIGTERM alone, and Slurm kills the job while it waits for the second signal.
+        """
+        interrupts = Interrupts(signal.SIGUSR2)
+        try:
+            self.job.run(interrupts)
+        except SystemExit:
+            if signal.SIGUSR2 in interrupts.received:
+                signal.raise_signal(signal.SIGUSR2)
+            time.sleep(_SECONDS_FOR_SECOND_SIGNAL)  # submitit's own handler is back in place.
+            raise
+
+    def checkpoint(self) -> Any:
+        """What submitit requeues: this job, which resumes from the folder."""
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self)
+
+
+def check_slurm(request: Request) -> None:
+    """Refuse a job array that cannot be submitted."""
+    with tempfile.TemporaryDirectory() as folder:
+        _executor(Path(folder), request.cluster, request.parameters([]))
+
+
+def _executor(folder: Path, cluster: str, parameters: Mapping[str, Any]) -> Any:
+    submitit = import_extra("submitit", purpose="Slurm", extra="slurm")
+    shared = submitit.AutoExecutor._valid_parameters()
+    named = {
+        name if name in shared else f"slurm_{name}": value for name, value in parameters.items()
+    }
+    requeues = {f"{one}_max_num_timeout": _MOST_REQUEUES for one in ("slurm", "local")}
+    try:
+        executor = submitit.AutoExecutor(folder, cluster=cluster, **requeues)
+        executor.update_parameters(**named)
+    except (RuntimeError, ValueError, NameError, AssertionError) as error:
+        raise UsageError(f"cannot use Slurm: {' '.join(str(error).split())[:300]}") from error
+    return executor
+
+
+def train_on_slurm(workplace: Workplace, groups: Sequence[int], request: Request) -> None:
+    """Submit a job for each group, and wait. Stopping this process cancels them."""
+    import submitit
+
+    experiment, summary = workplace.experiment, read_summary(workplace.ledger.folder)
+    runs = [[summary["runs"][i] for i in summary["batches"][group]["runs"]] for group in groups]
+    programs = [workplace.programs.program(experiment, together) for together in runs]
+    parameters = request.parameters([(plan, program.footprint) for plan, program in programs])
+    folder = workplace.ledger.folder / "slurm"
+    executor = _executor(folder.absolute(), request.cluster, parameters)
+    try:
+        jobs = executor.submit_array([SlurmJob(Job.of(workplace, [one], one)) for one in groups])
+    except submitit.core.utils.FailedJobError as error:
+        raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+    array = jobs[0].job_id.partition("_")[0]
+    workplace.watcher.say(
+        f"submitted {len(jobs)} jobs as {array}, each with {describe_point(parameters)}; "
+        f"their logs are in {folder}"
+    )
+    asked_at = time.monotonic()
+
+    def work_is_left() -> bool:
+        return bool(unfinished_groups(read_summary(workplace.ledger.folder), experiment.steps))
+
+    def is_working() -> bool:
+        nonlocal asked_at
+        if not work_is_left():
+            return False
+        if executor.cluster != "slurm":
+            return not all(one.done() for one in jobs)
+        if time.monotonic() - asked_at < _POLL_SECONDS:
+            return True
+        # submitit would ask the accounting service, which many clusters do not run.
+        asked_at = time.monotonic()
+        queue = subprocess.run(["squeue", "-h", "-j", array], capture_output=True, text=True)
+        return bool(queue.stdout) or (bool(queue.returncode) and "Invalid job" not in queue.stderr)
+
+    try:
+        follow(workplace, is_working)
+    except BaseException:
+        for one in jobs:
+            one.cancel(check=False)
+        raise
+    if work_is_left():
+        raise Stopped(f"some jobs ended before their runs did; see the logs in {folder}")
