@@ -10,6 +10,7 @@ nav:
   - extending.md
   - runs.md
   - sweeps.md
+  - accelerators.md
   - networks.md
   - deictic.md
   - results.md

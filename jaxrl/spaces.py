@@ -82,11 +82,17 @@ def centre_and_radius(space: spaces.Box) -> tuple[np.ndarray, np.ndarray]:
 
 
 def to_env_action(space: Space[Any], action: Any) -> Any:
-    """An agent's actions, `[...]`, as the environment takes them: clipped, or from `start`.
+    """An agent's actions, `[...]`, as the environment takes them.
+
+    They are clipped to a Box and rounded if it holds integers, or counted from a space's `start`.
 
     NumPy actions come back in the space's own dtype; JAX ones stay 32 bits wide.
     """
     on_host = not isinstance(action, jax.Array)
+    if isinstance(space, spaces.Box) and space.dtype.kind in "iu":
+        numbers = np if on_host else jnp
+        nearest = numbers.round(numbers.clip(action, space.low, space.high))
+        return nearest.astype(space.dtype if on_host else jnp.int32)
     if on_host:
         action = np.asarray(action, space.dtype)
     if isinstance(space, spaces.Box):

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from experiments import auxiliary_loss, fine_tune, meta_gradient, vmapped_ppo
+from experiments.accelerator import __main__ as accelerator
+from experiments.accelerator import checks
 
 
 def test_ppo_under_two_vmaps_learns_where_its_rate_allows():
@@ -27,3 +29,15 @@ def test_the_auxiliary_loss_falls(agent):
 def test_fine_tuning_beats_starting_afresh():
     returns = fine_tune.returns(steps=40_000, seeds=1)
     assert returns["fine-tuned"] > returns["from scratch"] + 50
+
+
+def test_the_accelerator_command_checks_and_times_at_a_small_size(tmp_path):
+    table = tmp_path / "table.md"
+    assert accelerator.main(["--agents", "ppo", "--out", str(table)]) == 0
+    parts = {line.split("|")[1].strip() for line in table.read_text().splitlines()[2:]}
+    assert parts == set(accelerator.PARTS) - {"replay"}
+
+
+def test_a_wrong_gradient_fails_the_accelerator_check():
+    assert checks.largest_difference([np.float32([1, 2])], [np.float32([1, 4])]) == 0.5
+    assert checks.largest_difference([np.float32([np.nan])], [np.float32([1])]) > 1

@@ -36,7 +36,7 @@ _TIMINGS: dict[str, list[tuple[str, dict[str, Any], tuple[int, ...]]]] = {
 
 
 def _rejax_python() -> Any:
-    """An interpreter that already has rejax. Nothing is installed, since there may be no network."""
+    """An interpreter that already has rejax. With no network, it cannot be installed."""
     peer = environments.FOLDER / "rejax" / "bin" / "python"
     return sys.executable if importlib.util.find_spec("rejax") else peer if peer.exists() else None
 

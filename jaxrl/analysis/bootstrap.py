@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl.analysis.statistics import Floats, as_scores
+from jaxrl.analysis.statistics import Floats, aligned, as_scores
 from jaxrl.errors import UsageError
 
 _NUMBERS_AT_ONCE = 200_000
@@ -49,7 +49,7 @@ def bootstrap_interval(
         raise UsageError(f"resamples must be at least 1, not {resamples}")
     if not scores:
         raise UsageError("bootstrap_interval needs scores after the statistic")
-    arrays = [as_scores(array) for array in scores]
+    arrays = [as_scores(array) for array in aligned(*scores)]
     shapes = [np.shape(array) for array in (arrays if vectorized else scores)]
 
     def measure(*samples: Floats) -> Floats:

@@ -28,6 +28,16 @@ def as_scores(scores: ArrayLike) -> Floats:
     return array[:, None] if array.ndim == 1 else array
 
 
+def aligned(*tables: Any) -> list[Any]:
+    """Tables of scores, of which those that name their tasks have them in one order."""
+    named = [list(table.columns) for table in tables if hasattr(table, "columns")]
+    if all(names == named[0] for names in named):
+        return list(tables)
+    if any(set(names) != set(named[0]) or len(set(names)) < len(names) for names in named):
+        raise UsageError(f"the tables need the same tasks, each once, but they have {named}")
+    return [table[named[0]] if hasattr(table, "columns") else table for table in tables]
+
+
 def iqm(scores: ArrayLike) -> Floats:
     """The interquartile mean: the mean of all runs on all tasks, less the outer quarters.
 
@@ -65,9 +75,10 @@ def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> Floats:
 def probability_of_improvement(scores: ArrayLike, other_scores: ArrayLike) -> Floats:
     """The chance that a run of one agent beats a run of another on a task drawn at random.
 
-    A tie counts as half. The two need the same tasks, but not the same number of runs.
+    A tie counts as half. The two need the same tasks, but not the same number of runs. Tables
+    with named columns are matched by those names.
     """
-    ours, theirs = as_scores(scores), as_scores(other_scores)
+    ours, theirs = map(as_scores, aligned(scores, other_scores))
     if ours.shape[-1] != theirs.shape[-1]:
         raise UsageError(
             f"both agents need the same tasks, but they have {ours.shape[-1]} and "

@@ -7,11 +7,12 @@ from jaxrl.checks.findings import Finding, Findings
 from jaxrl.checks.task import check_task
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
-from jaxrl.runs.launch.cache import enable_compilation_cache
+from jaxrl.runs.launch.cache import compilation_cache
 
 __all__ = ["Finding", "Findings", "check"]
 
 
+@compilation_cache()
 def check(
     agent: Any = None,
     env: Any = None,
@@ -37,7 +38,6 @@ def check(
     """
     if agent is None and env is None:
         raise UsageError("name an agent, a task or both, as in: jaxrl check dqn CartPole-v1")
-    enable_compilation_cache()
     env = None if env is None else make_env(env)
     found = [] if env is None else check_task(env, seed)
     if agent is not None:

@@ -12,9 +12,8 @@ from scipy.special import logsumexp
 
 from jaxrl.checks.findings import Finding
 from jaxrl.checks.probing import Prober, ProbeResult
-from jaxrl.errors import UsageError
-from jaxrl.names import AGENTS
-from jaxrl.runs.spec.builders import custom_parts, find_builder, is_agent
+from jaxrl.runs.spec.builders import find_builder, is_agent
+from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.options import OPTIONS
 from jaxrl.runs.spec.values import respell
 from jaxrl.spaces import zero_timestep
@@ -33,11 +32,8 @@ def check_agent(
 ) -> list[Finding]:
     """The findings on an agent. One that rests on another is skipped if that one is wrong."""
     if is_agent(agent):
-        if agent.name not in AGENTS or custom_parts(agent.settings):
-            raise UsageError(
-                "each probe needs its own agent; pass the function that builds this one"
-            )
-        agent, given = agent.name, {**agent.settings, **given}
+        own = keywords_to_rebuild(agent, "each probe needs its own agent")
+        agent, given = agent.name, {**own, **given}
     builder = find_builder(agent)
     given = respell(given, builder.keywords)
     how |= {name: OPTIONS[name].check(how[name]) for name in ("steps", "seed")}

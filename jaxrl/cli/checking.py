@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated
 
-from jaxrl.cli.parsing import flag_help, parse, settings_help
+from jaxrl.cli.parsing import find_setting, flag_help, parse, settings_help
 from jaxrl.runs.spec.values import read_values
 from jaxrl.settings import About, settings_of
 
@@ -21,8 +22,8 @@ class _Flags:
 
 def check(arguments: Sequence[str]) -> int:
     """Print the findings. The exit code is 1 if any is wrong."""
-    parsed = parse(arguments, texts=("env",), switches=("host",))
     declared = settings_of(_Flags)
+    parsed = parse(arguments, declared, find=partial(find_setting, arguments))
     if parsed.wants_help:
         print(f"usage: {_USAGE}\n\n{settings_help(declared)}")
         print(flag_help("--env.NAME VALUE", "A setting of the task"))

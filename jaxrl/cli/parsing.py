@@ -1,16 +1,20 @@
-"""Flags as people type them. Values stay text until the setting that takes one reads it."""
+"""The command line, read by argparse once each flag is spelt in one way."""
 
+import argparse
 import textwrap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from jaxrl.errors import UsageError
-from jaxrl.runs.spec.values import Bare, plain_name, read_number, read_values
+from jaxrl.names import AGENTS
+from jaxrl.runs.spec.values import Bare, is_truth, plain_name, read_number, read_value, read_values
 from jaxrl.settings import Setting
 
 _HELP_WIDTH, _FLAG_WIDTH = 100, 34
+_TASK, _WORDS, _HELP = "env.", "WORD", "HELP"
 
 
 @dataclass(frozen=True)
@@ -19,7 +23,7 @@ class Arguments:
 
     Attributes:
         words: Those that belong to no flag.
-        flags: Under plain names. A flag without a value is "true", and `--no-NAME` is "false".
+        flags: Under plain names, each as its declared type. One that nothing declares stays text.
         lists: The values of each flag that may be repeated and was given.
         task: The `--env.NAME` flags.
     """
@@ -42,45 +46,100 @@ class Arguments:
         return {name: setting.default for name, setting in declared.items()} | given
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(message)
+
+
+class _Once(argparse.Action):
+    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
+        if hasattr(found, self.dest):
+            raise UsageError(f"--{self.dest.replace('_', '-')} is given twice; remove one")
+        setattr(found, self.dest, value)
+
+
 def parse(
     arguments: Sequence[str],
+    declared: Mapping[str, Setting],
     *,
     repeatable: Collection[str] = (),
-    texts: Collection[str] = (),
-    switches: Collection[str] = (),
+    find: Callable[[str], Setting | None] = lambda name: None,
 ) -> Arguments:
-    """Split a command line. The flags in `texts` need a value, and `switches` take none."""
-    words: list[str] = []
-    flags: dict[str, Any] = {}
-    lists: dict[str, list[str]] = {}
-    task: dict[str, Any] = {}
-    rest = [one for one in arguments if one not in ("-h", "--help")]
-    wants_help = len(rest) < len(arguments)
+    """Read a command line.
+
+    Args:
+        arguments: Its words.
+        declared: The command's own flags.
+        repeatable: The flags that gather a list of texts.
+        find: Says how many words another flag takes, by a setting of that name, if it knows one.
+    """
+    spelt = list(_spelt(arguments, repeatable, lambda name: declared.get(name) or find(name)))
+    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
+    parser.add_argument(_WORDS, nargs="*", default=[])
+    parser.add_argument("-h", "--help", action="store_true", dest=_HELP, default=False)
+    for name in {word[2:].partition("=")[0] for word in spelt if word[:2] == "--" and "=" in word}:
+        reader = partial(_read, declared[name]) if name in declared else Bare
+        action: Any = "append" if name in repeatable else _Once
+        parser.add_argument(f"--{name}", dest=name, type=reader, action=action)
+    flags = vars(parser.parse_intermixed_args(spelt))
+    lists = {name: [*filter(None, flags.pop(name))] for name in repeatable if name in flags}
+    task = {
+        name.removeprefix(_TASK): flags.pop(name) for name in [*flags] if name.startswith(_TASK)
+    }
+    return Arguments(flags.pop(_WORDS), flags, lists, task, flags.pop(_HELP))
+
+
+def _read(setting: Setting, text: str) -> Any:
+    try:
+        return read_value(setting, text)
+    except UsageError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def _spelt(
+    arguments: Sequence[str], repeatable: Collection[str], find: Callable[[str], Setting | None]
+) -> Iterator[str]:
+    """The words with each flag as `--plain_name=VALUE`, whatever its case, hyphens and spacing."""
+    rest = list(arguments)
     while rest:
         word = rest.pop(0)
-        if not _is_flag(word):
-            words.append(word)
+        if word in ("-h", "--help") or not _is_flag(word):
+            yield word
             continue
         typed, equals, value = word.lstrip("-").partition("=")
         name = plain_name(typed)
+        if name.startswith(_TASK):  # A task's keywords may have capitals.
+            name = _TASK + typed[len(_TASK) :].replace("-", "_")
+        if not name or name == "help":
+            raise UsageError(f"{word!r} is no flag; see --help")
         if name.startswith("no_") and not equals:
-            name, typed, value = name[3:], typed[3:], "false"
-        elif not equals and name not in switches:
-            value = rest.pop(0) if rest and not _is_flag(rest[0]) else ""
-            # Widths may follow one another, as in --hidden 64 64.
-            while rest and read_number(value.split(" ")[0]) and read_number(rest[0]) is not None:
-                value += f" {rest.pop(0)}"
-        if name in texts and not value:
-            raise UsageError(f"--{typed} needs a value")
-        if name in repeatable:
-            lists.setdefault(name, []).extend([value] if value else [])
-            continue
-        table = task if name.startswith("env.") else flags
-        name = typed[len("env.") :].replace("-", "_") if table is task else name
-        if name in table:
-            raise UsageError(f"--{typed} is given twice; remove one")
-        table[name] = Bare(value if value or equals else "true")
-    return Arguments(words, flags, lists, task, wants_help)
+            name, value = name[3:], "false"
+            if (setting := find(name)) and setting.kind is not bool:
+                if not setting.optional:
+                    raise UsageError(
+                        f"--{typed[3:]} is no switch; give it a value, or leave it out"
+                    )
+                value = "none"
+        elif not equals:
+            value = _take_value(rest, lambda name=name: find(name))  # type: ignore[misc]
+            if not value and name not in repeatable:
+                if name != "wandb" and (setting := find(name)) and setting.kind is not bool:
+                    raise UsageError(f"--{typed} needs a value")
+                value = "true"
+        yield f"--{name}={value}"
+
+
+def _take_value(rest: list[str], setting: Callable[[], Setting | None]) -> str:
+    """Remove and return the words that belong to a flag. A switch takes only a yes or a no."""
+    if not rest or _is_flag(rest[0]):
+        return ""
+    may_be_word = read_number(rest[0]) is None and not is_truth(rest[0])
+    if may_be_word and getattr(setting(), "kind", None) is bool:
+        return ""
+    words = [rest.pop(0)]
+    while rest and read_number(words[0]) and read_number(rest[0]) is not None:  # --hidden 64 64
+        words.append(rest.pop(0))
+    return " ".join(words)
 
 
 def _is_flag(word: str) -> bool:
@@ -98,6 +157,15 @@ def pairs(flag: str, values: Iterable[str], example: str) -> dict[str, Bare]:
             raise UsageError(f"--{flag} {name} is given twice; remove one")
         table[name] = Bare(value)
     return table
+
+
+def find_setting(arguments: Sequence[str], name: str) -> Setting | None:
+    """A setting of this name, of the agent that comes first in `arguments` or of a built-in one."""
+    from jaxrl.runs.spec.builders import find_builder
+
+    own = [word for word in arguments[:1] if ":" in word and not _is_flag(word)]
+    found = (find_builder(agent).own.get(name) for agent in [*own, *AGENTS])
+    return next(filter(None, found), None)
 
 
 def new_file(path: str, *, overwrite: bool) -> Path:

@@ -39,12 +39,7 @@ class _Export(_Shared):
 def _parse(
     command: str, arguments: Sequence[str], declared: Mapping[str, Setting]
 ) -> tuple[str, Arguments, dict[str, Any]] | None:
-    parsed = parse(
-        arguments,
-        repeatable=("import",),
-        texts=("out", "video", "env", "agent", "risk"),
-        switches=("overwrite",),
-    )
+    parsed = parse(arguments, declared, repeatable=("import",))
     usage = f"jaxrl {command} DIR [FLAGS]"
     if parsed.wants_help:
         print(f"usage: {usage}\n\n{settings_help(declared)}")
@@ -61,11 +56,9 @@ def _parse(
 
 
 def _load(folder: str, parsed: Arguments, flags: Mapping[str, Any], *, needs_task: bool) -> Any:
-    from jaxrl.runs.launch.cache import enable_compilation_cache
     from jaxrl.runs.loading import load_policy, load_task
     from jaxrl.runs.spec.resolve import read_task
 
-    enable_compilation_cache()
     imports = [import_module(name).__name__ for name in parsed.lists.get("import", ())]
     env = None
     if flags["env"]:
@@ -87,13 +80,23 @@ def evaluate(arguments: Sequence[str]) -> int:
     policy, env = _load(folder, parsed, flags, needs_task=True)
 
     from jaxrl.runs import playing
+    from jaxrl.runs.launch.cache import compilation_cache
     from jaxrl.types import HostEnv
 
     run = read_summary(folder)["runs"][flags["run"]]
     seed = run["seed"] if flags["seed"] is None else flags["seed"]
     episodes = flags["episodes"] or default_eval_episodes(on_host=isinstance(env, HostEnv))
-    limit = flags["eval_max_steps"] or read_config(folder).get("eval_max_steps")
-    played = playing.evaluate(policy, env, episodes=episodes, seed=seed, max_steps=limit)
+    config = read_config(folder) | run["settings"]
+    limit = flags["eval_max_steps"] or config.get("eval_max_steps")
+    with compilation_cache():
+        played = playing.evaluate(
+            policy,
+            env,
+            episodes=episodes,
+            seed=seed,
+            max_steps=limit,
+            num_envs=config.get("num_envs") or 1,
+        )
     returns = played.returns
     print(
         f"{policy.agent.name} on {env.spec.name}: return {returns.mean():.6g} over {episodes} "

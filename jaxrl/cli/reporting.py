@@ -22,8 +22,8 @@ class _Flags:
 
 def report(arguments: Sequence[str]) -> int:
     """Write the page for some run folders."""
-    parsed = parse(arguments, texts=("out", "baseline"), switches=("best",))
     declared = settings_of(_Flags)
+    parsed = parse(arguments, declared)
     if parsed.wants_help:
         print(f"usage: {_USAGE}\n\n{settings_help(declared)}")
         return 0

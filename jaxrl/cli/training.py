@@ -7,12 +7,14 @@ import re
 import shlex
 import statistics
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from jaxrl.cli.distributed import DISTRIBUTED, join_machines, leave_at_once
-from jaxrl.cli.parsing import Arguments, flag_help, pairs, parse, settings_help
+from jaxrl.cli.parsing import Arguments, find_setting, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
@@ -20,9 +22,14 @@ from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.spec.values import guess, read_value, read_values, respell
 from jaxrl.runs.store.folder import SUMMARY, describe_point, read_config, read_summary
+from jaxrl.settings import Setting
 
 ALL_DIVERGED = 3
 _MOST_LINES = 12
+_OWN = {
+    name: Setting(name=name, kind=kind)
+    for name, kind in {"out": str, "config": str, "progress": bool}.items()
+}
 _FLAGS = {
     "--out DIR": "The run folder; by default a new one in runs/. If it holds this run, it resumes",
     "--config FILE": "TOML, YAML or JSON with these names, agent and env; flags win over it",
@@ -50,8 +57,9 @@ def sweep(arguments: Sequence[str]) -> int:
 def _run(command: str, arguments: Sequence[str]) -> int:
     parsed = parse(
         arguments,
+        OPTIONS | DISTRIBUTED | _OWN,
         repeatable=("grid", "random", "slurm", "import"),
-        texts=("out", "config", "init_from", "init_keep"),
+        find=partial(find_setting, arguments),
     )
     given = _given(command, parsed)
     if parsed.wants_help:
@@ -79,10 +87,11 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     slurm = None
     if "slurm" in parsed.lists:
         slurm = guess(dict(pairs("slurm", parsed.lists["slurm"], "partition=gpu")))
-    folder = Path(str(out)).expanduser() if out else _new_folder(given)
     launch = Launch(progress=bool(progress), slurm=slurm, process=process)
+    folder = Path(str(out)).expanduser() if out else Path()
     try:
-        result = carry_out(given, folder, launch, sweeping=command == "sweep", imports=imports)
+        with nullcontext(folder) if out else _new_folder(given) as folder:
+            result = carry_out(given, folder, launch, sweeping=command == "sweep", imports=imports)
     except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError) as error:
         if (folder / SUMMARY).exists():
             print(f"stopped; to resume: {_resuming(command, folder)}", file=sys.stderr)
@@ -127,10 +136,20 @@ def _given(command: str, parsed: Arguments) -> dict[str, Any]:
     return config | flags
 
 
-def _new_folder(given: Mapping[str, Any]) -> Path:
+@contextmanager
+def _new_folder(given: Mapping[str, Any]) -> Iterator[Path]:
+    """A folder that no other command has taken. It goes again if it stays empty."""
     name = re.sub(r"[^\w.-]+", "-", f"{given.get('agent')}-{given.get('env')}")
-    numbered = (Path("runs", f"{name}-{number}") for number in itertools.count(1))
-    return next(folder for folder in numbered if not folder.exists())
+    had_parent = Path("runs").exists()
+    for number in itertools.count(1):
+        with suppress(FileExistsError):
+            (folder := Path("runs", f"{name}-{number}")).mkdir(parents=True)
+            break
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            folder.rmdir() if had_parent else os.removedirs(folder)
 
 
 def _outcome(summary: Mapping[str, Any]) -> list[str]:

@@ -1,8 +1,9 @@
 """Scoring the policies of a group of runs, on either kind of task."""
 
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,8 +12,9 @@ from jax import Array
 from jaxrl.cpu import random
 from jaxrl.learner.devices import Layout
 from jaxrl.learner.evaluation import Scores, most_steps, play_round, rounds_of
-from jaxrl.learner.host import by_run, for_host, reported_by
+from jaxrl.learner.host import by_run, for_host
 from jaxrl.learner.keys import Stream, with_keys
+from jaxrl.learner.opening import open_for_runs, reported_by
 from jaxrl.learner.plan import Identity, Plan
 from jaxrl.spaces import to_env_action
 from jaxrl.types import HostBatch, PyTree, Step, TimeStep
@@ -38,7 +40,10 @@ class Evaluation:
 
 
 class Evaluator:
-    """Plays each of a plan's runs on episodes that training never saw."""
+    """Plays each of a plan's runs on episodes that training never saw.
+
+    Outside JAX each episode has a seed of its own, and a run opens at most `num_envs` instances.
+    """
 
     def __init__(self, plan: Plan, *, episodes: int, max_steps: int | None = None) -> None:
         self._plan, self._episodes = plan, episodes
@@ -46,7 +51,7 @@ class Evaluator:
         self._max_steps = most_steps(plan.example[1].spec, max_steps)
         self._rounds, self._size = rounds_of(episodes)
         if plan.on_host:
-            self._rounds = -(-episodes // _MOST_HOST_EPISODES_AT_ONCE)
+            self._rounds = -(-episodes // min(plan.num_envs, _MOST_HOST_EPISODES_AT_ONCE))
             self._size = -(-episodes // self._rounds)
         self._play_in_jax = layout.jit(layout.over_runs(self._play_one))
         self._act_for_host = layout.jit(self._act_all)
@@ -98,12 +103,23 @@ class Evaluator:
         return for_host(actions), memory
 
     def _play_on_host(self, actors: PyTree) -> tuple[list[Scores], set[str]]:
-        env = self._plan.example[1]
-        with closing(env.open(self._plan.host_seeds(Stream.EVALUATION, self._size))) as envs:
-            rounds = [self._play_round_on_host(envs, actors) for _ in range(self._rounds)]
-            return rounds, reported_by(envs, env.spec.info)
+        env, rounds, names = self._plan.example[1], [], set()
+        seeds = self._plan.host_seeds(Stream.EVALUATION, self._rounds * self._size)
+        envs: Any = None
+        with ExitStack() as stack:
+            for number, own in enumerate(
+                np.reshape(seeds, (-1, self._rounds, self._size)).swapaxes(0, 1)
+            ):
+                if hasattr(envs, "reseed"):
+                    envs.reseed(own.ravel().tolist())
+                else:
+                    stack.close()
+                    envs = stack.enter_context(closing(open_for_runs(env, own.tolist())))
+                rounds.append(self._play_round_on_host(envs, actors, number))
+                names |= reported_by(envs, env.spec.info)
+        return rounds, names
 
-    def _play_round_on_host(self, envs: HostBatch, actors: PyTree) -> Scores:
+    def _play_round_on_host(self, envs: HostBatch, actors: PyTree, number: int) -> Scores:
         def first_memory(identity: Identity) -> PyTree:
             return self._plan.build(identity.floats)[0].initial_memory(self._size)
 
@@ -112,7 +128,9 @@ class Evaluator:
         playing, info = np.ones(len(row.first), bool), row.info
         returns, lengths = np.zeros(len(playing)), np.zeros(len(playing), np.int32)
         for time in range(self._max_steps):
-            actions, memory = self._act_for_host(actors, memory, row, np.int32(time))
+            actions, memory = self._act_for_host(
+                actors, memory, row, np.uint32((number * self._max_steps + time) % 2**32)
+            )
             row = envs.step(to_env_action(space, np.array(actions)))
             returns, lengths = returns + np.where(playing, row.reward, 0), lengths + playing
             info = jax.tree.map(partial(np.where, playing), row.info, info)

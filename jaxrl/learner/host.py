@@ -13,6 +13,7 @@ from jax.tree_util import register_dataclass
 from jaxrl.learner.devices import Layout
 from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import Stream
+from jaxrl.learner.opening import open_for_runs, reported_by
 from jaxrl.learner.plan import Identity, Plan
 from jaxrl.learner.program import RunProgram, RunState
 from jaxrl.spaces import to_env_action, zero_timestep
@@ -97,11 +98,6 @@ def for_host(actions: Array) -> Array:
     return jnp.nan_to_num(actions).reshape(-1, *actions.shape[2:])
 
 
-def reported_by(envs: HostBatch, names: Sequence[str]) -> set[str]:
-    """Those of the `names` in a task's spec that its instances have given a value for."""
-    return set(getattr(envs, "reported", names))
-
-
 class HostLoop:
     """Steps all runs' environments together. Learning and the next action are one call."""
 
@@ -130,7 +126,9 @@ class HostLoop:
         """Start fresh episodes. Their first rows keep any transition from spanning a restart."""
         self.close()
         seeds = self._plan.host_seeds(Stream.RESET, self._plan.num_envs, iteration)
-        self._envs = self._plan.example[1].open(seeds)
+        self._envs = open_for_runs(
+            self._plan.example[1], np.reshape(seeds, (-1, self._plan.num_envs)).tolist()
+        )
         self._draft, self._actions = self._act(
             self._actor(state), self._blank_draft(state), _packed(self._envs.reset(), iteration, 0)
         )

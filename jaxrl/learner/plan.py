@@ -17,6 +17,7 @@ from jaxrl.learner.pure import PureLearner, count_iterations
 from jaxrl.types import Agent, HostEnv, Step
 
 _MOST_SEED = 2**32 - 1
+_MOST_HOST_ENVS = 16_384
 
 
 @register_dataclass
@@ -63,6 +64,12 @@ class Plan:
             if not 0 <= seed <= _MOST_SEED:
                 raise UsageError(f"a seed must be from 0 to {_MOST_SEED}, not {seed}")
         count_iterations(self.steps, self.iteration_size)
+        is_one_by_one = self.on_host and not getattr(self.example[1], "vectorized", False)
+        if is_one_by_one and self.num_envs > _MOST_HOST_ENVS:
+            raise UsageError(
+                f"num_envs must be at most {_MOST_HOST_ENVS} outside JAX, not {self.num_envs}; "
+                "lower it, or use a JAX task or a vector environment"
+            )
 
     @cached_property
     def example(self) -> tuple[Agent, Any]:

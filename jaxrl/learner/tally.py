@@ -103,13 +103,18 @@ def cleared(tally: Tally) -> Tally:
     return replace(tally, sums=np.zeros_like(tally.sums), counts=np.zeros_like(tally.counts))  # type: ignore[arg-type]
 
 
-def to_reports(tallies: Tally) -> list[Report]:
-    """Read the tallies of several runs, `[runs]`, on the host."""
-    parts = tallies.sums[:, 0], tallies.counts, tallies.went_bad
+def to_reports(tallies: Tally, healthy: np.ndarray) -> list[Report]:
+    """Read the tallies of several runs, `[runs]`, on the host.
+
+    Where the weights are `healthy`, a metric that only describes the run cannot end it.
+    """
+    parts = tallies.sums[:, 0], tallies.counts, tallies.went_bad, healthy
     return [_report(tallies, *run) for run in zip(*(x.tolist() for x in parts), strict=True)]
 
 
-def _report(names: Tally, sums: list[float], counts: list[int], bad: list[int]) -> Report:
+def _report(
+    names: Tally, sums: list[float], counts: list[int], bad: list[int], healthy: bool
+) -> Report:
     updates, learning_iterations, transitions, episodes = counts
     divisors = dict.fromkeys(names.of_episodes, episodes) | dict.fromkeys(
         names.of_agent, learning_iterations
@@ -121,7 +126,7 @@ def _report(names: Tally, sums: list[float], counts: list[int], bad: list[int]) 
     divergences = [
         Divergence(iteration, name)
         for name, iteration in zip([*INPUTS, *names.of_agent], bad, strict=True)
-        if iteration != HEALTHY
+        if iteration != HEALTHY and (name in _CAUSES_FIRST or name.endswith("loss") or not healthy)
     ]
     return Report(
         metrics={

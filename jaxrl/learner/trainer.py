@@ -136,7 +136,7 @@ class Trainer:
         bad_parameters = Divergence(max(self._iteration - 1, 0), "parameters")
         reports = [
             report if healthy or report.divergence else replace(report, divergence=bad_parameters)
-            for report, healthy in zip(to_reports(tallies), finite, strict=True)
+            for report, healthy in zip(to_reports(tallies, finite), finite, strict=True)
         ]
         fresh = self._layout.place(cleared(tallies))
         return [replace(lane, tally=new) for lane, new in zip(lanes, fresh, strict=True)], reports

@@ -10,7 +10,7 @@ from jaxrl.errors import UsageError
 from jaxrl.networks.layers import as_float, describe
 
 
-def _looks_channels_first(shape: tuple[int, ...]) -> bool:
+def looks_channels_first(shape: tuple[int, ...]) -> bool:
     """Whether three axes read as a few channels before a square or a much larger picture."""
     first, side = shape[0], min(shape[1:])
     return first < side and (shape[1] == shape[2] or 4 * first <= side)
@@ -18,7 +18,7 @@ def _looks_channels_first(shape: tuple[int, ...]) -> bool:
 
 def image_sides(shape: tuple[int, ...]) -> tuple[int, ...]:
     """The height and width of one image in any layout that `as_images` takes."""
-    leading = len(shape) == 4 or (len(shape) == 3 and _looks_channels_first(shape))
+    leading = len(shape) == 4 or (len(shape) == 3 and looks_channels_first(shape))
     return shape[1:3] if leading else shape[:2]
 
 
@@ -33,7 +33,7 @@ def as_images(obs: Array, network: nn.Module, *, channels_first: bool | None = N
         obs = obs[..., None]
     elif obs.ndim == 5:
         obs = jnp.moveaxis(obs, 1, 3).reshape(len(obs), *obs.shape[2:4], -1)
-    elif _looks_channels_first(obs.shape[1:]) if channels_first is None else channels_first:
+    elif looks_channels_first(obs.shape[1:]) if channels_first is None else channels_first:
         obs = jnp.moveaxis(obs, 1, 3)
     return as_float(obs)
 

@@ -12,7 +12,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.cpu import random
+from jaxrl.losses import masked_mean
 from jaxrl.types import PyTree
+
+_OWN = "collection:"  # Marks a module's own collection among its batch statistics.
 
 
 class Mode(Enum):
@@ -42,46 +45,95 @@ def initialize(module: nn.Module, key: Array, *args: Any) -> tuple[Any, dict[str
     return output, dict(variables)
 
 
+def is_sown_loss(collection: str) -> bool:
+    """Whether what a module sows in a collection of this name is a loss."""
+    return "loss" in collection.lower()
+
+
+def state_of(variables: Mapping[str, PyTree]) -> PyTree:
+    """What a module keeps besides parameters: its batch statistics, and its own collections."""
+
+    def is_sown(tree: PyTree) -> bool:
+        leaves = jax.tree.leaves(tree, is_leaf=lambda x: isinstance(x, tuple))
+        return all(isinstance(leaf, tuple) for leaf in leaves)
+
+    return dict(variables.get("batch_stats", {})) | {
+        _OWN + name: tree
+        for name, tree in variables.items()
+        if name not in ("params", "batch_stats") and not (is_sown(tree) or is_sown_loss(name))
+    }
+
+
+def _collections(state: PyTree) -> dict[str, PyTree]:
+    """What `state_of` was given."""
+    own = {name.removeprefix(_OWN): x for name, x in state.items() if name.startswith(_OWN)}
+    return own | {"batch_stats": {k: x for k, x in state.items() if not k.startswith(_OWN)}}
+
+
+def _summed(sown: PyTree, mask: Array | None) -> Array | float:
+    """The sum of sown losses. One with an entry for each row is averaged over those in `mask`."""
+
+    def mean(loss: Array) -> Array:
+        loss = jnp.asarray(loss, jnp.float32)
+        if mask is None or loss.shape[:1] != mask.shape:
+            return loss.mean()
+        return masked_mean(loss.reshape(len(mask), -1).mean(-1), mask)
+
+    return sum(map(mean, jax.tree.leaves(sown)), 0.0)
+
+
 def apply(
+    module: nn.Module, variables: Mapping[str, PyTree], *args: Any, **how: Any
+) -> tuple[Any, PyTree]:
+    """`apply_with_losses`, without the losses."""
+    return apply_with_losses(module, variables, *args, **how)[:2]
+
+
+def apply_with_losses(
     module: nn.Module,
     variables: Mapping[str, PyTree],
     *args: Any,
     mode: Mode,
     key: Array | None = None,
+    noise_key: Array | None = None,
     mask: Array | None = None,
     dtype: Any = jnp.float32,
-) -> tuple[Any, PyTree]:
+) -> tuple[Any, PyTree, Array | float]:
     """Run a module. It gets `train=` if its `__call__` has that parameter.
 
     Args:
         module: Any Flax module.
-        variables: Its "params", and its "batch_stats" if it has any.
+        variables: Its "params", and under "batch_stats" its `state_of`.
         *args: Its arguments.
         mode: Switches dropout, batch norm and parameter noise.
         key: For dropout and parameter noise.
+        noise_key: For parameter noise, in place of `key`.
         mask: The rows, `[B]`, that batch statistics may use.
         dtype: What the layers compute in. Parameters and the output stay float32.
 
     Returns:
-        The output, and the batch statistics: updated in `LEARN` mode, else as given.
+        The output; the state, which only `LEARN` mode updates; and the sum of the sown losses.
     """
-    learning, statistics = mode is Mode.LEARN, variables.get("batch_stats", {})
+    learning, state = mode is Mode.LEARN, variables.get("batch_stats", {})
     rngs = {}
     if key is not None and mode is not Mode.EVALUATE:
-        rngs = {"noise": key, "dropout": random.fold_in(key, 1)} if learning else {"noise": key}
-    variables = {**variables, "params": _cast(variables.get("params", {}), dtype)}
+        rngs = {"noise": key if noise_key is None else noise_key}
+        rngs |= {"dropout": random.fold_in(key, 1)} if learning else {}
+    params = _cast(variables.get("params", {}), dtype)
+    fixed = ("params", "intermediates") + (() if learning else ("batch_stats",))
     with nn.intercept_methods(partial(_adjust_layer, mask if learning else None, dtype)):
         output, changed = module.apply(
-            variables,
+            {**variables, **_collections(state), "params": params},
             *args,
             rngs=rngs,
-            mutable=["batch_stats"] if learning else [],
+            mutable=nn.DenyList(fixed),
             **_train_keyword(module, learning),
         )
-    updated = changed.get("batch_stats", statistics)
+    updated = {name: state_of(changed)[name] for name in state} if learning else state
     if learning and mask is not None:
-        updated = jax.tree.map(partial(jnp.where, mask.any()), updated, statistics)
-    return _cast(output, jnp.float32), updated
+        updated = jax.tree.map(partial(jnp.where, mask.any()), updated, state)
+    sown = [tree for name, tree in changed.items() if is_sown_loss(name)]
+    return _cast(output, jnp.float32), updated, _summed(sown, mask)
 
 
 def _cast(tree: PyTree, dtype: Any) -> PyTree:

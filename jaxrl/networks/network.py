@@ -13,7 +13,7 @@ from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.activations import Layer, Tap, find_layers
 from jaxrl.networks.cores import IdentityCore
-from jaxrl.networks.modes import Mode, apply, initialize
+from jaxrl.networks.modes import Mode, apply, apply_with_losses, initialize, is_sown_loss, state_of
 from jaxrl.networks.observations import Encoder, stack_frames
 from jaxrl.sharding import varying
 from jaxrl.types import PyTree, Rollout, TimeStep
@@ -62,11 +62,18 @@ class Inputs:
 
 @dataclass(frozen=True)
 class Features:
-    """What the head reads, `[T * B, F]`, the core's final state and the new batch statistics."""
+    """What the head reads, `[T * B, F]`, and what else running the torso and core gave.
+
+    Attributes:
+        core: Its final state.
+        batch_stats: The torso's new state.
+        sown_loss: The sum of the losses that the torso sowed.
+    """
 
     rows: Array
     core: PyTree
     batch_stats: PyTree
+    sown_loss: Array | float = 0.0
 
 
 def merge_time(tree: PyTree) -> PyTree:
@@ -84,6 +91,7 @@ class Network:
         core: `(state, features [T, B, F], first [T, B]) -> (state, features)`.
         head: `([samples, F], *arguments) -> anything`.
         dtype: What the layers compute in.
+        noise_key: If given, it alone decides the parameter noise.
     """
 
     encoder: Encoder
@@ -91,6 +99,7 @@ class Network:
     head: nn.Module
     core: Any = field(default_factory=IdentityCore)
     dtype: Any = jnp.float32
+    noise_key: Array | None = None
 
     @property
     def recurrent(self) -> bool:
@@ -109,10 +118,15 @@ class Network:
         _, head = initialize(self.head, head_key, features[0], *head_args)
         if "batch_stats" in core or "batch_stats" in head:
             raise UsageError("batch norm in a core or head is not supported; move it to the torso")
+        if state_of(core) or state_of(head) or any(map(is_sown_loss, [*core, *head])):
+            raise UsageError(
+                "a core or head cannot sow a loss or keep a collection of its own; "
+                "move that to the torso, or give the loss as auxiliary="
+            )
         parts = {"torso": torso, "core": core, "head": head}
         return Weights(
             params={name: variables.get("params", {}) for name, variables in parts.items()},
-            batch_stats=torso.get("batch_stats", {}),
+            batch_stats=state_of(torso),
             moments=moments,
         )
 
@@ -134,19 +148,19 @@ class Network:
         self, weights: Weights, inputs: Inputs, mode: Mode, key: Array, mask: Array | None = None
     ) -> Features:
         """Run the torso and core. Batch statistics use only the rows in `mask`, `[T, B]`."""
-        output, batch_stats = self._run_torso(weights, inputs, mode, key, mask)
+        output, batch_stats, sown_loss = self._run_torso(weights, inputs, mode, key, mask)
         core, features = self._run_core(weights, inputs, output, mode, key)
-        return Features(features, core, batch_stats)
+        return Features(features, core, batch_stats, sown_loss)
 
     def _run_torso(
         self, weights: Weights, inputs: Inputs, mode: Mode, key: Array, mask: Array | None = None
-    ) -> tuple[Array, PyTree]:
-        return apply(
+    ) -> tuple[Array, PyTree, Array | float]:
+        return apply_with_losses(
             self.torso,
             {"params": weights.params["torso"], "batch_stats": weights.batch_stats},
             self.encoder(weights.moments, merge_time(inputs.stacks)),
             mode=mode,
-            key=random.fold_in(key, 0),
+            **self._keys(key, 0),
             mask=merge_time(mask),
             dtype=self.dtype,
         )
@@ -159,7 +173,7 @@ class Network:
             {"params": weights.params["core"]},
             *(varying(inputs.core), output.reshape(*inputs.first.shape, -1), inputs.first),
             mode=mode,
-            key=random.fold_in(key, 1),
+            **self._keys(key, 1),
         )
         return core, merge_time(sequences)
 
@@ -184,8 +198,12 @@ class Network:
 
     def read(self, weights: Weights, features: Array, mode: Mode, key: Array, *args: Any) -> Any:
         """Run the head on `[samples, F]`."""
-        variables, key = {"params": weights.params["head"]}, random.fold_in(key, 2)
-        return apply(self.head, variables, features, *args, mode=mode, key=key, dtype=self.dtype)[0]
+        variables, keys = {"params": weights.params["head"]}, self._keys(key, 2)
+        return apply(self.head, variables, features, *args, mode=mode, dtype=self.dtype, **keys)[0]
+
+    def _keys(self, key: Array, part: int) -> dict[str, Any]:
+        keys = {"key": key, "noise_key": self.noise_key}
+        return {name: random.fold_in(x, part) for name, x in keys.items() if x is not None}
 
     def step(
         self, weights: Weights, memory: Memory | None, row: TimeStep, mode: Mode, key: Array

@@ -10,6 +10,7 @@ from gymnasium import Space, spaces
 from jax import Array
 
 from jaxrl.errors import UsageError, unknown
+from jaxrl.networks.images import looks_channels_first
 from jaxrl.networks.moments import Moments
 from jaxrl.spaces import array_dtype, space_tree
 from jaxrl.types import PyTree
@@ -48,13 +49,15 @@ class Encoder:
 
     Discrete leaves become one-hot. With `normalize`, numeric Box leaves other than pixels and
     flags are standardised. A stack of images joins along channels; any other keeps its own axis.
-    The entries of a dict that are `unseen` are left out.
+    The entries of a dict that are `unseen` are left out. With `detect_channels`, stacked images
+    that have their channels first are turned to have them last.
     """
 
     space: Space[Any]
     frame_stack: int = 1
     normalize: bool = False
     unseen: tuple[str, ...] = ()
+    detect_channels: bool = False
 
     def __post_init__(self) -> None:
         leaves = jax.tree.leaves(space_tree(self.space))
@@ -126,9 +129,21 @@ class Encoder:
             stack = stack.astype(jnp.float32)
         if stack.ndim == 2:  # A scalar becomes a vector of one.
             stack = stack[..., None]
+        if self.detect_channels and stacks_channels_first(leaf, self.frame_stack):
+            return jnp.moveaxis(stack.reshape(len(stack), -1, *stack.shape[-2:]), 1, -1)
         if stack.ndim == 2 + _IMAGE_RANK:
             return jnp.concatenate(jnp.unstack(stack, axis=1), axis=-1)
         return stack if self.frame_stack > 1 else stack[:, 0]
+
+
+def stacks_channels_first(space: Space[Any], frame_stack: int) -> bool:
+    """Whether a part of a space is stacked, by the task or here, from channels-first images."""
+    return any(
+        isinstance(leaf, spaces.Box)
+        and len(leaf.shape) in ((3, 4) if frame_stack > 1 else (4,))
+        and looks_channels_first(leaf.shape[-3:])
+        for leaf in jax.tree.leaves(space_tree(space))
+    )
 
 
 def _is_pixels(leaf: Space[Any]) -> bool:

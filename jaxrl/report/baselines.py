@@ -12,8 +12,10 @@ from jaxrl.errors import UsageError
 from jaxrl.runs.spec.config import read_text
 
 _TASK_WORDS = ("env", "task", "environment", "game", "env_id")
-_NAME_WORDS = ("name", "agent", "algorithm", "algo", "method", "source")
+_NAME_WORDS = ("name", "agent", "algorithm", "algo", "method", "model", "source")
 _SCORE_WORDS = ("score", "return", "eval_return", "reward", "mean")
+_ABOUT_SCORE = ("std", "sd", "se", "sem", "stderr", "ci", "low", "high", "seeds", "steps", "year")
+_ABOUT_SCORE += ("note", "notes", "comment", "url")  # type: ignore[assignment]
 _MISSING = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "null", "none")
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d{1,2})?")
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -36,6 +38,11 @@ def read_baselines(path: Path, envs: Collection[str]) -> list[Baseline]:
         separator, cells = _cells(text)
         mark = _decimal_mark([_tidy(cell) for *_, cell in cells], separator)
         found = [(env, name, _number(cell, mark, line)) for line, env, name, cell in cells]
+        scores = {(env, name): score for env, name, score in found}
+        if twice := [(env, name) for env, name, score in found if scores[env, name] != score]:
+            raise ValueError(
+                "{1} has two scores on {0}; give each a name of its own".format(*twice[0])
+            )
     except OSError as error:
         raise UsageError(f"cannot read the baseline {path}: {error.strerror}") from error
     except (ValueError, csv.Error) as error:
@@ -73,17 +80,29 @@ def _scores(
     )
     if name is not None and score is None:
         raise ValueError(_FORM)
-    columns = (
-        [i for i, word in enumerate(words) if word and i != task] if score is None else [score]
-    )
+    others = [i for i, word in enumerate(words) if word and i not in (task, name, score)]
+    others = [i for i in others if words[i] not in _ABOUT_SCORE]
+    naming = [i for i in others if score is not None and _holds_text(i, header, rows)]
+    if name is not None or naming:
+        naming, columns = [name] if name is not None else naming, [score or 0]
+    else:
+        columns = others if score is None else sorted([*others, score])
     for line, row in rows:
         if any(row[len(header) :]):
             raise ValueError(f"line {line} has more cells than the header; quote its numbers")
         row = row + [""] * (len(header) - len(row))
         for column in columns if row != header else ():
-            label = header[column] if score is None else "baseline" if name is None else row[name]
+            label = " ".join(row[i] for i in naming) or header[column]
+            label = "baseline" if not naming and columns == [score] else label
             if row[column].lower() not in _MISSING:
                 yield line, row[task or 0], label, row[column]
+
+
+def _holds_text(column: int, header: list[str], rows: list[tuple[int, list[str]]]) -> bool:
+    cells = [row[column] for _, row in rows if row != header and len(row) > column]
+    return any(
+        cell.lower() not in _MISSING and not _NUMBER.fullmatch(_tidy(cell)) for cell in cells
+    )
 
 
 def _tidy(cell: str) -> str:
@@ -102,7 +121,8 @@ def _decimal_mark(numbers: list[str], separator: str) -> str | None:
             marks.add({".": ",", ",": "."}[found[-1]] if repeats else found[-1])
     if len(marks) > 1:
         raise ValueError("some numbers have a decimal point and others a comma; use one")
-    return marks.pop() if marks else "." if separator == "," else None
+    has_no_comma = separator == "," and not any("," in number for number in numbers)
+    return marks.pop() if marks else "." if has_no_comma else None
 
 
 def _number(cell: str, mark: str | None, line: int) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxrl.analysis import Interval, bootstrap_interval, iqm
 from jaxrl.errors import UsageError
+from jaxrl.fingerprints import digest, split
 from jaxrl.runs.store.folder import (
     CONFIRMATION,
     SUMMARY,
@@ -21,6 +22,8 @@ from jaxrl.runs.store.folder import (
     read_metrics,
     read_summary,
 )
+from jaxrl.runs.store.policy_file import describe_spec, policy_path, read_policy
+from jaxrl.settings import CUSTOM
 
 Curve = tuple[np.ndarray, np.ndarray]
 
@@ -100,6 +103,8 @@ def _entries_of(folder: Path, source: str) -> list[Entry]:
     lines, best = curves(read_metrics(folder)), summary.get("best")
     by_point: dict[str, dict[int, Any]] = {}
     for index, run in enumerate(summary["runs"]):
+        if run["status"] == "finished" and run.get("eval_episodes") and run["eval_return"] is None:
+            run = run | {"status": "diverged"}  # Format 1 did not mark a score that was not finite.
         # A search that draws a point twice repeats its seeds, which must count only once.
         runs = by_point.setdefault(describe_point(run["settings"]), {})
         runs.setdefault(run["seed"], (index, run))
@@ -139,6 +144,28 @@ def _confirmed(entries: list[Entry]) -> list[Entry]:
     )
 
 
+def _fingerprint(entry: Entry) -> tuple[str, str]:
+    """The label and digest of a task built in Python. Format 1 recorded only its spaces."""
+    if "fingerprints" in entry.config or entry.config["env"] != CUSTOM:
+        return split(entry.config.get("fingerprints", {}).get("env", ""))
+    path = policy_path(entry.folder, min(entry.runs))
+    return CUSTOM, digest(describe_spec(read_policy(path)[1])) if path.exists() else ""
+
+
+def _base_name(entry: Entry, entries: Sequence[Entry]) -> str:
+    """The task's name, with as much of its fingerprint as tells it from the others."""
+    own = _fingerprint(entry)
+    alike = {
+        _fingerprint(one)
+        for one in entries
+        if one.env == entry.env and one.config["env_settings"] == entry.config["env_settings"]
+    } - {("", "")}
+    if not own[1] or (entry.env != CUSTOM and len(alike) == 1):
+        return entry.env
+    name = own[0] if entry.env == CUSTOM else f"{entry.env} {own[0]}"
+    return f"{name} #{own[1][:6]}" if sum(label == own[0] for label, _ in alike) > 1 else name
+
+
 def _task_name(entry: Entry, entries: Sequence[Entry]) -> str:
     others = [one.config["env_settings"] for one in entries if one.env == entry.env]
     own = entry.config["env_settings"]
@@ -148,7 +175,8 @@ def _task_name(entry: Entry, entries: Sequence[Entry]) -> str:
         for name, value in own.items()
         if name not in swept and any(other.get(name) != value for other in others)
     }
-    return f"{entry.env} ({describe_point(differing)})" if differing else entry.env
+    name = _base_name(entry, entries)
+    return f"{name} ({describe_point(differing)})" if differing else name
 
 
 def gather(paths: Sequence[str | os.PathLike[str]], *, best: bool = False) -> list[Entry]:
@@ -191,6 +219,11 @@ def cautions(entries: Sequence[Entry]) -> list[str]:
         )
     if diverged := sum(entry.count("diverged") for entry in entries):
         notes.append(f"{diverged} run(s) diverged. Each scores the lowest return seen on its task.")
+    runs = [run for entry in entries for run in entry.runs.values()]
+    if bare := sum(run["status"] == "finished" and run["eval_return"] is None for run in runs):
+        notes.append(f"{bare} run(s) finished without an evaluation, so they have no score.")
+    if len({one.folder for one in entries if one.task.startswith(CUSTOM)}) > 1:
+        notes.append("Version 0.1 recorded no more of a task built in Python than its spaces.")
     if waiting := sum(entry.count("running", "interrupted", "failed") for entry in entries):
         notes.append(f"{waiting} run(s) have not finished. They have curves but no final score.")
     if len(entries) > len({entry.folder for entry in entries}):

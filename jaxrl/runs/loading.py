@@ -10,8 +10,15 @@ from jaxrl.errors import UsageError
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.results import Result, SweepResult
 from jaxrl.runs.spec.builders import check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.spec.experiment import TASK, build_leniently
-from jaxrl.runs.spec.resolve import agent_settings, read_task, stored_builder, stored_task
+from jaxrl.runs.spec.experiment import TASK, build_leniently, versions
+from jaxrl.runs.spec.identity import check_acts_alike
+from jaxrl.runs.spec.resolve import (
+    agent_settings,
+    as_trained,
+    read_task,
+    stored_builder,
+    stored_task,
+)
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.spec.values import respell
 from jaxrl.runs.store.folder import read_config, read_summary
@@ -64,10 +71,15 @@ def _agent_builder(
         raise UsageError("the agent is already built; give risk where you build it")
 
     def agent_for(spec: EnvSpec, point: Point) -> Agent:
+        built = build(spec, point)
+        check_acts_alike({**config, **point}, built, versions())
+        return built
+
+    def build(spec: EnvSpec, point: Point) -> Agent:
         if is_agent(agent):
             return check_agent(agent, "the agent")
         builder = stored_builder(config, imports) if agent is None else find_builder(agent)
-        settings = agent_settings({**config, **point})
+        settings = agent_settings({**as_trained(config, spec), **point})
         if builder.name != config["agent"]:  # A function that builds the parts which were custom.
             settings = {k: x for k, x in settings.items() if k not in custom_parts(settings)}
         if risk is not None:

@@ -24,10 +24,16 @@ _FRAME_MILLISECONDS = 40
 
 
 def evaluate(
-    policy: Policy, env: Any, *, episodes: int, seed: int, max_steps: int | None = None
+    policy: Policy,
+    env: Any,
+    *,
+    episodes: int,
+    seed: int,
+    max_steps: int | None = None,
+    num_envs: int = 1,
 ) -> Evaluation:
     """Greedy episodes. With a run's own seed they are those of its `eval_return`."""
-    plan = Plan(build=lambda _: (policy.agent, env), seeds=[seed], steps=1, num_envs=1)
+    plan = Plan(build=lambda _: (policy.agent, env), seeds=[seed], steps=1, num_envs=num_envs)
     parameters = jax.tree.map(lambda x: np.asarray(x)[None], without_keys(policy.parameters))
     return Evaluator(plan, episodes=episodes, max_steps=max_steps)(parameters)[0]
 

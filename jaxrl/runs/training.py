@@ -10,12 +10,13 @@ from typing import Any
 import jax
 
 from jaxrl.errors import UsageError
-from jaxrl.names import AGENTS
+from jaxrl.runs.launch.cache import compilation_cache
 from jaxrl.runs.launch.execution import Launch, execute, prepare
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
-from jaxrl.runs.spec.builders import custom_parts, is_agent
+from jaxrl.runs.spec.builders import is_agent
 from jaxrl.runs.spec.experiment import Experiment
+from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.search import Search
 from jaxrl.runs.store.files import write_table
 from jaxrl.runs.store.folder import CONFIRMATION, read_summary
@@ -88,9 +89,8 @@ def sweep(
         **settings: The other options of `jaxrl sweep`, such as `samples`, and fixed settings.
     """
     if is_agent(agent):
-        if agent.name not in AGENTS or custom_parts(agent.settings):
-            raise UsageError("a sweep builds its agents; pass the function that builds this one")
-        agent, settings = agent.name, {**agent.settings, **settings}
+        own = keywords_to_rebuild(agent, "a sweep builds its agents")
+        agent, settings = agent.name, {**own, **settings}
     named = {"steps": steps, "seeds": seeds, "seed": seed, "grid": grid, "random": random}
     launch = Launch(progress=progress, callback=callback, slurm=slurm)
     result = carry_out(_given(agent, env, settings, **named), out, launch, sweeping=True)
@@ -126,9 +126,10 @@ def carry_out(
         raise UsageError("these settings describe a sweep; run them with sweep, not train")
     if sweeping and experiment.options.eval_episodes == 0:
         raise UsageError("a sweep compares scores, so eval_episodes must be at least 1")
-    worked = execute(experiment, folder, launch)
-    if sweeping:
-        worked |= _confirm_best(experiment, folder, launch, anew=worked)
+    with compilation_cache():
+        worked = execute(experiment, folder, launch)
+        if sweeping:
+            worked |= _confirm_best(experiment, folder, launch, anew=worked)
     if not worked:
         Watcher().say(f"{folder} is already finished; a larger steps would extend it")
     return (SweepResult if sweeping else Result)(folder, experiment.agent_for, temporary)

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from rliable import library, metrics
@@ -94,3 +95,12 @@ def test_one_run_has_no_interval():
 def test_bad_input_is_refused(call, message):
     with pytest.raises(UsageError, match=message):
         call()
+
+
+def test_tables_are_matched_by_the_names_of_their_tasks():
+    first = pd.DataFrame({"small": [2.0, 2.1], "large": [200.0, 201.0]})
+    second = pd.DataFrame({"large": [100.0, 101.0], "small": [1.0, 1.1]})
+    assert analysis.probability_of_improvement(first, second) == 1
+    assert analysis.bootstrap_interval(analysis.probability_of_improvement, first, second).low == 1
+    with pytest.raises(UsageError, match="same tasks"):
+        analysis.probability_of_improvement(first, second.rename(columns={"small": "other"}))

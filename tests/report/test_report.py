@@ -143,3 +143,22 @@ def test_any_metric_is_drawn_under_the_given_label(tmp_path):
         plot_curves({"Ours": tmp_path / "run"}, "qvalue")
     with pytest.raises(UsageError, match="one run folder of its own"):
         plot_curves({"A": tmp_path / "run", "B": tmp_path / "run"})
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("env,A,B,Mean\nA-v0,1,3,2\n", {"A": 1, "B": 3, "Mean": 2}),
+        ("env,paper,score\nA-v0,A,1\nA-v0,B,3\n", {"A": 1, "B": 3}),
+        ("env,score,std\nA-v0,1,3\n", {"baseline": 1}),
+        ('env,name,score\nA-v0,A,"1,443"\n', "decimal or thousands"),
+        ("env,name,score\nA-v0,A,1\nA-v0,A,2\n", "two scores"),
+    ],
+)
+def test_no_name_or_score_of_a_baseline_is_lost(tmp_path, text, expected):
+    (path := tmp_path / "b.csv").write_text(text)
+    if isinstance(expected, str):
+        with pytest.raises(UsageError, match=expected):
+            read_baselines(path, ["A-v0"])
+    else:
+        assert {one.name: one.score for one in read_baselines(path, ["A-v0"])} == expected

@@ -1,14 +1,13 @@
 """Off-policy actor-critic. SAC, TQC and TD3 differ only in the parts that this agent is given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from jax.tree_util import register_dataclass
 
@@ -17,11 +16,11 @@ from jaxrl.agents.actor_critic.critics import Critic
 from jaxrl.agents.parts.auxiliary import AUXILIARY, with_auxiliary_metrics
 from jaxrl.agents.parts.base import Assembled
 from jaxrl.agents.parts.batch import Batch, TransitionReader
-from jaxrl.agents.parts.optimizer import Optimizer
+from jaxrl.agents.parts.optimizer import Optimizer, adam
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics, Rewards
 from jaxrl.agents.parts.updates import or_zero
-from jaxrl.agents.parts.weights import fitted, following
+from jaxrl.agents.parts.weights import fitted, following, moved_towards
 from jaxrl.agents.q_learning.value_models import Atoms
 from jaxrl.cpu import random
 from jaxrl.networks.activations import Layer
@@ -42,8 +41,8 @@ class NetworkState:
 
     def with_target_moved(self, rate: float) -> "NetworkState":
         """With the target network moved towards the weights."""
-        target = self.target and optax.incremental_update(self.weights, self.target, rate)  # type: ignore[arg-type]
-        return replace(self, target=target)  # type: ignore[arg-type]
+        target = self.target and moved_towards(self.target, self.weights, rate)
+        return replace(self, target=target)
 
 
 @register_dataclass
@@ -72,6 +71,7 @@ class ActorCritic(Assembled):
         temperature: The weight of entropy in the return, at first.
         target_entropy: The temperature is tuned to reach it; None keeps the temperature fixed.
         policy_delay: Critic updates to each update of the actor and the target networks.
+        temperature_optimizer: Tunes the temperature, whatever optimizer the networks have.
     """
 
     actor_network: Network
@@ -88,6 +88,7 @@ class ActorCritic(Assembled):
     temperature: float = 0.0
     target_entropy: float | None = None
     policy_delay: int = 1
+    temperature_optimizer: Optimizer = field(default_factory=lambda: Optimizer(adam(3e-4)))
 
     def init(self, key: Array, timestep: TimeStep) -> ActorCriticState:
         actor_key, critic_key = random.split(key)
@@ -101,7 +102,7 @@ class ActorCritic(Assembled):
             actor=NetworkState(actor, target, self.optimizer.init(actor.params)),
             critic=NetworkState(critic, critic, self.optimizer.init(critic.params)),
             log_gain=jnp.zeros(()),
-            gain_optimizer=self.optimizer.init(jnp.zeros(())),
+            gain_optimizer=self.temperature_optimizer.init(jnp.zeros(())),
             returns=self.rewards.init(len(action)),
             replay=self.loop.replay.init(timestep, action, self.rollout_length),
         )
@@ -224,7 +225,7 @@ class ActorCritic(Assembled):
             features = batch.sources(network, weights, Mode.LEARN, critic_key)
             action = self._unit(batch.action)
             outputs = network.read(weights, features.rows, Mode.LEARN, critic_key, action)
-            total = batch.weighted_mean(self.critic.fit(outputs, targets))
+            total = batch.weighted_mean(self.critic.fit(outputs, targets)) + features.sown_loss
             return total, (outputs.mean(-1), features.batch_stats)
 
         descent = self.optimizer.descend(loss, critic.weights.params, critic.optimizer, step)
@@ -291,7 +292,7 @@ class ActorCritic(Assembled):
             outputs = self.critic_network.read(critic, judged, Mode.TARGET, critic_key, action)
             regret = self._temperature(state) * log_prob - self.critic.value(outputs)
             auxiliary = self.auxiliary.losses(weights, seen, features.rows, actor_key)
-            total = sum(auxiliary.values(), batch.mean(regret))
+            total = sum(auxiliary.values(), batch.mean(regret) + features.sown_loss)
             return total, (log_prob, features.batch_stats, auxiliary)
 
         descent = self.optimizer.descend(loss, actor.weights.params, actor.optimizer, step)
@@ -299,7 +300,7 @@ class ActorCritic(Assembled):
         weights = replace(actor.weights, params=descent.params, batch_stats=batch_stats)
         if self.target_entropy is not None:
             surplus = batch.mean(-log_prob - self.target_entropy)
-            tuned = self.optimizer.descend(
+            tuned = self.temperature_optimizer.descend(
                 lambda gain: (gain * surplus, None), state.log_gain, state.gain_optimizer, step
             )
             state = replace(state, log_gain=tuned.params, gain_optimizer=tuned.state)

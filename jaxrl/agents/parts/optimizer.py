@@ -28,7 +28,7 @@ class AdamState:
 
 
 def adam(
-    learning_rate: float,
+    learning_rate: float | optax.Schedule,
     epsilon: float = 1e-8,
     max_grad_norm: float | None = None,
     weight_decay: float | None = None,
@@ -52,7 +52,8 @@ def adam(
             )
         moments = optax.ScaleByAdamState(state.count, state.mean, state.square)
         directions, after = scaling.update(grads, moments)
-        return unpack(optax.tree.scale(-learning_rate, directions)), AdamState(*after)  # type: ignore[misc]
+        rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
+        return unpack(optax.tree.scale(-rate, directions)), AdamState(*after)  # type: ignore[misc]
 
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
 

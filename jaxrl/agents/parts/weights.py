@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
 from jaxrl.errors import UsageError, unknown
 from jaxrl.networks.activations import Layer
@@ -70,3 +71,12 @@ def fitted(current: Mapping[str, Weights], given: Mapping[str, Weights]) -> dict
 def following(target: Weights | None, old: Weights, new: Weights) -> Weights | None:
     """A target network, with the new value of each entry that changed."""
     return target and jax.tree.map(lambda t, a, b: jnp.where(a != b, b, t), target, old, new)
+
+
+def moved_towards(target: PyTree, weights: Weights, rate: float) -> PyTree:
+    """A target network after Polyak averaging. What is not a float, such as a count, is copied."""
+
+    def move(old: Array, new: Array) -> Array:
+        return rate * new + (1.0 - rate) * old if jnp.issubdtype(old.dtype, jnp.floating) else new
+
+    return jax.tree.map(move, target, weights)

@@ -42,10 +42,10 @@ def actions_for(space: Space[Any], layers: dict[str, Any], **gaussian: Any) -> A
         choices = action_choices(space)
         head = PolicyHead(sum(choices), **layers)
         return Actions(space.shape, head, lambda out, mask: MultiCategorical(out, choices, mask))
-    if not isinstance(space, spaces.Box) or space.dtype.kind != "f":
+    if not isinstance(space, spaces.Box) or space.dtype.kind == "b":
         raise UsageError(
             f"{space} actions are not supported; use Discrete, MultiDiscrete, MultiBinary "
-            "or a Box of floats"
+            "or a Box of numbers"
         )
     centre, radius = (part[None] for part in centre_and_radius(space))
 

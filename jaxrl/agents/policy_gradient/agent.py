@@ -122,7 +122,7 @@ class PolicyGradient(Assembled):
     ) -> tuple[Array, PyTree, Array]:
         """The extras are the actions' log-probabilities. The compiler drops the unused critic."""
         mode = Mode.ACT if explore else Mode.EVALUATE
-        outputs, memory = self.networks.step(policy.weights, memory, timestep, mode, key)
+        outputs, memory = self._networks_at(step).step(policy.weights, memory, timestep, mode, key)
         choice = self.actions.distribution(outputs["policy"], timestep.action_mask)
         action = choice.sample(key) if explore else choice.mode()
         return action.reshape(-1, *self.actions.shape), memory, per_row(choice.log_prob(action))
@@ -141,7 +141,7 @@ class PolicyGradient(Assembled):
 
         def values_of(rollout: Rollout) -> Array:
             inputs, shape = self.networks.inputs(rollout), rollout.timestep.first.shape
-            outputs, _ = self.networks.unroll(state.weights, inputs, Mode.ACT, value_key)
+            outputs, _ = self._networks_at(step).unroll(state.weights, inputs, Mode.ACT, value_key)
             return outputs.get("value", jnp.zeros(shape)).reshape(shape)
 
         rewards_of = partial(self.rewards.of, state.returns)
@@ -179,6 +179,11 @@ class PolicyGradient(Assembled):
         weights = self.networks.observe(weights, collected)
         return replace(state, weights=weights, previous=previous), with_auxiliary_metrics(metrics)
 
+    def _networks_at(self, step: Step) -> Networks:
+        """A rollout is learned from under the parameter noise that it was collected with."""
+        iteration = step.iteration.astype(jnp.uint32)
+        return self.networks.with_noise(random.fold_in(random.seed_key(0), iteration))
+
     def _evaluated(self, policy: PolicyState, memory: PyTree, row: TimeStep) -> dict[str, Any]:
         return self.networks.step(policy.weights, memory, row, Mode.EVALUATE, jax.random.key(0))[0]
 
@@ -189,11 +194,14 @@ class PolicyGradient(Assembled):
 
         def loss(params: PyTree) -> tuple[Array, PyTree]:
             weights = self.networks.with_params(state.weights, params)
-            outputs, weights = self.networks.unroll(weights, inputs, mode, key, samples.valid)
+            outputs, weights = self._networks_at(step).unroll(
+                weights, inputs, mode, key, samples.valid
+            )
             total, metrics = self._loss(outputs, merge_time(samples))
             seen = merge_time(samples.seen)
             auxiliary = self.auxiliary.losses(weights[0], seen, outputs["features"], key)
-            return sum(auxiliary.values(), total), (weights, {**metrics, AUXILIARY: auxiliary})
+            total = sum(auxiliary.values(), total + outputs["sown_loss"])
+            return total, (weights, {**metrics, AUXILIARY: auxiliary})
 
         descent = self.optimizer.descend(loss, self.parameters(state), state.optimizer, step)
         weights, metrics = descent.aux

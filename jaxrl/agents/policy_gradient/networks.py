@@ -39,6 +39,14 @@ class Networks:
         """Something of each network, under "actor" and, if it is a network apart, "critic"."""
         return dict(zip(("actor", "critic"), of_members, strict=False))
 
+    def with_noise(self, key: Array) -> "Networks":
+        """These networks with one draw of parameter noise, whatever key they are run with."""
+        return Networks(
+            tuple(
+                replace(one, noise_key=random.fold_in(key, i)) for i, one in enumerate(self.members)
+            )
+        )
+
     def init(self, key: Array) -> tuple[Weights, ...]:
         """Fresh weights."""
         return tuple(one.init(random.fold_in(key, i)) for i, one in enumerate(self.members))
@@ -85,7 +93,7 @@ class Networks:
     ) -> tuple[dict[str, Any], tuple[Weights, ...]]:
         """The outputs for T rows, `[T * B]`, and the weights with their new batch statistics.
 
-        The output "features" is what the policy's head read.
+        The output "features" is what the policy's head read, and "sown_loss" what the torsos sowed.
         """
         outputs: dict[str, Any] = {}
         updated = []
@@ -94,6 +102,7 @@ class Networks:
             features = network.features(own, inputs[index], mode, own_key, mask)
             outputs |= network.read(own, features.rows, mode, own_key)
             outputs.setdefault("features", features.rows)
+            outputs["sown_loss"] = outputs.get("sown_loss", 0.0) + features.sown_loss
             updated.append(replace(own, batch_stats=features.batch_stats))
         return outputs, tuple(updated)
 

@@ -117,7 +117,7 @@ class QLearning(ValueAgent):
             fit = self.model.fit(read, model_key, batch.action, target.map(self._rescaled))
             q = fit.prediction.map(self._unscaled).mean()
             auxiliary = self.auxiliary.losses(weights, seen, features.rows, network_key)
-            total = sum(auxiliary.values(), batch.weighted_mean(fit.loss))
+            total = sum(auxiliary.values(), batch.weighted_mean(fit.loss) + features.sown_loss)
             return total, (fit.error, q, features.batch_stats, auxiliary)
 
         descent = self.optimizer.descend(loss, state.weights.params, state.optimizer, step)

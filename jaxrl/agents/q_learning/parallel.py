@@ -103,7 +103,9 @@ class ParallelQLearning(ValueAgent):
             read = self._head(weights, features.rows, Mode.LEARN, key)
             fit = self.model.fit(read, key, action, Atoms(targets[:, None]))
             auxiliary = self.auxiliary.losses(weights, seen, features.rows, key)
-            total = sum(auxiliary.values(), losses.masked_mean(fit.loss, valid))
+            total = sum(
+                auxiliary.values(), losses.masked_mean(fit.loss, valid) + features.sown_loss
+            )
             return total, (fit.prediction.mean(), features.batch_stats, auxiliary)
 
         descent = self.optimizer.descend(loss, state.weights.params, state.optimizer, step)

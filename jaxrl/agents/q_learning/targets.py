@@ -10,6 +10,7 @@ import optax
 from jax import Array
 
 from jaxrl.agents.parts.batch import Batch
+from jaxrl.agents.parts.weights import moved_towards
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.distributions import Categorical, greedy
 from jaxrl.networks.network import Weights
@@ -94,7 +95,7 @@ class TargetNetwork:
         """The copy after a gradient step."""
         if self.polyak_rate is None:
             return target
-        return optax.incremental_update(weights, target, self.polyak_rate)  # type: ignore[arg-type,return-value]
+        return moved_towards(target, weights, self.polyak_rate)
 
     def after_rollout(self, target: Weights | None, weights: Weights, step: Step) -> Weights | None:
         """The copy after an iteration."""

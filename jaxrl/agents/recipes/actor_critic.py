@@ -102,8 +102,9 @@ class DeterministicOptions(ActorCriticOptions):
 
 def _action_space(spec: EnvSpec) -> spaces.Box:
     space = spec.action_space
-    if not isinstance(space, spaces.Box) or space.dtype.kind != "f":
-        raise UsageError(f"it needs a Box of float actions, but the task's are {space}; use ppo")
+    if not isinstance(space, spaces.Box) or space.dtype.kind == "b":
+        fix = "make them MultiBinary" if isinstance(space, spaces.Box) else "use ppo"
+        raise UsageError(f"it needs a Box of float actions, but the task's are {space}; {fix}")
     if not is_bounded(space).all():
         raise UsageError(f"it needs bounded actions, but the task's are {space}; use ppo")
     return space
@@ -130,6 +131,7 @@ def _parts(spec: EnvSpec, options: ActorCriticOptions, head: Any, outputs: int) 
         "radius": radius[None],
         "polyak_rate": options.polyak_rate,
         "policy_delay": options.policy_delay,
+        "temperature_optimizer": assembly.make_optimizer(replace(options, optimizer=None)),
     }
 
 

@@ -66,7 +66,13 @@ def make_network(
 ) -> Network:
     """The built torso, else the named one, else the one that suits the observations."""
     space, torso = spec.observation_space, options.torso
-    encoder = Encoder(space, options.frame_stack, options.normalize_observations, unseen or ())
+    encoder = Encoder(
+        space,
+        options.frame_stack,
+        options.normalize_observations,
+        unseen or (),
+        options.detect_channels and torso is None,
+    )
     if torso is None and options.network:
         named = architecture(options.network)
         normalized = options.layer_norm and named.takes_layer_norm

@@ -57,6 +57,7 @@ class DeicticOptions(ReplayOptions):
     layer_norm: bool = _not_offered(False)
     compute_dtype: Literal["float32"] = _not_offered("float32")
     frame_stack: int = _not_offered(1)
+    detect_channels: bool = _not_offered(False)
     normalize_observations: bool = _not_offered(False)
     normalize_rewards: bool = _not_offered(False)
     auxiliary: None = _not_offered(None)

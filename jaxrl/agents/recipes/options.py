@@ -5,16 +5,19 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import flax.linen as nn
+import jax
 import optax
 
 from jaxrl.networks.architectures import architecture
+from jaxrl.networks.observations import Encoder
 from jaxrl.replay import Replay
 from jaxrl.settings import About
+from jaxrl.types import EnvSpec
 
 
-def count(help: str) -> About:
+def count(help: str, at_most: int | None = None) -> About:
     """A whole number from 1."""
-    return About(help, at_least=1)
+    return About(help, at_least=1, at_most=at_most)
 
 
 def share(help: str) -> About:
@@ -32,7 +35,7 @@ MemoryKind = Annotated[
 ]
 MemorySize = Annotated[int, count("Width of the memory core.")]
 MemoryWindow = Annotated[int, count("Steps that the transformer core looks back over.")]
-EpochCount = Annotated[int, count("Passes over each rollout.")]
+EpochCount = Annotated[int, count("Passes over each rollout.", at_most=10_000)]
 MinibatchCount = Annotated[
     int, count("Gradient steps in a pass. With memory, at most one for each environment.")
 ]
@@ -64,7 +67,8 @@ class AgentOptions:
     Attributes:
         torso: Any Flax module, from a batch of observations to features.
         head: A Flax module in place of the agent's own head.
-        optimizer: Any optax optimizer. It is used exactly as given.
+        optimizer: Any optax optimizer. It is used exactly as given. To keep Adam with a schedule
+            over the number of updates, give that schedule as `learning_rate`.
         loss: A function in place of the agent's own loss, with the same arguments.
         auxiliary: A Flax module from `jaxrl.parts.Seen` to named losses, each `[samples]`.
     """
@@ -93,7 +97,10 @@ class AgentOptions:
         Literal["float32", "bfloat16"], About("Of torso and head; parameters stay float32.")
     ] = "float32"
 
-    frame_stack: Annotated[int, count("Latest observations that the network sees.")] = 1
+    frame_stack: Annotated[int, count("Latest observations that the network sees.", 1000)] = 1
+    detect_channels: Annotated[
+        bool, About("Read stacked images as channels first where their shape says so.")
+    ] = True
     normalize_observations: Annotated[bool, About("Standardise them by running moments.")] = False
     normalize_rewards: Annotated[bool, About("Scale them so that returns are about 1.")] = False
     clip_rewards: Annotated[bool, About("Learn from rewards clipped to [-1, 1].")] = False
@@ -143,6 +150,12 @@ class AgentOptions:
             ),
         }
 
+    def idle(self, spec: EnvSpec) -> dict[str, str]:
+        """Each setting that changes nothing on this task, and why. Training warns of it."""
+        moments = jax.eval_shape(Encoder(spec.observation_space, normalize=True).empty_moments)
+        reason = "on observations that are all discrete, flags or pixels"
+        return without_effect(not jax.tree.leaves(moments), reason, "normalize_observations")
+
     def head_settings(self) -> tuple[str, ...]:
         """The settings that a built head replaces."""
         return ("head_hidden",)
@@ -162,6 +175,15 @@ def unused_by_memory(options: Any, *only_with_memory: str) -> dict[str, str]:
     }
 
 
+def idle_minibatches(options: Any) -> dict[str, str]:
+    """The part of `idle()` for options with `minibatches` and memory."""
+    recurrent = options.memory is not None or options.core is not None
+    reason = f"beyond num_envs ({options.num_envs}), since memory needs whole sequences"
+    return without_effect(
+        recurrent and options.minibatches > options.num_envs, reason, "minibatches"
+    )
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReplayOptions(AgentOptions):
     """What every agent with replay takes.
@@ -172,7 +194,7 @@ class ReplayOptions(AgentOptions):
 
     replay_capacity: Annotated[int, count("Steps kept, over all environments.")] = 100_000
     batch_size: Annotated[int, count("Transitions, or with memory sequences, in an update.")] = 64
-    updates_per_rollout: Annotated[int, count("Gradient steps after each rollout.")] = 1
+    updates_per_rollout: Annotated[int, count("Gradient steps after each rollout.", 10**6)] = 1
     warmup_steps: Annotated[int, About("Random steps before learning starts.", at_least=0)] = 1000
     n_step: Annotated[int, About("Rewards in a target.", at_least=1, at_most=100)] = 1
     prioritized: Annotated[bool, About("Replay in proportion to error.")] = False

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any
 
 import flax.linen as nn
+from gymnasium import spaces
 from jax import Array
 
 from jaxrl import losses
@@ -68,6 +69,12 @@ class PolicyOptions(shared.AgentOptions):
     def unused(self) -> dict[str, str]:
         return {**super().unused(), **shared.unused_by_memory(self)}
 
+    def idle(self, spec: EnvSpec) -> dict[str, str]:
+        is_discrete = not isinstance(spec.action_space, spaces.Box)
+        return super().idle(spec) | without_effect(
+            is_discrete, "on discrete actions", "initial_log_std", "free_log_std"
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class ReinforceOptions(PolicyOptions):
@@ -78,6 +85,13 @@ class ReinforceOptions(PolicyOptions):
     def unused(self) -> dict[str, str]:
         critic = "value_coefficient", "shared_torso"
         return super().unused() | without_effect(not self.baseline, "without a baseline", *critic)
+
+    def idle(self, spec: EnvSpec) -> dict[str, str]:
+        limit = spec.max_episode_steps or 0
+        reason = f"below the task's time limit ({limit}), since episodes are learned from whole"
+        return super().idle(spec) | without_effect(
+            self.rollout_length < limit, reason, "rollout_length"
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +115,9 @@ class ProximalOptions(AdvantageOptions):
     minibatches: shared.MinibatchCount = 4
     clip: Annotated[float, About("How far the probability ratio may move.", above=0)] = 0.2
     value_clip: Annotated[float | None, About("How far values may move.", above=0)] = None
+
+    def idle(self, spec: EnvSpec) -> dict[str, str]:
+        return super().idle(spec) | shared.idle_minibatches(self)
 
 
 def _networks(spec: EnvSpec, options: PolicyOptions, head: nn.Module, critic: bool) -> Networks:

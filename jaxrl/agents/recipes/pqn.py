@@ -55,6 +55,9 @@ class ParallelOptions(shared.AgentOptions):
         )
         return {**super().unused(), **shared.unused_by_memory(self), **of_model}
 
+    def idle(self, spec: EnvSpec) -> dict[str, str]:
+        return super().idle(spec) | shared.idle_minibatches(self)
+
 
 @recipe(
     ParallelOptions,

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import jax
 
 from jaxrl import addons
+from jaxrl.agents.parts.base import Origin
 from jaxrl.agents.recipes.tuning import preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.settings import CUSTOM, check_settings, settings_of
@@ -20,6 +21,21 @@ class UnusedSetting(UsageError):
     """A setting that the others leave without effect."""
 
     setting = ""
+
+
+def is_schedule(name: str, value: Any) -> bool:
+    """Whether a setting was given as a function of the number of updates."""
+    return name == "learning_rate" and callable(value)
+
+
+def _check_part(name: str, part: Any) -> None:
+    if isinstance(part, str):
+        raise UsageError(f"{name} must be a built part, not the text {part!r}")
+    if name == "optimizer" and part is not None and not hasattr(part, "update"):
+        example = getattr(part, "__name__", "adam")
+        raise UsageError(f"optimizer must be built; call it, as in optimizer=optax.{example}(3e-4)")
+    if isinstance(part, type):
+        raise UsageError(f"{name} must be built; call it, as in {name}={part.__name__}(...)")
 
 
 def with_addons(agent: Any, spec: EnvSpec, options: Any) -> Any:
@@ -44,7 +60,8 @@ def recipe(
 
     Args:
         options_type: A frozen dataclass of settings and built parts. Its `unused()` maps each
-            setting that the others leave without effect to the reason.
+            setting that the others leave without effect to the reason, and its `idle(spec)` those
+            that are harmless on a task.
         **defaults: This agent's own defaults.
     """
     keywords = [
@@ -67,13 +84,16 @@ def recipe(
                 shipped |= preset_settings(name, declared["preset"].check(given.get("preset")))
             if "critic_only" in declared and spec.critic_only:
                 shipped["critic_only"] = spec.critic_only
+            if callable(given.get("learning_rate")):  # A schedule is followed as it is.
+                shipped["anneal_learning_rate"] = False
             chosen = shipped | given
-            parts = {key: value for key, value in chosen.items() if key not in declared}
-            settings = {key: value for key, value in chosen.items() if key in declared}
+            parts = {
+                key: x for key, x in chosen.items() if key not in declared or is_schedule(key, x)
+            }
+            settings = {key: value for key, value in chosen.items() if key not in parts}
             settings = check_settings(declared, settings, owner=name)
             for part, value in parts.items():
-                if isinstance(value, str):
-                    raise UsageError(f"{part} must be a built part, not the text {value!r}")
+                _check_part(part, value)
             options = options_type(**settings, **parts)
             for setting, reason in options.unused().items():
                 if setting in parts:
@@ -86,12 +106,20 @@ def recipe(
                     complaint = UnusedSetting(f"{setting} has no effect {reason}; remove it")
                     complaint.setting = setting
                     raise complaint
-            custom = {part: CUSTOM for part, value in parts.items() if value is not None}
+            parts = {part: value for part, value in parts.items() if value is not None}
             try:
                 agent: Any = assemble(spec, options)
             except UsageError as error:
                 raise UsageError(f"{name} on {spec.name}: {error}") from None
-            return with_addons(replace(agent, name=name, settings=settings | custom), spec, options)
+            idle = {
+                setting: reason
+                for setting, reason in options.idle(spec).items()
+                if setting in settings
+                and (isinstance(x := settings[setting], jax.core.Tracer) or x != shipped[setting])
+            }
+            settings |= dict.fromkeys(parts, CUSTOM)
+            agent = replace(agent, name=name, settings=settings, origin=Origin(spec, parts, idle))
+            return with_addons(agent, spec, options)
 
         spec, tuned, _ = inspect.signature(build).parameters.values()
         build.__signature__ = inspect.Signature([spec, tuned, *keywords])  # type: ignore[attr-defined]

@@ -13,6 +13,7 @@ from gymnasium import Space, spaces
 
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.info import InfoReader, info_names
+from jaxrl.envs.host.inspection import check_wrappers, fingerprint_of, first_info, warn_of_mask
 from jaxrl.envs.host.masks import GymnasiumEnv, with_mask_in_info
 from jaxrl.envs.host.outputs import (
     BadOutput,
@@ -23,6 +24,7 @@ from jaxrl.envs.host.outputs import (
 )
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError, missing_extra
+from jaxrl.fingerprints import is_users
 from jaxrl.spaces import space_tree
 from jaxrl.types import EnvSpec, PyTree, TimeStep
 
@@ -72,6 +74,10 @@ class GymnasiumBatch:
         self._read_info = InfoReader(spec.info, len(envs))
         self.reported = self._read_info.reported
         self._ones, self._falses = np.ones(len(envs), np.float32), np.zeros(len(envs), bool)
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        """Give the next reset these seeds."""
+        self._seeds = seeds
 
     def reset(self) -> TimeStep:
         self._last = [True] * len(self._envs)
@@ -152,14 +158,18 @@ def gymnasium_task(
     make: Callable[[int, bool], GymnasiumEnv], *, name: str, settings: Mapping[str, Any]
 ) -> HostTask:
     """A task from `make(index, render)`. One reset of one instance shows whether it has masks."""
-    with closing(with_mask_in_info(make(0, False))) as env:
+    with closing(bare := make(0, False)):
+        env = with_mask_in_info(bare)
+        check_wrappers(env)
         _redirect_mujoco_warnings()
         check_spaces(env.observation_space, env.action_space)
         try:
-            _, info = env.reset(seed=0)
+            info = first_info(env.observation_space, bare.reset(seed=0))
+            info = info if env is bare else env.reset(seed=0)[1]
             masked = "action_mask" in info and not isinstance(env.action_space, spaces.Box)
         except Exception as error:
             raise failure(name, "reset", error) from error
+        warn_of_mask(env.action_space, info.get("action_mask"))
         spec = EnvSpec(
             observation_space=env.observation_space,
             action_space=env.action_space,
@@ -176,4 +186,5 @@ def gymnasium_task(
             raise UsageError("the factory returned one environment twice; make a new one each call")
         return GymnasiumBatch(spec, envs, seeds)
 
-    return HostTask(spec, start)
+    describe = functools.partial(fingerprint_of, [lambda: make(0, False)])
+    return HostTask(spec, start, fingerprint=describe if is_users(type(bare.unwrapped)) else None)

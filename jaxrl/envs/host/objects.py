@@ -3,12 +3,17 @@
 import copy
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import gymnasium
 from gymnasium.utils import EzPickle
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 
+from jaxrl import fingerprints
+from jaxrl.envs.host.inspection import changed_attributes, fingerprint_of
 from jaxrl.envs.host.instances import gymnasium_task
 from jaxrl.envs.host.masks import GymnasiumEnv
 from jaxrl.envs.host.outputs import failure
@@ -26,19 +31,38 @@ def object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
         raise UsageError(
             f"the factory returned a {type(example).__name__}; it must make a Gymnasium environment"
         )
-    if is_factory:
-        example.close()
-    if isinstance(example, SyncVectorEnv | AsyncVectorEnv):
-        # Stepping its members ourselves is faster, and makes its autoreset mode irrelevant.
-        return _plain_task(list(example.env_fns), settings)
-    factory = task if is_factory else _copier(task)
-    if isinstance(example, gymnasium.Env):
-        return _plain_task([factory], settings)
-    if settings.get("max_episode_steps") is not None:
+    with closing(example) if is_factory else nullcontext():
+        if has_members := isinstance(example, SyncVectorEnv | AsyncVectorEnv):
+            # Stepping its members ourselves is faster, and makes its autoreset mode irrelevant.
+            changes = changed_attributes(example)
+            factories = [
+                partial(_member, *one) for one in zip(example.env_fns, changes, strict=True)
+            ]
+    if not has_members:
+        factories = [task if is_factory else _copier(task)]
+    if has_members or isinstance(example, gymnasium.Env):
+        made = _plain_task(factories, settings)
+    elif settings.get("max_episode_steps") is not None:
         raise UsageError(
             "max_episode_steps cannot be imposed on a vector environment; set it in make_vec"
         )
-    return vector_task(lambda: _call(factory), settings=settings)
+    else:
+        made = vector_task(partial(_call, factories[0]), settings=settings)
+    recipe = task if is_factory and not isinstance(task, type) else None
+    return replace(made, fingerprint=partial(_fingerprint, factories, recipe))
+
+
+def _member(make: Callable[[], GymnasiumEnv], changes: Mapping[str, Any]) -> GymnasiumEnv:
+    env = make()
+    for name, value in changes.items():
+        env.set_wrapper_attr(name, copy.deepcopy(value))
+    return env
+
+
+def _fingerprint(factories: Sequence[Callable[[], Any]], recipe: Any) -> str:
+    """The `recipe` counts too, since it may set what no attribute shows, as in a physics model."""
+    text = fingerprint_of([partial(_call, factory) for factory in factories])
+    return fingerprints.labelled(fingerprints.split(text)[0], [text, recipe])
 
 
 def _plain_task(factories: Sequence[Callable[[], Any]], settings: Mapping[str, Any]) -> HostTask:

@@ -1,7 +1,9 @@
 """Checks on what a task outside JAX returns, and its conversion to rows."""
 
 import math
+import traceback
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,15 @@ from gymnasium import Space, spaces
 from jaxrl.errors import EnvFailure
 from jaxrl.spaces import array_dtype, mask_size
 from jaxrl.types import PyTree
+
+_BRIGHT = 16  # An image with no value above this was not scaled to 255.
+_FIVE = "step must return (observation, reward, terminated, truncated, info)"
+_KEYWORDS = "it must be declared as reset(self, *, seed=None, options=None)"
+_OLD_GYM = {
+    "(expected 5, got 4)": _FIVE,
+    "unexpected keyword argument 'seed'": _KEYWORDS,
+    "unexpected keyword argument 'options'": _KEYWORDS,
+}
 
 
 class BadOutput(ValueError):
@@ -21,7 +32,12 @@ def failure(name: str, doing: str, error: Exception) -> EnvFailure:
     if isinstance(error, BadOutput):
         return EnvFailure(f"{name} returned {error} from {doing}")
     message = " ".join(str(error).split())
-    return EnvFailure(f"{name} raised {type(error).__name__} in {doing}: {message}")
+    for sign, fix in _OLD_GYM.items():
+        if sign in message and doing in ("reset", "step"):
+            return EnvFailure(f"{name} follows the old Gym interface ({message}); {fix}")
+    frames = traceback.extract_tb(error.__traceback__)[1:][-1:]
+    place = "".join(f" (at {Path(one.filename).name}:{one.lineno})" for one in frames)
+    return EnvFailure(f"{name} raised {type(error).__name__} in {doing}: {message}{place}")
 
 
 def observation_stacker(
@@ -48,6 +64,9 @@ def observation_stacker(
 
     shape, dtype = space.shape, array_dtype(space)
     floats = dtype.kind == "f"
+    is_code = isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+    low = space.start if is_code else 0  # type: ignore[attr-defined]
+    high = low + (space.n if isinstance(space, spaces.Discrete) else getattr(space, "nvec", 0))
 
     def stack_leaf(raws: Sequence[Any]) -> np.ndarray:
         try:
@@ -63,9 +82,24 @@ def observation_stacker(
         # Counting is several times faster than `all` on a small array.
         if kind == "f" and np.count_nonzero(np.isfinite(held if floats else array)) < array.size:
             raise BadOutput(f"an {path} with NaN or infinity")
+        if not floats and held is not array and _is_changed_by_cast(array, held):
+            raise BadOutput(
+                f"an {path} with the value {array[array != held][0]:.6g}, which its space's dtype, "
+                f"{space.dtype}, cannot hold (declare the dtype that it has)"
+            )
+        if is_code and np.count_nonzero(outside := (held < low) | (held >= high)):
+            raise BadOutput(f"an {path} with the value {held[outside][0]}, outside {space}")
         return held
 
     return stack_leaf
+
+
+def _is_changed_by_cast(given: np.ndarray, held: np.ndarray) -> bool:
+    """Pixels from 0 to 255 may come as floats, and lose nothing that matters."""
+    if not np.count_nonzero(given != held):
+        return False
+    is_pixels = held.dtype == np.uint8 and given.ndim > 2 and given.max() > _BRIGHT
+    return not (is_pixels and (np.abs(given - held) < 1).all())
 
 
 def stack_rewards(rewards: Sequence[Any]) -> np.ndarray:
@@ -86,7 +120,10 @@ def stack_rewards(rewards: Sequence[Any]) -> np.ndarray:
 def flat_mask(space: Space[Any], mask: Any) -> np.ndarray:
     """An action mask in the form that Gymnasium's `space.sample` takes, or flat, as flat bools."""
     if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
-        forced = np.ravel(mask)  # 0 or 1 fixes a bit and 2 leaves it free.
+        forced = np.ravel(mask)
+        if forced.dtype == bool:  # Each says whether a switch may be on.
+            return np.stack([np.ones_like(forced), forced], axis=-1).ravel()
+        # 0 or 1 fixes a bit and 2 leaves it free.
         return np.stack([forced != 1, forced != 0], axis=-1).ravel()
     if isinstance(mask, tuple) and isinstance(space, spaces.MultiDiscrete):
         return np.concatenate([flat_mask(space, part) for part in mask])

@@ -24,11 +24,15 @@ class HostTask:
     Attributes:
         start: Makes the instances, given their seeds and whether they will be drawn.
         kept: The indices of the observation that stay, or None for all of it.
+        fingerprint: Tells the task from others, where its name and settings cannot.
+        vectorized: Its instances are members of vector environments.
     """
 
     spec: EnvSpec
     start: Callable[[Sequence[int], bool], Instances]
     kept: np.ndarray | None = None
+    fingerprint: Callable[[], str] | None = None
+    vectorized: bool = False
 
     def open(self, seeds: Sequence[int], *, render: bool = False) -> Any:
         """Make one instance for each seed; with `render`, ones that `batch.render()` can draw."""

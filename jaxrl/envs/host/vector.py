@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
 from gymnasium.vector.utils import iterate
 
 from jaxrl.envs.host.info import InfoReader, info_names
+from jaxrl.envs.host.inspection import check_wrappers
 from jaxrl.envs.host.instances import check_spaces, stack_pictures
 from jaxrl.envs.host.masks import observes_mask
 from jaxrl.envs.host.outputs import failure, observation_stacker, stack_masks, stack_rewards
@@ -19,6 +20,15 @@ from jaxrl.settings import CUSTOM
 from jaxrl.types import EnvSpec, TimeStep
 
 Vector = VectorEnv[Any, Any, Any]
+_METHOD = "action_masks"
+
+
+def _mask_method(vector: Vector) -> Callable[[], Any] | None:
+    """What gives every member's mask, if the members or the whole have `action_masks()`."""
+    base = vector.unwrapped
+    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
+        return getattr(vector, _METHOD, None) or getattr(base, _METHOD, None)
+    return (lambda: base.call(_METHOD)) if all(base.call("has_wrapper_attr", _METHOD)) else None
 
 
 class VectorBatch:
@@ -29,9 +39,14 @@ class VectorBatch:
         self._width = vectors[0].num_envs
         self._seeds: Sequence[int | None] = seeds[:: self._width]
         self._stack = observation_stacker(spec.observation_space)
+        self._asks = [_mask_method(vector) for vector in vectors]
         self._last = np.ones(self._size, bool)
         self._read_info = InfoReader(spec.info, self._size)
         self.reported = self._read_info.reported
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        """Give the next reset these seeds."""
+        self._seeds = seeds[:: self._width]
 
     def reset(self) -> TimeStep:
         self._last = np.ones(self._size, bool)
@@ -62,6 +77,9 @@ class VectorBatch:
         mask = None
         if spec.masked:
             infos = [self._info_of(index, outputs) for index in range(size)]
+            if self._asks[0]:
+                asked = [mask for ask in self._asks if ask for mask in ask()]
+                infos = [{"action_mask": x, **info} for x, info in zip(asked, infos, strict=False)]
             mask = stack_masks(spec.action_space, infos, self._last.tolist())
         endings = {
             index: self._info_of(index, outputs) for index in np.flatnonzero(self._last).tolist()
@@ -103,6 +121,7 @@ class VectorBatch:
 def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> HostTask:
     """A task from a function that makes vector environments in next-step reset mode."""
     with closing(make()) as vector:
+        check_wrappers(vector)
         mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         if AutoresetMode(mode) is not AutoresetMode.NEXT_STEP:
             raise UsageError(
@@ -115,7 +134,9 @@ def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> H
             _, info = vector.reset(seed=0)
         except Exception as error:
             raise failure(CUSTOM, "reset", error) from error
-        if "action_mask" not in info and observes_mask(vector.single_observation_space):
+        masked = "action_mask" in (info[0] if isinstance(info, list) else info)
+        masked |= _mask_method(vector) is not None
+        if not masked and observes_mask(vector.single_observation_space):
             raise UsageError(
                 'a vector environment must give its masks in info["action_mask"]; '
                 "put them there, or pass a function that makes one environment"
@@ -124,7 +145,7 @@ def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> H
             observation_space=vector.single_observation_space,
             action_space=action_space,
             max_episode_steps=getattr(vector.spec, "max_episode_steps", None),
-            masked="action_mask" in info and not isinstance(action_space, spaces.Box),
+            masked=masked and not isinstance(action_space, spaces.Box),
             settings=settings,
             info=info_names(settings),
         )
@@ -132,4 +153,4 @@ def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> H
     def start(seeds: Sequence[int], render: bool) -> VectorBatch:
         return VectorBatch(spec, [make() for _ in seeds[::width]], seeds)
 
-    return HostTask(spec, start)
+    return HostTask(spec, start, vectorized=True)

@@ -10,23 +10,26 @@ from typing import Any
 
 from jaxrl.errors import UsageError
 from jaxrl.runs.launch import workers
-from jaxrl.runs.launch.cache import enable_compilation_cache
 from jaxrl.runs.launch.group import Workplace, train_group
 from jaxrl.runs.launch.grouping import Programs, group_runs
 from jaxrl.runs.launch.hardware import count_workers, idle_gpu_notice
 from jaxrl.runs.launch.interrupts import Interrupts
+from jaxrl.runs.launch.loggers import check_loggers, open_loggers
 from jaxrl.runs.launch.machines import Machines
 from jaxrl.runs.launch.memory import room_here
 from jaxrl.runs.launch.slurm import check_slurm, train_on_slurm
 from jaxrl.runs.launch.slurm_request import Request
-from jaxrl.runs.launch.watching import Watcher, check_loggers, open_loggers
+from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.results import draw_learning_curve, point_scores
 from jaxrl.runs.spec.experiment import Experiment
-from jaxrl.runs.spec.resolve import check_unchanged, resolve
+from jaxrl.runs.spec.resolve import resolve
+from jaxrl.runs.spec.resuming import check_unchanged
 from jaxrl.runs.spec.search import Point
+from jaxrl.runs.store.checkpoints import has_checkpoint
 from jaxrl.runs.store.files import claimed, in_use, is_claimed, write_json
 from jaxrl.runs.store.folder import CHECKPOINTS, CONFIG, PICTURE, SUMMARY, read_config, read_summary
 from jaxrl.runs.store.ledger import Ledger, unfinished_groups
+from jaxrl.runs.store.policy_file import is_whole_policy, policy_path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,8 +67,12 @@ def prepare(given: Mapping[str, Any], folder: Path, imports: Collection[str] = (
     """The experiment that `given` asks for in a folder, checked before anything is written."""
     stored = stored_config(folder)
     experiment = resolve(given, stored, imports)
-    check_unchanged(stored or experiment.config, experiment, folder)
-    if stored is None:
+    if stored is not None:
+        check_unchanged(stored, experiment, folder)
+    else:
+        _ = experiment.config  # Finding it checks every setting.
+        for sentence in experiment.idle_settings():
+            warnings.warn(sentence, stacklevel=1)
         seeds = range(experiment.options.seed, experiment.options.seed + experiment.options.seeds)
         for point in experiment.examples:
             experiment.starts(point, seeds)
@@ -75,7 +82,6 @@ def prepare(given: Mapping[str, Any], folder: Path, imports: Collection[str] = (
 
 def execute(experiment: Experiment, folder: Path, launch: Launch) -> bool:
     """Train whatever is left to train, and say whether there was any."""
-    enable_compilation_cache()
     options = experiment.options
     share_runs = options.data_parallel and not experiment.search.names
     machines = Machines.current(folder, launch.process, share_runs=share_runs)
@@ -110,6 +116,7 @@ class _Execution:
             check_slurm(self._request)
             self._workers = self._options.workers or 1
         self._tracing_seconds = 0.0
+        self._to_repair: set[int] = set()
 
     @contextmanager
     def opened(self) -> Iterator[None]:
@@ -124,9 +131,12 @@ class _Execution:
             if any(map(is_claimed, (folder / CHECKPOINTS).glob("batch-*"))):
                 raise in_use(folder)
             stored = stored_config(folder)
-            check_unchanged(stored or config, self._experiment, folder)
-            if stored is None or stored.get("steps") != config.get("steps"):
-                write_json(folder / CONFIG, (stored or config) | _only(config, "steps"))
+            if stored is None:
+                write_json(folder / CONFIG, config)
+            elif first is not None:  # Another command may have begun here since the last look.
+                check_unchanged(stored, self._experiment, folder)
+            if first is None:
+                self._check_progress()
             if stored and stored.get("steps") != config.get("steps"):
                 Watcher().say(
                     f"extending from {stored['steps']:,} to {config['steps']:,} steps; schedules "
@@ -137,6 +147,19 @@ class _Execution:
             if not read_summary(folder)["runs"]:
                 self._ledger.add_runs(*first or self._grouped(self._next_points([])))
             yield
+
+    def _check_progress(self) -> None:
+        """Refuse to extend what has no checkpoint, and find the policies to make again from one."""
+        summary, unfinished = read_summary(self._folder), self._unfinished()
+        for number, group in enumerate(summary["batches"]):
+            finished = [i for i in group["runs"] if summary["runs"][i]["status"] == "finished"]
+            if not has_checkpoint(self._folder, number):
+                if finished and number in unfinished:
+                    raise UsageError("the run's checkpoints are gone, so it cannot be extended")
+            elif self._machines.count == 1 and not all(
+                is_whole_policy(policy_path(self._folder, index)) for index in finished
+            ):
+                self._to_repair.add(number)
 
     def _next_points(self, runs: Sequence[Mapping[str, Any]]) -> list[Point]:
         search, options = self._experiment.search, self._options
@@ -160,7 +183,8 @@ class _Execution:
         return grouped
 
     def _unfinished(self) -> list[int]:
-        return unfinished_groups(read_summary(self._folder), self._experiment.steps)
+        left = unfinished_groups(read_summary(self._folder), self._experiment.steps)
+        return sorted({*left, *self._to_repair})
 
     def _work_left(self) -> bool:
         if not self._unfinished() and (
@@ -174,8 +198,6 @@ class _Execution:
         experiment, launch, leads = self._experiment, self._launch, self._machines.index == 0
         worked = self._work_left()
         if worked:
-            if leads:
-                self._ledger.upgrade()
             if self._request is None and (notice := idle_gpu_notice()):
                 warnings.warn(notice, stacklevel=1)
             listeners = (
@@ -223,8 +245,5 @@ class _Execution:
             for group in mine:
                 train_group(workplace, group, self._tracing_seconds)
                 self._tracing_seconds = 0.0
+        self._to_repair.clear()
         machines.wait(lambda: not self._unfinished(), workplace.interrupts.check)
-
-
-def _only(table: Mapping[str, Any], name: str) -> dict[str, Any]:
-    return {name: table[name]} if name in table else {}

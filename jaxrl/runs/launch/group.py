@@ -17,8 +17,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 
-from jaxrl.errors import Stopped, UsageError
+from jaxrl.errors import Stopped
 from jaxrl.learner import Evaluation, Evaluator
 from jaxrl.learner.episodes import EPISODE
 from jaxrl.runs.launch.grouping import Programs
@@ -139,8 +140,6 @@ class _Group:
             with self._timed("compile_seconds"):
                 shapes = self._trainer.abstract_state()
             restored = self._checkpoints.restore(shapes, self._plan.iteration_size)
-            if restored is None and any(run["status"] == "finished" for run in self._runs):
-                raise UsageError("the run's checkpoints are gone, so it cannot be extended")
             starts = (
                 None
                 if restored
@@ -157,7 +156,8 @@ class _Group:
             self._seconds = {name: x + record[name] for name, x in self._seconds.items()}
             self._state = self._trainer.resume(snapshot, self._iteration)
             self._workplace.watcher.say(f"resuming from step {self._step:,}")
-        if self._machines.writes:
+        if self._machines.writes:  # Only now, when nothing is left that could refuse the command.
+            self._workplace.ledger.adopt(self._workplace.experiment.config)
             self._workplace.ledger.rewind(self._indices, self._step)
         self._workplace.watcher.reached(self._indices, self._step, working=False)
         self._write("running")
@@ -257,6 +257,14 @@ class _Group:
             entry |= {name: self._hardware[name] for name in ("device", "matmul_precision")}
             if "divergence" in totals:
                 entry["status"] = "diverged"
+            elif scores and not np.isfinite(scores[i].returns).all():
+                entry["status"] = "diverged"
+                entry["divergence"] = {"step": self._step, "quantity": "eval_return"}
+                warnings.warn(
+                    f"run {self._indices[i]} (seed {self._runs[i]['seed']}) has no score: "
+                    "a reward in its evaluation was not finite, so it counts as diverged",
+                    stacklevel=1,
+                )
             elif scores:
                 entry["eval_return"] = float(scores[i].returns.mean())
                 entry |= {"eval_episodes": self._episodes, "eval_episodes_cut": scores[i].cut}
@@ -301,6 +309,7 @@ class _Group:
     def finish(self) -> None:
         """Save the end state, which a larger budget goes on from, and score the final policies."""
         self._save()
+        self._trainer.close()  # A simulator may admit no more clients than it trained with.
         scores = None
         if self._episodes and not self._all_diverged():
             self._workplace.watcher.doing("evaluating")

@@ -63,7 +63,7 @@ class Machines:
         return self.index == 0 or not self.share_runs
 
     def agree(self, *numbers: int) -> list[int]:
-        """The largest of each number over the machines that share a run. They all must call this."""
+        """The largest of each number over the machines that share a run. All must call it."""
         if not self.share_runs:
             return list(numbers)
         return multihost_utils.process_allgather(np.array(numbers, np.int32)).max(0).tolist()

@@ -85,5 +85,6 @@ def naming_what_to_lower(footprint: Footprint, runs: int) -> Iterator[None]:
             raise
         fewer = f"set max_memory_gb, so that fewer than {runs} runs train at once, or " * (runs > 1)
         raise UsageError(
-            f"the device ran out of memory; in a new out folder, {fewer}lower {largest_setting(footprint)}"
+            f"the device ran out of memory; in a new out folder, {fewer}"
+            f"lower {largest_setting(footprint)}"
         ) from error

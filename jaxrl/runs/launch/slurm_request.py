@@ -48,21 +48,15 @@ class Request:
             cluster == "slurm" and "gpu" in (partition if resources is None else resources).lower()
         )
         for name in given.keys() & _GPU_NAMES:
-            text = str(given[name])
-            count = text.rpartition(":")[2]
-            gpus = (
-                0
-                if name == "gres" and "gpu" not in text
-                else int(count)
-                if count.isdecimal()
-                else 1
-            )
+            count = str(given[name]).rpartition(":")[2]
+            if name != "gres" or "gpu" in given[name]:
+                gpus = int(count) if count.isdecimal() else 1
         return Request(
             cluster=cluster, given=given, gpus=gpus, longest_minutes=limit or _USUAL_LONGEST_MINUTES
         )
 
     def room(self, most_gb: float | None) -> Room:
-        """What a group may use on a compute node. The login node's own memory says nothing of it."""
+        """What a group may use on a compute node. The login node's memory says nothing of it."""
         asked = self._memory_gb()
         host = max(asked - _BASE_GB, asked / 2) if asked else most_gb or _USUAL_HOST_GB
         return Room(
@@ -145,7 +139,6 @@ def _ask_sinfo(partition: str) -> tuple[str | None, int | None]:
     time = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", found[0][1])
     limit = time and 24 * 60 * int(time[1] or 0) + 60 * int(time[2] or 0) + int(time[3])
     # A partition that also has nodes without GPUs is not one that people choose for its GPUs.
-    has_all = all("gpu" in line[2] for line in found)
-    return "gpu" if has_all or (
-        "gpu" in partition.lower() and any("gpu" in line[2] for line in found)
-    ) else "", limit or None
+    with_gpus = ["gpu" in line[2] for line in found]
+    is_for_gpus = all(with_gpus) or (any(with_gpus) and "gpu" in partition.lower())
+    return "gpu" * is_for_gpus, limit or None

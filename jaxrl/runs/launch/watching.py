@@ -1,16 +1,11 @@
-"""Showing a run as it goes: a progress bar, TensorBoard, Weights & Biases and callbacks."""
+"""Showing a run as it goes: a progress bar, and lines of metrics for whoever listens."""
 
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from datetime import timedelta
-from pathlib import Path
 from typing import Any
 
-from jaxrl.errors import import_extra
-from jaxrl.runs.spec.options import RunOptions
-from jaxrl.runs.store.folder import KEY_COLUMNS
 from jaxrl.runs.store.metrics_file import Line
 
 _LINES = 10
@@ -99,48 +94,3 @@ class Watcher:
         returns = self._returns.values()
         score = f"{sum(returns) / len(returns):.4g}" if returns else "-"
         return f"{share:4.0%}  return {score:<7} {rate:,.0f} steps/s  {left} left"
-
-
-def _values(line: Line) -> dict[str, Any]:
-    return {name: x for name, x in line.items() if name not in KEY_COLUMNS and x is not None}
-
-
-def check_loggers(options: RunOptions) -> None:
-    """Refuse a logger whose extra is missing."""
-    if options.tensorboard:
-        import_extra("tensorboardX", purpose="TensorBoard logging", extra="tensorboard")
-    if options.wandb:
-        import_extra("wandb", purpose="Weights & Biases logging", extra="wandb")
-
-
-def open_loggers(
-    stack: ExitStack, options: RunOptions, folder: Path, config: Mapping[str, Any]
-) -> list[Callable[[Any], Any]]:
-    """The listeners that the options ask for. `stack` closes them."""
-    writers: dict[Any, Any] = {}
-
-    def to_tensorboard(line: Line) -> None:
-        from tensorboardX import SummaryWriter
-
-        if line["run"] not in writers:  # Purging hides what a killed run wrote past its checkpoint.
-            path = folder / "tensorboard" / f"run-{line['run']}"
-            writers[line["run"]] = stack.enter_context(
-                SummaryWriter(str(path), purge_step=line["step"])
-            )
-        for name, value in _values(line).items():
-            writers[line["run"]].add_scalar(name, value, line["step"])
-
-    def to_wandb(line: Line) -> None:
-        values = {f"run-{line['run']}/{name}": value for name, value in _values(line).items()}
-        session.log({"step": line["step"], **values})
-
-    if options.wandb:
-        import wandb
-
-        session = wandb.init(
-            project=options.wandb, name=folder.name, dir=folder, config=dict(config)
-        )
-        session.define_metric("*", step_metric="step")
-        stack.callback(session.finish)
-    wanted = [(to_tensorboard, options.tensorboard), (to_wandb, options.wandb)]
-    return [listener for listener, is_wanted in wanted if is_wanted]

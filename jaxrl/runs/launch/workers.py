@@ -18,7 +18,7 @@ import gymnasium
 import numpy as np
 
 from jaxrl.errors import EnvFailure, Stopped, UsageError
-from jaxrl.runs.launch.cache import enable_compilation_cache
+from jaxrl.runs.launch.cache import compilation_cache
 from jaxrl.runs.launch.group import Workplace, train_group
 from jaxrl.runs.launch.grouping import Programs
 from jaxrl.runs.launch.hardware import worker_environment
@@ -64,8 +64,7 @@ class Job:
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
         experiment, entries = pickle.loads(self.payload)
         gymnasium.registry.update(entries)
-        enable_compilation_cache()
-        with interrupts:
+        with compilation_cache(), interrupts:
             workplace = Workplace(
                 experiment=experiment,
                 ledger=Ledger(self.folder),

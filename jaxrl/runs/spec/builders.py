@@ -11,6 +11,7 @@ from typing import Any
 import jax
 
 from jaxrl import agents
+from jaxrl.agents.recipes.recipe import is_schedule
 from jaxrl.errors import UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
@@ -100,7 +101,8 @@ class Builder:
                 )
             if "num_envs" not in self.own:
                 given.pop("num_envs", None)
-            built = {k: given.pop(k) for k in self.keywords if k in given and k not in self.own}
+            parts = [k for k, x in given.items() if k not in self.own or is_schedule(k, x)]
+            built = {k: given.pop(k) for k in parts if k in self.keywords}
             own = read_values(self.own, given, owner=self.name)
             return self._call(spec, own | built, tuned=tuned)
         own = {
@@ -136,11 +138,12 @@ class Builder:
         wanted = respell(others, [*declared, *agent.settings])
         if not (self.forwards and "num_envs" in declared):
             wanted.pop("num_envs", None)
+        keywords = find_builder(agent.name).keywords if agent.name in AGENTS else []
         for name, value in wanted.items():
-            if name not in declared and name not in agent.settings:
+            if name not in (*declared, *agent.settings, *keywords):
                 choices = [*self.own, *(declared if self.forwards else ())]
                 raise unknown(f"{self.name} setting", name, choices)
-            is_part = isinstance(value, str) and value == CUSTOM
+            is_part = (isinstance(value, str) and value == CUSTOM) or is_schedule(name, value)
             if name in declared and not is_part:
                 wanted[name] = read_value(declared[name], value)
         passed: dict[str, Any] = {}
@@ -185,7 +188,8 @@ def _differ(first: Any, second: Any) -> bool:
         return True
     if isinstance(first, jax.core.Tracer) or isinstance(second, jax.core.Tracer):
         return first is not second and isinstance(first, jax.core.Tracer)
-    return bool(jsonable(first) != jsonable(second))
+    is_built = not isinstance(first, str) and jsonable(first) == CUSTOM
+    return is_built or bool(jsonable(first) != jsonable(second))
 
 
 def _settings_of_agent(agent: Agent) -> dict[str, Setting]:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from bs4 import UnicodeDammit
+
 from jaxrl.errors import UsageError
 from jaxrl.runs.spec.values import Bare, plain_name
 from jaxrl.runs.store.folder import CONFIG, check_format
@@ -16,7 +18,7 @@ MOST_BYTES = 256 * 1024
 MOST_DEPTH = 8
 MOST_VALUES = 10_000
 
-_ENCODINGS = ["utf_16", "utf_32", "cp1252"]
+_ENCODINGS = ["utf-8", "windows-1252"]  # In this order, unless a byte order mark names another.
 _TOO_DEEP = f"it nests deeper than {MOST_DEPTH} levels"
 _TOO_MANY = f"it holds more than {MOST_VALUES} values"
 # Strings and comments are matched too, only so that the search steps over them.
@@ -68,15 +70,9 @@ def read_text(path: Path) -> str:
         data = file.read(MOST_BYTES + 1)
     if len(data) > MOST_BYTES:
         raise ValueError(f"it is larger than {MOST_BYTES // 1024} KB")
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        from charset_normalizer import from_bytes
-
-        decoded = from_bytes(data, cp_isolation=_ENCODINGS).best()
-        if decoded is None:
-            raise ValueError("it is not text; save it as UTF-8") from None
-        text = str(decoded)
+    text = UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or ""
+    if "\0" in text:
+        raise ValueError("it is not text; save it as UTF-8")
     return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 

@@ -12,12 +12,15 @@ from typing import Any
 
 from jaxrl import __version__
 from jaxrl.agents.recipes.recipe import UnusedSetting
+from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
 from jaxrl.envs.make import is_named, settings_of_task, with_settings
 from jaxrl.errors import UsageError
 from jaxrl.learner import Plan
 from jaxrl.learner.starting import Start
+from jaxrl.runs.spec import identity
 from jaxrl.runs.spec.builders import Builder
 from jaxrl.runs.spec.init_from import fingerprint_of_policies, read_starts
+from jaxrl.runs.spec.keywords import decoded, encoded
 from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS, RunOptions
 from jaxrl.runs.spec.search import Point, Search
 from jaxrl.runs.store.files import jsonable
@@ -28,6 +31,22 @@ from jaxrl.types import Agent, EnvSpec, HostEnv
 TASK = "env."
 _MOST_PROGRAMS = 1000
 _LIBRARIES = ("jax", "flax", "optax", "gymnasium", "numpy")
+NOT_SETTINGS = (
+    "format_version",
+    "versions",
+    "fingerprints",
+    "agent",
+    "env",
+    "env_settings",
+    "grid",
+    "random",
+)
+
+
+def versions() -> dict[str, str]:
+    """Those of jaxrl, Python and the libraries that decide a result."""
+    libraries = {name: metadata.version(name) for name in _LIBRARIES}
+    return {"jaxrl": __version__, "python": platform.python_version(), **libraries}
 
 
 def sweepable(agent: Builder | Agent, env: Any) -> dict[str, Setting | None]:
@@ -64,7 +83,7 @@ class Experiment:
         settings: Given to the builder at every point.
         tuned: Whether the builder starts from the task's tuned settings.
         declared: The settings that may vary; one of None is untyped.
-        fingerprints: What tells this experiment's inputs from others, where a name cannot.
+        sources: The fingerprint of what `init_from` holds, under that name.
     """
 
     agent: Builder | Agent
@@ -74,7 +93,11 @@ class Experiment:
     options: RunOptions
     search: Search
     declared: Mapping[str, Setting | None]
-    fingerprints: Mapping[str, str]
+    sources: Mapping[str, str]
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker builds its own agents, which need not be picklable."""
+        return {name: value for name, value in vars(self).items() if name != "_built"}
 
     @property
     def on_host(self) -> bool:
@@ -94,7 +117,7 @@ class Experiment:
     def task(self, point: Point) -> Any:
         """The task at a point."""
         varied = {name.removeprefix(TASK): x for name, x in point.items() if name.startswith(TASK)}
-        return with_settings(self.env, varied) if varied else self.env
+        return with_settings(self.env, decoded(varied)) if varied else self.env
 
     def _settings(self, point: Point) -> dict[str, Any]:
         envs = {"num_envs": self.options.num_envs} if self.options.num_envs else {}
@@ -135,7 +158,7 @@ class Experiment:
         if options.init_from is None:
             return None
         folder, spec = Path(options.init_from), self.task(point).spec
-        if fingerprint_of_policies(folder) != self.fingerprints["init_from"]:
+        if fingerprint_of_policies(folder) != self.sources["init_from"]:
             raise UsageError(f"{folder} has changed since this run began; choose a new out folder")
         count = len(read_summary(folder)["runs"])
         runs = [(seed - options.seed) % count for seed in seeds]
@@ -163,11 +186,40 @@ class Experiment:
         ]
         return [*by_program.values(), *ends]
 
+    @cached_property
+    def _built(self) -> list[tuple[Agent, dict[str, UnusedSetting]]]:
+        return [self._build(self.task(point).spec, point) for point in self.examples]
+
+    def idle_settings(self) -> list[str]:
+        """A sentence for each setting or axis that is harmless but changes nothing in any run."""
+        built, found = [agent for agent, _ in self._built], {}
+        idle = [getattr(getattr(agent, "origin", None), "idle", {}) for agent in built]
+        for name in dict.fromkeys(name for one in idle for name in one):
+            values = {
+                str(agent.settings.get(name))
+                for agent, one in zip(built, idle, strict=True)
+                if name not in one
+            }
+            if len(values) <= (name in self.search.names):  # One end of an axis may be the default.
+                reason = next(one[name] for one in idle if name in one)
+                found[name] = f"{name} has no effect {reason}"
+        for _, dropped in self._built:
+            for name in dropped.keys() - {name for agent in built for name in agent.settings}:
+                found[name] = str(dropped[name])
+        return list(found.values())
+
+    @cached_property
+    def fingerprints(self) -> dict[str, str]:
+        """What tells this experiment's inputs from others, where a name cannot."""
+        as_named = isinstance(self.agent, Builder) and self.agent.built_in
+        as_named = as_named and not any(agent.origin.parts for agent, _ in self._built)  # type: ignore[attr-defined]
+        of_agent = [] if as_named else [identity.agent_fingerprints(x) for x, _ in self._built]
+        return {**self.sources, **identity.task_fingerprints(self.env), **identity.merged(of_agent)}
+
     def _resolved_settings(self) -> dict[str, Any]:
         """The agent's settings that are the same wherever they have an effect."""
         recorded, complaints = [], []
-        for point in self.examples:
-            agent, dropped = self._build(self.task(point).spec, point)
+        for point, (agent, dropped) in zip(self.examples, self._built, strict=True):
             given = {k: x for k, x in self._settings(point).items() if k not in dropped}
             built = isinstance(self.agent, Builder) and self.agent.recorded(agent, given)
             envs = point.get("num_envs") or self.options.num_envs or agent.num_envs
@@ -177,6 +229,8 @@ class Experiment:
             if all(name in dropped for dropped in complaints):
                 raise complaint
         merged = {name: value for one in recorded for name, value in one.items()}
+        for name in {*OPTIONS, *NOT_SETTINGS} - {"num_envs"}:  # A builder may use these names too.
+            merged.pop(name, None)
         return {
             name: value
             for name, value in merged.items()
@@ -190,7 +244,9 @@ class Experiment:
         if not self.search.names:
             options = {name: x for name, x in options.items() if name not in SWEEP_OPTIONS}
         flat, varied = options | self._resolved_settings(), self.search.names
-        of_task = self.env.spec.settings
+        of_task, typed = dict(self.env.spec.settings), settings_of_task(self.env)
+        if is_named(self.env) and not typed:  # They go to `gymnasium.make`, and may be anything.
+            of_task |= {k: encoded(x) for k, x in of_task.items() if k not in GYMNASIUM_SETTINGS}
         return jsonable(
             {
                 "format_version": FORMAT_VERSION,
@@ -200,10 +256,6 @@ class Experiment:
                 **{name: value for name, value in flat.items() if name not in varied},
                 **self.search.to_config(),
                 "fingerprints": self.fingerprints,
-                "versions": {
-                    "jaxrl": __version__,
-                    "python": platform.python_version(),
-                    **{name: metadata.version(name) for name in _LIBRARIES},
-                },
+                "versions": versions(),
             }
         )

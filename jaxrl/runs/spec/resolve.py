@@ -11,25 +11,16 @@ from jaxrl.envs import make_env, task_settings
 from jaxrl.envs.make import is_named, module_of_task
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS
+from jaxrl.networks.observations import stacks_channels_first
 from jaxrl.runs.spec.builders import Builder, check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.spec.experiment import TASK, Experiment, build_leniently, sweepable
+from jaxrl.runs.spec.experiment import NOT_SETTINGS, TASK, Experiment, build_leniently, sweepable
 from jaxrl.runs.spec.init_from import fingerprint_of_policies, normalisers_of
-from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions
+from jaxrl.runs.spec.keywords import decoded
+from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS, RunOptions
 from jaxrl.runs.spec.search import Search, flat_names
 from jaxrl.runs.spec.values import guess, plain_name, read_values, respell
-from jaxrl.runs.store.files import jsonable
 from jaxrl.settings import CUSTOM
-
-_NOT_SETTINGS = (
-    "format_version",
-    "versions",
-    "fingerprints",
-    "agent",
-    "env",
-    "env_settings",
-    "grid",
-    "random",
-)
+from jaxrl.types import EnvSpec
 
 
 def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
@@ -37,13 +28,23 @@ def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
     declared = task_settings(task.strip()) if isinstance(task, str) else {}
     if declared:
         return make_env(task.strip(), **read_values(declared, settings, owner=task))
-    return make_env(task, **guess(dict(settings)))
+    return make_env(task, **{name: decoded(guess(x)) for name, x in settings.items()})
 
 
 def agent_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of a stored config that its agent was built with."""
-    others = {*_NOT_SETTINGS, *OPTIONS} - {"num_envs"}
+    others = {*NOT_SETTINGS, *OPTIONS} - {"num_envs"}
     return {k: x for k, x in config.items() if k not in others and not k.startswith(TASK)}
+
+
+def as_trained(stored: Mapping[str, Any], spec: EnvSpec) -> dict[str, Any]:
+    """A stored config, which also says so if its run read images as version 0.1 did."""
+    frames = stored.get("frame_stack", 2)  # A sweep may have varied it.
+    is_changed = "fingerprints" not in stored and stacks_channels_first(
+        spec.observation_space, frames
+    )
+    is_built_in = "normalize_observations" in stored and "torso" not in stored
+    return {"detect_channels": False, **stored} if is_changed and is_built_in else dict(stored)
 
 
 def _check_trusted(what: str, name: str, module: str | None, imports: Collection[str]) -> None:
@@ -87,16 +88,21 @@ def resolve(
     stored = stored or {}
     agent, env = _agent(given, stored, imports), _task(given, stored, imports)
     if stored:
+        stored = as_trained(stored, env.spec)
         _same("agent", stored["agent"], agent.name)
         _same("env", stored["env"], env.spec.name if is_named(env) else CUSTOM)
-    explicit = {name: value for name, value in given.items() if name not in _NOT_SETTINGS}
+    explicit = {name: value for name, value in given.items() if name not in NOT_SETTINGS}
     explicit = respell(explicit, [*OPTIONS, *stored])
-    flat = {name: value for name, value in stored.items() if name not in _NOT_SETTINGS} | explicit
+    flat = {name: value for name, value in stored.items() if name not in NOT_SETTINGS} | explicit
     chosen = {name: flat.pop(name) for name in OPTIONS if name in flat}
     if isinstance(chosen.get("init_from"), os.PathLike):
         chosen["init_from"] = os.fspath(chosen["init_from"])
+    if str(chosen.get("wandb")).lower() in ("false", "no", "off"):
+        chosen["wandb"] = None
+    elif str(chosen.get("wandb")).lower() == "true":
+        chosen["wandb"] = "jaxrl"
     options = RunOptions(**read_values(OPTIONS, chosen, owner="run"))
-    options, fingerprints = _with_source(options, stored, is_given="init_from" in explicit)
+    options, sources = _with_source(options, stored, is_given="init_from" in explicit)
     if not isinstance(agent, Builder):
         if extra := [name for name in explicit if name not in OPTIONS]:
             if extra[0] in agent.settings:
@@ -141,7 +147,7 @@ def resolve(
         options=options,
         search=search,
         declared=declared,
-        fingerprints=fingerprints,
+        sources=sources,
     )
 
 
@@ -189,28 +195,4 @@ def _same(what: str, stored: str, given: str) -> None:
     if stored != given:
         raise UsageError(
             f"the folder holds another run ({what}: {stored} -> {given}); choose a new out folder"
-        )
-
-
-def check_unchanged(stored: Mapping[str, Any], experiment: Experiment, folder: Path) -> None:
-    """Refuse a resume whose settings differ in more than a larger budget or its logging."""
-
-    def flat(one: Mapping[str, Any]) -> dict[str, Any]:
-        of_task = {TASK + name: value for name, value in one["env_settings"].items()}
-        skipped = {"format_version", "versions", "fingerprints", "env_settings", *FREE_OPTIONS}
-        entries = {**one, **of_task, **one.get("fingerprints", {})}
-        return {name: value for name, value in entries.items() if name not in skipped}
-
-    config, declared = experiment.config, {**experiment.declared, **OPTIONS}
-    old, new = flat(stored), flat(config)
-    if new.get("steps", 0) > old.get("steps", 0):
-        old["steps"] = new["steps"]
-    for name in new.keys() - old.keys():  # A later version added it, or it was left out.
-        old[name] = jsonable(getattr(declared.get(name), "default", None))
-    names = [name for name in old if old.get(name) != new.get(name)]
-    if names:
-        changes = "; ".join(f"{name}: {old.get(name)} -> {new.get(name)}" for name in names)
-        raise UsageError(
-            f"{folder} holds a run with other settings ({changes}); "
-            "leave them out to resume it, or choose a new out folder"
         )

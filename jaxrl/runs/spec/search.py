@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UsageError, import_extra, unknown
+from jaxrl.runs.spec.keywords import decoded, encoded
 from jaxrl.runs.spec.options import MOST_RUNS, RunOptions
 from jaxrl.runs.spec.values import Bare, guess, read_number, read_value, respell
 from jaxrl.settings import Setting
@@ -175,7 +176,9 @@ def _values(name: str, setting: Setting | None, given: Any) -> list[Any]:
         given = [given]
     if not 0 < len(given) <= MOST_RUNS:
         raise UsageError(f"{name} has {len(given)} values to try; give from 1 to {MOST_RUNS}")
-    values = [read_value(setting, value) if setting else guess(value) for value in given]
+    values = [
+        read_value(setting, value) if setting else encoded(decoded(guess(value))) for value in given
+    ]
     if len(set(map(repr, values))) < len(values):
         raise UsageError(f"{name} lists a value twice; remove one")
     return values

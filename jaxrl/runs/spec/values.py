@@ -39,6 +39,11 @@ def read_number(text: str) -> int | float | None:
     return int(value) if written_whole and value == value.to_integral_value() else float(value)
 
 
+def is_truth(text: str) -> bool:
+    """Whether text says yes or no."""
+    return text.strip().lower() in _TRUTHS
+
+
 def guess(value: Any) -> Any:
     """`value` with each piece of `Bare` text in it as the type that it looks like."""
     if isinstance(value, list):

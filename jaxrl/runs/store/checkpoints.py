@@ -30,6 +30,11 @@ def group_folder(run_folder: Path, group: int) -> Path:
     return run_folder / CHECKPOINTS / f"batch-{group}"
 
 
+def has_checkpoint(run_folder: Path, group: int) -> bool:
+    """Whether a group has saved one."""
+    return any(group_folder(run_folder, group).glob(f"{_PREFIX}*"))
+
+
 def _describe(array: np.ndarray) -> dict[str, Any]:
     checksum = zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
     return {"shape": list(array.shape), "dtype": str(array.dtype), "crc32": checksum}

@@ -71,8 +71,18 @@ def read_summary(folder: str | os.PathLike[str]) -> dict[str, Any]:
 def whole_lines(path: Path) -> Iterator[list[str]]:
     """A metrics file's header and lines, without a last line that is still being written."""
     if path.exists():
-        with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
-            yield from filter(None, csv.reader(text for text in file if text.endswith("\n")))
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            whole = (text for text in file if text.endswith("\n") or _is_final(path.parent, text))
+            yield from filter(any, csv.reader(whole))
+
+
+def _is_final(folder: Path, text: str) -> bool:
+    """Whether a line is the last of a finished run, from which an editor took the line end."""
+    runs = read_summary(folder)["runs"] if (folder / SUMMARY).exists() else []
+    return any(
+        run["status"] == "finished" and text.startswith(f"{index},{run['seed']},{run['steps']},")
+        for index, run in enumerate(runs)
+    )
 
 
 def read_metrics(folder: str | os.PathLike[str]) -> dict[str, np.ndarray]:

@@ -47,12 +47,21 @@ class Ledger:
             head = {"format_version": FORMAT_VERSION, "agent": agent, "env": env}
             write_json(self.folder / SUMMARY, head | totals | {"runs": [], "batches": []})
 
-    def upgrade(self) -> None:
-        """Mark the folder with today's format, before anything is written in that format."""
-        if (config := read_config(self.folder))["format_version"] != FORMAT_VERSION:
-            with self.summary() as summary:
-                summary["format_version"] = FORMAT_VERSION
-            write_json(self.folder / CONFIG, config | {"format_version": FORMAT_VERSION})
+    def adopt(self, config: Mapping[str, Any]) -> None:
+        """Record today's format and the budget and fingerprints of the command that now trains."""
+        with locked(self.folder / ".writing"):
+            stored, summary = read_config(self.folder), read_summary(self.folder)
+            names = "format_version", "steps", "fingerprints"
+            new = stored | {name: config[name] for name in names if name in config}
+            if "fingerprints" not in stored or new["fingerprints"] != stored["fingerprints"]:
+                new = (
+                    dict(config)
+                    | new
+                    | {"versions": config["versions"], "env_settings": config["env_settings"]}
+                )
+            if new != stored:
+                write_json(self.folder / SUMMARY, summary | {"format_version": FORMAT_VERSION})
+                write_json(self.folder / CONFIG, new)
 
     @contextmanager
     def summary(self) -> Iterator[dict[str, Any]]:
@@ -90,6 +99,8 @@ class Ledger:
 
     def mark_stopped(self) -> None:
         """Runs that were waiting their turn are no longer running."""
+        if all(run["status"] != "running" for run in read_summary(self.folder)["runs"]):
+            return
         with self.summary() as summary:
             for run in summary["runs"]:
                 if run["status"] == "running":

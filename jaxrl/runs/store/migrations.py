@@ -15,6 +15,7 @@ from jaxrl.replay.ring import NO_ARRIVAL
 from jaxrl.runs.store.schema import LOG, Arrays
 
 _MOMENTS = {"count": "count", "mean": "mu", "square": "nu"}
+_TEMPERATURE = "/gain_optimizer"
 
 
 def read_orbax_arrays(folder: Path, index: Mapping[str, Any]) -> Arrays:
@@ -49,6 +50,13 @@ def migrated(arrays: Arrays, version: int, wanted: Arrays) -> Arrays:
         arrays = _named_log(_named_moments(arrays, wanted), wanted)
         for name in (name for name in wanted if re.search(r"\barrival$", name)):
             arrays.setdefault(name, np.full(wanted[name].shape, NO_ARRIVAL, np.float32))
+        # The temperature shared a user's optimizer. Where that was not Adam, its own starts anew.
+        if any(_TEMPERATURE in name and name not in arrays for name in wanted):
+            arrays = {name: x for name, x in arrays.items() if _TEMPERATURE not in name} | {
+                name: np.zeros(x.shape, x.dtype)
+                for name, x in wanted.items()
+                if _TEMPERATURE in name
+            }
     return arrays
 
 

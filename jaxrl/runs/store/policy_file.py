@@ -27,7 +27,8 @@ def policy_of_run(folder: Path, run: int) -> Path:
     runs = read_summary(folder)["runs"]
     if not isinstance(run, int | np.integer) or not 0 <= run < len(runs):
         raise UsageError(f"run must be from 0 to {len(runs) - 1} in {folder}, not {run}")
-    if runs[run]["status"] == "diverged":
+    in_training = runs[run].get("divergence", {}).get("quantity") != "eval_return"
+    if runs[run]["status"] == "diverged" and in_training:
         raise UsageError(f"run {run} in {folder} diverged, so it has no policy; choose another")
     if not policy_path(folder, run).exists():
         raise UsageError(f"run {run} in {folder} has no policy until its first checkpoint")
@@ -61,9 +62,28 @@ def read_policy(path: Path) -> tuple[dict[str, np.ndarray], EnvSpec]:
         described = json.loads(arrays.pop(_SPEC).item())
         made = {name: _space(described[name]) for name in ("observation_space", "action_space")}
         return arrays, EnvSpec(**described | made)
-    except (OSError, EOFError, ValueError, KeyError, TypeError, zipfile.BadZipFile) as error:
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        KeyError,
+        TypeError,
+        NotImplementedError,
+        zipfile.BadZipFile,
+    ) as error:
         reason = "it holds pickled data" if "pickle" in str(error) else error
-        raise UsageError(f"{path} is damaged or is no policy: {reason}") from error
+        raise UsageError(
+            f"{path} is damaged or is no policy: {reason}; "
+            "run the training command again to make it from the checkpoint"
+        ) from error
+
+
+def is_whole_policy(path: Path) -> bool:
+    """Whether a policy file is there and can be read."""
+    try:
+        return bool(read_policy(path))
+    except UsageError:
+        return False
 
 
 def _describe(space: Space[Any]) -> list[Any]:

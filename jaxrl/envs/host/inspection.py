@@ -1,0 +1,157 @@
+"""What can be found out about a Gymnasium environment before training."""
+
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import Space, spaces, wrappers
+
+from jaxrl import fingerprints
+from jaxrl.envs.host.outputs import BadOutput, observation_stacker
+from jaxrl.errors import UsageError
+from jaxrl.spaces import space_tree
+
+_LARGEST_CODE, _WIDEST_GRID = 15, 35
+_NORMALIZERS = {
+    "normalize_observations": (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
+    "normalize_rewards": (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
+}
+_MEMBERS = gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """An environment's wrappers from the outermost, and then the environment itself."""
+    while isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper):
+        yield env
+        env = env.env
+    yield env
+
+
+def check_wrappers(env: Any) -> None:
+    """Refuse the wrappers under which a score would be wrong."""
+    for layer in layers(env):
+        for setting, kinds in _NORMALIZERS.items():
+            is_rewards = setting == "normalize_rewards"
+            if isinstance(layer, kinds) and (is_rewards or layer.update_running_mean):
+                raise UsageError(
+                    f"{type(layer).__name__} keeps running statistics that neither an evaluation "
+                    f"nor a saved policy would have; remove it, and give {setting}=True"
+                )
+    if isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv):
+        check_wrappers(env.unwrapped.envs[0])
+
+
+def first_info(space: Space[Any], returned: Any) -> Mapping[str, Any]:
+    """The info that `reset` returned, once its observation is known to fit the space."""
+    if not (
+        isinstance(returned, tuple | list)
+        and len(returned) == 2
+        and isinstance(returned[1], Mapping)
+    ):
+        raise BadOutput("something other than (observation, info), where info is a dict,")
+    obs = observation_stacker(space)([returned[0]])
+    jax.tree.map(_warn_of_values, space_tree(space), obs)
+    return returned[1]
+
+
+def _warn_of_values(space: Space[Any], values: np.ndarray) -> None:
+    if not isinstance(space, spaces.Box):
+        return
+    outside = (values < space.low - 1e-6 * abs(values)) | (values > space.high + 1e-6 * abs(values))
+    if outside.any():
+        warnings.warn(
+            f"the task's first observation holds {values[outside][0]:.6g}, outside {space}",
+            stacklevel=1,
+        )
+    is_small_image = len(space.shape) > 1 and max(space.shape) <= _WIDEST_GRID
+    is_bytes = space.dtype == np.uint8 and space.high.max() == 255
+    if is_small_image and is_bytes and 0 < values.max() <= _LARGEST_CODE:
+        warnings.warn(
+            f"the task's first observation holds small codes (at most {values.max()}), but its "
+            "space is uint8 up to 255, so they are divided by 255 like pixels; declare their true "
+            "bound, or wrap the task in gymnasium.wrappers.DtypeObservation(env, np.float32)",
+            stacklevel=1,
+        )
+
+
+def warn_of_mask(space: Space[Any], mask: Any) -> None:
+    """Warn of a MultiBinary mask that fixes every switch, which is seldom what was meant."""
+    is_per_switch = isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape
+    if is_per_switch and np.asarray(mask).dtype != bool and np.max(mask) < 2:
+        warnings.warn(
+            "the task's action mask fixes every switch, since 0 and 1 force one and only 2 leaves "
+            "it free; to say which switches may be on, give bools",
+            stacklevel=1,
+        )
+
+
+def fingerprint_of(makers: Sequence[Callable[[], Any]]) -> str:
+    """That of the environments which these functions make, and of the functions themselves.
+
+    What differs between two fresh instances, such as a port or a random number, is left out.
+    """
+    found, labels = [], []
+    for make in makers:
+        label, first = _facts(make)
+        second = _facts(make)[1]
+        found.append({name: x for name, x in first.items() if second.get(name) == x})
+        labels.append(label(found[-1]))
+    return fingerprints.labelled(labels[0], found)
+
+
+def _facts(make: Callable[[], Any]) -> tuple[Callable[[Mapping[Any, str]], str], dict[Any, str]]:
+    """A fresh environment's label, given the facts that count, and a digest for each fact."""
+    with closing(make()) as env:
+        facts: dict[Any, Any] = {}
+        for depth, layer in enumerate(reversed([*layers(env)])):
+            own = fingerprints.settings_in(layer)
+            skipped = ("env", "envs", "env_fns")
+            facts |= {(depth, name): x for name, x in own.items() if name not in skipped}
+            facts[depth, ""] = type(layer)
+        base, entry = env.unwrapped, getattr(env.unwrapped.spec, "id", None)
+        if isinstance(base, _MEMBERS):
+            facts["members"] = base.env_fns
+        facts["spaces"] = env.observation_space, env.action_space
+
+        def label(counted: Mapping[Any, str]) -> str:
+            kept = {name[1]: facts[name] for name in counted if name[0] == 0}
+            return entry or fingerprints.label_of(base, kept)
+
+        return label, {name: fingerprints.digest(x) for name, x in facts.items()}
+
+
+def changed_attributes(vector: Any) -> list[dict[str, Any]]:
+    """For each member of a vector environment, what was set on it after it was made."""
+    held: dict[str, Any] = {}
+    changed = []
+    for index, make in enumerate(vector.env_fns):
+        fresh = _plain_attributes(make)
+        held |= {
+            name: vector.get_attr(name)
+            for name in fresh.keys() - held.keys()
+            if all(vector.call("has_wrapper_attr", name))
+        }
+        names = [
+            name
+            for name in fresh.keys() & held.keys()
+            if fingerprints.digest(held[name][index]) != fresh[name]
+        ]
+        again = _plain_attributes(make) if names else {}
+        changed.append(
+            {name: held[name][index] for name in names if again.get(name) == fresh[name]}
+        )
+    return changed
+
+
+def _plain_attributes(make: Callable[[], Any]) -> dict[str, str]:
+    """A digest of each public setting of a fresh environment that is plain data."""
+    plain = bool | int | float | str | tuple | list | np.ndarray | np.generic | None
+    with closing(make()) as env:
+        names = {name for layer in layers(env) for name in fingerprints.settings_in(layer)}
+        names |= fingerprints.class_settings(type(env.unwrapped))
+        values = {name: env.get_wrapper_attr(name) for name in names - {"spec"} if name[0] != "_"}
+        return {name: fingerprints.digest(x) for name, x in values.items() if isinstance(x, plain)}

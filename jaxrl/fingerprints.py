@@ -1,0 +1,211 @@
+"""Fingerprints of objects built in Python, which are the same in every process.
+
+An object is known by its class and its fields, and a function by its name and the values that it
+holds. The user's own code counts as well, but a library's does not, since its version is recorded.
+What changes as an object is used, such as an episode's state or a counter, is left out.
+"""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import inspect
+import numbers
+import os
+import sys
+import sysconfig
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl import bytecode
+
+_MARK = " #"
+_DEEPEST = 40
+_MOST_LABEL_FIELDS = 8
+_RUNNING = ("reset", "step", "render", "close", "act", "learn", "sample", "__call__")
+_SPECIAL_METHODS = ("__init__", "__post_init__", "__call__", "__getattr__")
+_NOT_SETTINGS = ("parent", "_np_random", "_np_random_seed", "_cached_spec", "render_mode")
+_OPAQUE = (sys.stdlib_module_names | {"jax", "jaxlib", "numpy"}) - {"types", "argparse"}
+
+
+def fingerprint(value: Any) -> str:
+    """A label that people can read, and a digest of all the rest: `Pay(pay=1.0) #3f2a9c0b71de`."""
+    return labelled(label_of(value), value)
+
+
+def labelled(label: str, value: Any) -> str:
+    """The fingerprint of `value` under a label of one's own."""
+    return f"{label}{_MARK}{digest(value)}"
+
+
+def split(text: str) -> tuple[str, str]:
+    """The label and the digest in a fingerprint."""
+    label, _, rest = text.rpartition(_MARK)
+    return label, rest
+
+
+def label_of(value: Any, kept: Mapping[str, Any] | None = None) -> str:
+    """An object's class and the simple values that it was made with, of `kept` or of them all."""
+    if inspect.isroutine(value) or isinstance(value, type):
+        return str(value.__name__)
+    kept = settings_in(value) if kept is None else kept
+    shown = [
+        f"{name}={kept[name]!r}"
+        for name in _parameters(type(value))
+        if name in kept and _is_simple(kept[name])
+    ]
+    return type(value).__name__ + (f"({', '.join(shown[:_MOST_LABEL_FIELDS])})" if shown else "")
+
+
+def settings_in(value: Any) -> dict[str, Any]:
+    """An object's attributes, less those that running it changes."""
+    kind = type(value)
+    if dataclasses.is_dataclass(kind):
+        names = [field.name for field in dataclasses.fields(kind) if field.compare]
+    else:
+        names = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+        names += vars(value) if kind.__dictoffset__ else ()
+    state, given = _state_of(kind), _parameters(kind)
+    found = {
+        name: inspect.getattr_static(value, name, None)
+        if name in getattr(value, "__dict__", ())
+        else getattr(value, name, None)
+        for name in names
+        if name not in _NOT_SETTINGS
+        and not name.startswith("__")
+        and not isinstance(getattr(kind, name, None), functools.cached_property)
+    }
+    return {
+        name: x
+        for name, x in found.items()
+        if name not in state or (name.lstrip("_") in given and _is_simple(x))
+    }
+
+
+def class_settings(kind: type) -> set[str]:
+    """The names that the user's own classes define for all instances, less what running changes."""
+    return {
+        name for own in _class_parts(kind) for name, x in own.items() if not hasattr(x, "__get__")
+    }
+
+
+def is_users(kind: Any) -> bool:
+    """Whether a class or function is the user's own code, and not part of an installed library."""
+    name = getattr(kind, "__module__", None) or ""
+    path = getattr(sys.modules.get(name), "__file__", None) or ""
+    is_installed = "-packages" in path or path.startswith(sysconfig.get_path("stdlib"))
+    return name.partition(".")[0] not in {*sys.stdlib_module_names, "jaxrl"} and not is_installed
+
+
+def digest(value: Any) -> str:
+    """Twelve hexadecimal digits that differ between objects that would behave differently."""
+    known: dict[int, tuple[Any, str]] = {}
+
+    def visit(node: Any, depth: int) -> str:
+        if (text := _as_text(node)) is not None:
+            return text
+        if id(node) not in known:
+            known[id(node)] = node, "itself"  # Holding the node keeps its id from being reused.
+            name, parts = _parts(node) if depth < _DEEPEST else ("deep", [])
+            texts = [visit(part, depth + 1) for part in parts]
+            is_unordered = isinstance(node, set | frozenset | Mapping)
+            known[id(node)] = node, _hashed(repr([name, sorted(texts) if is_unordered else texts]))
+        return known[id(node)][1]
+
+    return _hashed(visit(value, 0))
+
+
+def _hashed(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
+
+
+def _is_simple(value: Any) -> bool:
+    items = value if isinstance(value, tuple) else [value]
+    return all(type(x) in (bool, int, float, str) for x in items) and len(repr(value)) <= 40
+
+
+def _parameters(kind: type) -> list[str]:
+    init = inspect.getattr_static(kind, "__init__")
+    return list(inspect.signature(init).parameters) if inspect.isfunction(init) else []
+
+
+@functools.lru_cache(256)
+def _state_of(kind: type) -> set[str]:
+    return bytecode.names_written(bytecode.methods_reached(kind, _RUNNING))
+
+
+def _as_text(node: Any) -> str | None:
+    """A value that has no parts, as text."""
+    if isinstance(node, jax.Array) and jax.dtypes.issubdtype(node.dtype, jax.dtypes.prng_key):
+        node = jax.random.key_data(node)
+    if isinstance(node, np.generic):
+        node = node.item()
+    if isinstance(node, np.ndarray | jax.Array) and node.dtype != object:
+        content = hashlib.sha256(np.ascontiguousarray(node).tobytes()).hexdigest()
+        return f"{node.dtype}{node.shape}{content}"
+    if isinstance(node, ModuleType):
+        return node.__name__
+    plain = numbers.Number | str | bytes | range | slice | enum.Enum | np.dtype | os.PathLike
+    return repr(node) if node is None or isinstance(node, plain) else None
+
+
+def _parts(node: Any) -> tuple[str, list[Any]]:
+    """What kind of thing a node is, and what it holds."""
+    kind = type(node)
+    if isinstance(node, type):
+        return node.__name__, _class_parts(node)
+    if inspect.isfunction(node):
+        return node.__name__, _function_parts(node)
+    if inspect.ismethod(node):
+        return "method", [node.__func__, node.__self__]
+    if isinstance(node, functools.partial):
+        return "partial", [node.func, node.args, node.keywords]
+    if isinstance(node, Mapping):
+        return "mapping", list(node.items())
+    if isinstance(node, list | tuple | set | frozenset | np.ndarray):
+        return kind.__name__, list(np.ravel(node) if isinstance(node, np.ndarray) else node)
+    if isinstance(node, property | functools.cached_property):
+        return "property", [node.fget if isinstance(node, property) else node.func]
+    if kind.__module__.partition(".")[0] in _OPAQUE:  # Such as a jitted function, or a lock.
+        return kind.__name__, [getattr(node, name, None) for name in ("__name__", "__wrapped__")]
+    return "object", [kind, settings_in(node)]
+
+
+def _class_parts(kind: type) -> list[Any]:
+    own = [base for base in kind.__mro__ if is_users(base)]
+    state = _state_of(kind) if own else set()
+    if any(map(dataclasses.is_dataclass, own)):  # Its fields stand for what is generated from them.
+        state = state | {"__init__", *(field.name for field in dataclasses.fields(kind))}
+    return [
+        {
+            name: inspect.unwrap(x) if inspect.isfunction(x) else x
+            for name, x in vars(base).items()
+            if name not in state
+            and (
+                name in _SPECIAL_METHODS
+                or name[0] != "_"
+                or (name[:2] != "__" and (inspect.isfunction(x) or _is_simple(x)))
+            )
+        }
+        for base in own
+    ]
+
+
+def _function_parts(function: Any) -> list[Any]:
+    held = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            held[name] = cell.cell_contents
+        except ValueError:  # The outer function never set it.
+            continue
+    code: list[Any] = []
+    if is_users(function):
+        names = bytecode.globals_read(function) & function.__globals__.keys()
+        held |= {name: function.__globals__[name] for name in names}
+        held = {k: x for k, x in held.items() if k not in bytecode.names_written([function])}
+        code = bytecode.instructions(function)
+    return [code, held, function.__defaults__, function.__kwdefaults__]
