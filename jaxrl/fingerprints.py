@@ -54,9 +54,9 @@ def label_of(value: Any, kept: Mapping[str, Any] | None = None) -> str:
         return str(value.__name__)
     kept = settings_in(value) if kept is None else kept
     shown = [
-        f"{name}={kept[name]!r}"
+        f"{name}={getattr(kept[name], '__name__', None) or repr(kept[name])}"
         for name in _parameters(type(value))
-        if name in kept and _is_simple(kept[name])
+        if name in kept and (_is_simple(kept[name]) or _is_named_function(kept[name]))
     ]
     return type(value).__name__ + (f"({', '.join(shown[:_MOST_LABEL_FIELDS])})" if shown else "")
 
@@ -126,6 +126,10 @@ def _hashed(text: str) -> str:
 def _is_simple(value: Any) -> bool:
     items = value if isinstance(value, tuple) else [value]
     return all(type(x) in (bool, int, float, str) for x in items) and len(repr(value)) <= 40
+
+
+def _is_named_function(value: Any) -> bool:
+    return callable(value) and getattr(value, "__name__", "init") not in ("init", "<lambda>")
 
 
 def _parameters(kind: type) -> list[str]:

@@ -14,6 +14,24 @@ os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("JAXRL_TEST_CACHE", tempfil
 os.environ["WANDB_MODE"], os.environ["WANDB_ERROR_REPORTING"] = "offline", "false"
 jax.config.update("jax_platforms", "cpu")
 
+# One of each family, and the Q agents with a memory, a support and sampled fractions.
+SAMPLE = {"r2d2", "rainbow", "iqn", "pqn", "a2c", "sac", "deictic"}
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--every-agent", action="store_true", help="run the tests marked `sampled` on all"
+    )
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--every-agent"):
+        items[:] = [
+            item
+            for item in items
+            if not item.get_closest_marker("sampled") or item.callspec.params["name"] in SAMPLE
+        ]
+
 
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):

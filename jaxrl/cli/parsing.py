@@ -161,6 +161,8 @@ def pairs(flag: str, values: Iterable[str], example: str) -> dict[str, Bare]:
 
 def find_setting(arguments: Sequence[str], name: str) -> Setting | None:
     """A setting of this name, of the agent that comes first in `arguments` or of a built-in one."""
+    if name.startswith(_TASK):
+        return None
     from jaxrl.runs.spec.builders import find_builder
 
     own = [word for word in arguments[:1] if ":" in word and not _is_flag(word)]

@@ -14,7 +14,7 @@ from jax import Array
 
 from jaxrl.errors import UsageError
 from jaxrl.networks.decay import weight_decay_losses
-from jaxrl.networks.modes import Mode, apply, initialize
+from jaxrl.networks.modes import Mode, apply, apply_with_losses, collections_of, initialize
 from jaxrl.settings import About, check_settings, settings_of
 from jaxrl.types import PyTree
 
@@ -94,15 +94,12 @@ def fit(
     batches = _shuffled_batches(_count_examples((inputs, targets)), steps, batch_size, seed)
 
     def objective(params: PyTree, others: PyTree, batch: PyTree, key: Array) -> PyTree:
-        outputs, batch_stats = apply(
+        outputs, state, sown = apply_with_losses(
             module, {**others, "params": params}, *_arguments(batch[0]), mode=Mode.LEARN, key=key
         )
         value = jnp.mean(loss(outputs, batch[1]))
         decay = sum(weight_decay_losses(params, weight_decay).values()) if weight_decay else 0.0
-        return value + decay, (
-            value,
-            others | ({"batch_stats": batch_stats} if batch_stats else {}),
-        )
+        return value + decay + sown, (value, others | collections_of(state))
 
     @jax.jit
     def run(variables: PyTree, data: PyTree, batches: Array, key: Array) -> PyTree:

@@ -64,10 +64,11 @@ def state_of(variables: Mapping[str, PyTree]) -> PyTree:
     }
 
 
-def _collections(state: PyTree) -> dict[str, PyTree]:
+def collections_of(state: PyTree) -> dict[str, PyTree]:
     """What `state_of` was given."""
     own = {name.removeprefix(_OWN): x for name, x in state.items() if name.startswith(_OWN)}
-    return own | {"batch_stats": {k: x for k, x in state.items() if not k.startswith(_OWN)}}
+    statistics = {name: x for name, x in state.items() if not name.startswith(_OWN)}
+    return own | ({"batch_stats": statistics} if statistics else {})
 
 
 def _summed(sown: PyTree, mask: Array | None) -> Array | float:
@@ -103,7 +104,7 @@ def apply_with_losses(
 
     Args:
         module: Any Flax module.
-        variables: Its "params", and under "batch_stats" its `state_of`.
+        variables: Its collections. Its `state_of` may stand in them as "batch_stats".
         *args: Its arguments.
         mode: Switches dropout, batch norm and parameter noise.
         key: For dropout and parameter noise.
@@ -114,7 +115,7 @@ def apply_with_losses(
     Returns:
         The output; the state, which only `LEARN` mode updates; and the sum of the sown losses.
     """
-    learning, state = mode is Mode.LEARN, variables.get("batch_stats", {})
+    learning, state = mode is Mode.LEARN, state_of(variables)
     rngs = {}
     if key is not None and mode is not Mode.EVALUATE:
         rngs = {"noise": key if noise_key is None else noise_key}
@@ -123,7 +124,7 @@ def apply_with_losses(
     fixed = ("params", "intermediates") + (() if learning else ("batch_stats",))
     with nn.intercept_methods(partial(_adjust_layer, mask if learning else None, dtype)):
         output, changed = module.apply(
-            {**variables, **_collections(state), "params": params},
+            {**collections_of(state), "params": params},
             *args,
             rngs=rngs,
             mutable=nn.DenyList(fixed),

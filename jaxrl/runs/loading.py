@@ -10,7 +10,7 @@ from jaxrl.errors import UsageError
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.results import Result, SweepResult
 from jaxrl.runs.spec.builders import check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.spec.experiment import TASK, build_leniently, versions
+from jaxrl.runs.spec.experiment import TASK, build_leniently
 from jaxrl.runs.spec.identity import check_acts_alike
 from jaxrl.runs.spec.resolve import (
     agent_settings,
@@ -72,7 +72,7 @@ def _agent_builder(
 
     def agent_for(spec: EnvSpec, point: Point) -> Agent:
         built = build(spec, point)
-        check_acts_alike({**config, **point}, built, versions())
+        check_acts_alike({**config, **point}, built)
         return built
 
     def build(spec: EnvSpec, point: Point) -> Agent:

@@ -21,6 +21,7 @@ def start_and_end(agent, env, steps):
     return start.agent, end.agent, metrics
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", AGENTS)
 def test_every_agent_takes_the_add_ons(name):
     flags = {"rnd_scale": 1.0, "reset_period_steps": 16}

@@ -1,8 +1,10 @@
 """Short runs whose outcome is known."""
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 import jaxrl
 
@@ -43,3 +45,32 @@ def test_no_action_on_taxi_is_illegal(agent):
     result = jaxrl.train(agent, lambda: Strict(gymnasium.make("Taxi-v4")), steps=3000, **QUIET)
     assert result.metrics["transitions"][-1] > 2900
     assert result.eval_returns[0] >= -200  # An illegal pick-up or drop-off would cost 10.
+
+
+class TwoLaws:
+    """One step. The observation says whether the reward is uniform on [-7, 7] or normal."""
+
+    def __init__(self, actions):
+        self.spec = jaxrl.EnvSpec(observation_space=spaces.Discrete(2), action_space=actions)
+
+    def reset(self, key):
+        is_normal = jax.random.randint(key, (), 0, 2)
+        return is_normal, jaxrl.TimeStep.start(is_normal)
+
+    def step(self, key, is_normal, action):
+        draws = jax.random.normal(key) * 2, jax.random.uniform(key, minval=-7, maxval=7)
+        reward = jax.numpy.where(is_normal, *draws)
+        return is_normal, jaxrl.TimeStep.arrive(is_normal, reward=reward, terminated=True)
+
+
+@pytest.mark.parametrize("agent", ["c51", "rainbow", "qrdqn", "iqn", "miqn", "fqf", "tqc"])
+def test_each_distributional_agent_learns_known_distributions(agent):
+    sizes = {"num_envs": 32, "rollout_length": 1, "updates_per_rollout": 1, "batch_size": 64}
+    own = {"kappa": 0.0}
+    if agent in ("c51", "rainbow"):  # Priorities would favour the tails.
+        own = {"support_min": -8, "support_max": 8, "prioritized": False}
+    env = TwoLaws(spaces.Box(-1, 1, (1,)) if agent == "tqc" else spaces.Discrete(1))
+    options = QUIET | {"anneal_learning_rate": True, "learning_rate": 2e-2, "eval_episodes": 0}
+    policy = jaxrl.train(agent, env, steps=60_000, **sizes, **own, **options).policy()
+    learned = [policy.quantiles(obs, [0.1, 0.5, 0.9])[0] for obs in (0, 1)]
+    np.testing.assert_allclose(learned, [[-5.6, 0, 5.6], [-2.56, 0, 2.56]], atol=0.5)

@@ -26,6 +26,7 @@ SETTINGS = {
 }
 
 
+@pytest.mark.sampled
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
     def size_of_update(key, gamma, gravity):

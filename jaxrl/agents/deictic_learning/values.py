@@ -15,7 +15,7 @@ from jaxrl.agents.parts.optimizer import Descent, Optimizer
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.conv import Conv
-from jaxrl.networks.modes import Mode, _train_keyword, apply, initialize
+from jaxrl.networks.modes import Mode, _train_keyword, apply, initialize, is_sown_loss, state_of
 from jaxrl.networks.zoo.patches import score_patches
 from jaxrl.types import PyTree, Step
 
@@ -121,6 +121,8 @@ class NetworkValues:
         both = jax.vmap(lambda key: initialize(self.module, key, *inputs)[1])(random.split(key))
         if "batch_stats" in both:
             raise UsageError("deictic scores patches one by one; remove batch norm from the torso")
+        if state_of(both) or any(map(is_sown_loss, both)):
+            raise UsageError("deictic's torso may hold only parameters, and may not sow a loss")
         params = {
             hand: jax.tree.map(lambda x, index=index: x[index], both["params"])
             for index, hand in enumerate(_HANDS)

@@ -245,6 +245,13 @@ class LearnedQuantiles(_Model):
             return staircase
         return Atoms(staircase.quantiles(_stratified(key, *widths.shape)[:, None]))
 
+    def quantiles(self, read: Read, taus: Array) -> Array:
+        """Lines between the middles of the steps. A step itself is off by half its height."""
+        widths = jax.nn.softmax(read(None))
+        middles = widths.cumsum(-1) - widths / 2
+        of_actions = jax.vmap(jnp.interp, (None, None, 0))
+        return jax.vmap(of_actions, (None, 0, 0))(taus, middles, read(middles))
+
     def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
         logits = read(None)
         widths = jax.nn.softmax(logits)
@@ -255,6 +262,7 @@ class LearnedQuantiles(_Model):
         proposal = losses.fraction_loss(inner, at_edges, quantiles)
         proposal -= self.entropy_coefficient * losses.entropy(logits)
         loss = self.loss(quantiles, taus, target.values)
-        # The proposal's value means nothing, so only its gradient is added.
-        total = loss + (proposal - jax.lax.stop_gradient(proposal))
+        # The proposal reads the head at the edges, so it must be taught there too.
+        others = proposal + self.loss(at_edges, jax.lax.stop_gradient(inner), target.values)
+        total = loss + (others - jax.lax.stop_gradient(others))  # Only their gradient is added.
         return Fit(total, loss, Atoms(quantiles, widths))

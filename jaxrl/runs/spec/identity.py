@@ -18,7 +18,7 @@ ACTING = "acting"  # The agent does not act as the built-in one of its name does
 _ACTING_METHODS = ("act", "initial_memory")
 _ACTING_PARTS = ("torso", "core", "head", "actor")
 # These change what a policy does, though its arrays keep their shapes.
-_ACTING_SETTINGS = ("activation", "memory_window", "v_min", "v_max", "rescale_values")
+_ACTING_SETTINGS = ("activation", "memory_window", "support_min", "support_max", "rescale_values")
 
 
 def built_in_form(agent: Agent) -> tuple[Any, dict[str, Any]]:
@@ -107,15 +107,18 @@ def version_excuse(stored: Mapping[str, Any], versions: Mapping[str, str]) -> st
     return f"with another version of {changed[0]} that cannot be checked" if changed else None
 
 
-def check_acts_alike(stored: Mapping[str, Any], agent: Agent, versions: Mapping[str, str]) -> None:
-    """Refuse an agent in which a run's weights would not act as they did."""
+def check_acts_alike(stored: Mapping[str, Any], agent: Agent) -> None:
+    """Refuse an agent in which a run's weights would not act as they did.
+
+    Changed code earns only a warning, since tidying it must not lock a policy away.
+    """
     found = [
         f"{name}: {stored[name]} -> {agent.settings[name]}"
         for name in _ACTING_SETTINGS
         if stored.get(name) is not None and agent.settings.get(name, stored[name]) != stored[name]
     ]
     if "fingerprints" in stored:
-        new, excuse = agent_fingerprints(agent), version_excuse(stored, versions)
+        new, excuse = agent_fingerprints(agent), "if so, its policy will act otherwise"
         if "grid" not in stored and "random" not in stored:  # Else they stand for many points.
             found += differences(stored, new, excuse, _ACTING_PARTS)
         if ACTING in stored["fingerprints"] and "agent" not in new:

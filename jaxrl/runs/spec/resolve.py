@@ -166,8 +166,9 @@ def _with_source(
         raise UsageError("init_keep is empty; name torso, core or head, or leave it out for all")
     folder = Path(options.init_from).expanduser().absolute()
     options = dataclasses.replace(options, init_from=str(folder))
-    if stored.get("init_from") == str(folder) and not (is_given and folder.exists()):
-        return options, {"init_from": stored["fingerprints"]["init_from"]}
+    recorded = stored.get("fingerprints", {}).get("init_from")
+    if recorded and stored["init_from"] == str(folder) and not (is_given and folder.exists()):
+        return options, {"init_from": recorded}
     return options, {"init_from": fingerprint_of_policies(folder)}
 
 

@@ -12,7 +12,7 @@ from jaxrl.runs.spec.experiment import TASK, Experiment
 from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS
 from jaxrl.runs.spec.resolve import as_trained
 from jaxrl.runs.store.files import jsonable
-from jaxrl.runs.store.folder import SUMMARY, read_summary
+from jaxrl.runs.store.folder import CONFIG, SUMMARY, read_summary
 from jaxrl.runs.store.policy_file import describe_spec, policy_path, read_policy
 
 _SKIPPED = {"format_version", "versions", "fingerprints", "env_settings", *FREE_OPTIONS}
@@ -21,19 +21,21 @@ _SKIPPED = {"format_version", "versions", "fingerprints", "env_settings", *FREE_
 def check_unchanged(stored: Mapping[str, Any], experiment: Experiment, folder: Path) -> None:
     """Refuse a resume that differs in more than a larger budget or its logging."""
     changes = _changed_settings(as_trained(stored, experiment.env.spec), experiment)
+    fix = "leave them out to resume it, or"
     if not changes and "fingerprints" in stored:
         excuse = identity.version_excuse(stored, experiment.config["versions"])
         runs = read_summary(folder)["runs"] if (folder / SUMMARY).exists() else []
         if any(run["status"] == "failed" for run in runs):
             excuse = "it had failed, so this is taken to be the repair"
         names = sorted({*stored["fingerprints"], *experiment.fingerprints} - {identity.ACTING})
-        changes = identity.differences(stored, experiment.fingerprints, excuse, names)
+        if changes := identity.differences(stored, experiment.fingerprints, excuse, names):
+            fix = f'if it trains the same, delete "fingerprints" from its {CONFIG}, or else'
     elif not changes and "env" in experiment.fingerprints:
         changes = _changed_spaces(experiment, folder)
     if changes:
         raise UsageError(
             f"{folder} holds a run with other settings ({'; '.join(changes)}); "
-            "leave them out to resume it, or choose a new out folder"
+            f"{fix} choose a new out folder"
         )
 
 
@@ -45,7 +47,7 @@ def _changed_settings(stored: Mapping[str, Any], experiment: Experiment) -> list
     config, declared = experiment.config, {**experiment.declared, **OPTIONS}
     if (name := config["agent"]) in AGENTS:  # A built agent declares nothing itself.
         declared = {**find_builder(name).own, **declared}
-    if "fingerprints" not in stored:  # Format 1 kept of a task's keywords only what JSON holds.
+    if stored["format_version"] == 1:  # It kept of a task's keywords only what JSON holds.
         plain = jsonable(experiment.env.spec.settings)
         config = config | {"env_settings": {name: plain[name] for name in config["env_settings"]}}
     old, new = flat(stored), flat(config)
