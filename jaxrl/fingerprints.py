@@ -137,7 +137,6 @@ def _parameters(kind: type) -> list[str]:
     return list(inspect.signature(init).parameters) if inspect.isfunction(init) else []
 
 
-@functools.lru_cache(256)
 def _state_of(kind: type) -> set[str]:
     return bytecode.names_written(bytecode.methods_reached(kind, _RUNNING))
 

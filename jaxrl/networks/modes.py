@@ -84,22 +84,15 @@ def _summed(sown: PyTree, mask: Array | None) -> Array | float:
 
 
 def apply(
-    module: nn.Module, variables: Mapping[str, PyTree], *args: Any, **how: Any
-) -> tuple[Any, PyTree]:
-    """`apply_with_losses`, without the losses."""
-    return apply_with_losses(module, variables, *args, **how)[:2]
-
-
-def apply_with_losses(
     module: nn.Module,
     variables: Mapping[str, PyTree],
     *args: Any,
     mode: Mode,
     key: Array | None = None,
-    noise_key: Array | None = None,
     mask: Array | None = None,
     dtype: Any = jnp.float32,
-) -> tuple[Any, PyTree, Array | float]:
+    noise_key: Array | None = None,
+) -> tuple[Any, PyTree]:
     """Run a module. It gets `train=` if its `__call__` has that parameter.
 
     Args:
@@ -113,8 +106,23 @@ def apply_with_losses(
         dtype: What the layers compute in. Parameters and the output stay float32.
 
     Returns:
-        The output; the state, which only `LEARN` mode updates; and the sum of the sown losses.
+        The output, and the module's state: updated in `LEARN` mode, else as given.
     """
+    how = {"mode": mode, "key": key, "mask": mask, "dtype": dtype, "noise_key": noise_key}
+    return apply_with_losses(module, variables, *args, **how)[:2]
+
+
+def apply_with_losses(
+    module: nn.Module,
+    variables: Mapping[str, PyTree],
+    *args: Any,
+    mode: Mode,
+    key: Array | None = None,
+    noise_key: Array | None = None,
+    mask: Array | None = None,
+    dtype: Any = jnp.float32,
+) -> tuple[Any, PyTree, Array | float]:
+    """`apply`, which also gives the sum of the losses that the module sowed."""
     learning, state = mode is Mode.LEARN, state_of(variables)
     rngs = {}
     if key is not None and mode is not Mode.EVALUATE:

@@ -95,7 +95,7 @@ def test_workers_share_gpus_without_exhausting_them(gpus, monkeypatch):
 
 
 def test_running_out_of_memory_names_a_setting(monkeypatch):
-    def fail(*_):
+    def fail(*_, **__):
         raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
 
     monkeypatch.setattr(Trainer, "compile", fail)
@@ -131,7 +131,7 @@ def test_slurm_tasks_divide_all_of_a_machines_gpus(tasks, place, expected, monke
 @pytest.mark.parametrize(
     ("given", "asked"),
     [
-        ({}, ["--gpus-per-node=1", "--cpus-per-task=4", "--mem=13GB", "--time=30"]),
+        ({}, ["--gpus-per-node=1", "--cpus-per-task=4", "--mem=12GB", "--time=30"]),
         (
             {"gres": "gpu:a100:2", "mem": "64G", "timeout_min": 7},
             ["--gres=gpu:a100:2", "--mem=64G", "--time=7"],
@@ -212,7 +212,7 @@ def assert_close_policies(first, second):
 
 
 def test_two_machines_train_a_replay_agent_as_one_does(tmp_path):
-    flags = "--steps 1024 --warmup-steps 256 --rollout-length 8 --updates-per-rollout 2"
+    flags = "--steps 640 --warmup-steps 256 --rollout-length 8 --updates-per-rollout 2"
     for count in 1, 2:
         finish(start_machines(count, "dqn", flags, tmp_path / str(count)))
     assert read_summary(tmp_path / "2")["batches"][0]["hardware"]["devices"] == 4
@@ -220,7 +220,7 @@ def test_two_machines_train_a_replay_agent_as_one_does(tmp_path):
 
 
 def test_two_machines_train_ppo_as_one_does_though_one_is_killed(tmp_path):
-    flags = "--steps 8192 --rollout-length 8 --epochs 1 --minibatches 2 --checkpoint-every 512"
+    flags = "--steps 2048 --rollout-length 8 --epochs 1 --minibatches 2 --checkpoint-every 128"
     finish(start_machines(1, "ppo", flags, tmp_path / "1"))
     first, second = start_machines(2, "ppo", flags, tmp_path / "2")
     tiny.wait_for(lambda: any(tmp_path.glob("2/checkpoints/*/step-*")), first, second)

@@ -114,11 +114,18 @@ def test_a_live_folder_and_a_foreign_one_are_refused(tmp_path):
         train(out=tmp_path)
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken):
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("arrays.npz", lambda data: data[:-9]),
+        ("record.json", lambda data: data.replace(b'"updates": ', b'"updates": 1')),
+    ],
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, unbroken, name, damage):
     with pytest.raises(KeyboardInterrupt):
         train(out=tmp_path, checkpoint_every=400, callback=signal_at(960))
-    for path in (tmp_path / "checkpoints/batch-0/step-960/arrays").rglob("d/*"):
-        path.write_bytes(path.read_bytes()[:-9])
+    path = tmp_path / "checkpoints/batch-0/step-960" / name
+    path.write_bytes(damage(path.read_bytes()))
     with pytest.warns(UserWarning, match="step-960 is damaged.*using step-800"):
         train(out=tmp_path)
     assert_same_runs(tmp_path, unbroken)

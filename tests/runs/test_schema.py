@@ -65,5 +65,8 @@ def test_a_run_resumes_with_a_metric_more_and_a_metric_less(tmp_path):
         return jaxrl.train(wrapped, "CartPole-v1", steps=steps, **options).metrics
 
     train("a", 16)
+    config = json.loads((tmp_path / "config.json").read_text())
+    del config["fingerprints"]  # As a user does who knows that the new code trains the same.
+    (tmp_path / "config.json").write_text(json.dumps(config))
     metrics = train("bc", 32)
     np.testing.assert_array_equal([metrics["a"], metrics["c"]], [[2, np.nan], [np.nan, 2]])

@@ -35,8 +35,8 @@ def check_wrappers(env: Any) -> None:
     """Refuse the wrappers under which a score would be wrong."""
     for layer in layers(env):
         for setting, kinds in _NORMALIZERS.items():
-            is_rewards = setting == "normalize_rewards"
-            if isinstance(layer, kinds) and (is_rewards or layer.update_running_mean):
+            is_frozen = not getattr(layer, "update_running_mean", True)
+            if isinstance(layer, kinds) and (setting == "normalize_rewards" or not is_frozen):
                 raise UsageError(
                     f"{type(layer).__name__} keeps running statistics that neither an evaluation "
                     f"nor a saved policy would have; remove it, and give {setting}=True"

@@ -31,6 +31,7 @@ def object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
         raise UsageError(
             f"the factory returned a {type(example).__name__}; it must make a Gymnasium environment"
         )
+    factories: list[Callable[[], Any]]
     with closing(example) if is_factory else nullcontext():
         if has_members := isinstance(example, SyncVectorEnv | AsyncVectorEnv):
             # Stepping its members ourselves is faster, and makes its autoreset mode irrelevant.

@@ -3,7 +3,6 @@
 import math
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,7 +35,7 @@ def failure(name: str, doing: str, error: Exception) -> EnvFailure:
         if sign in message and doing in ("reset", "step"):
             return EnvFailure(f"{name} follows the old Gym interface ({message}); {fix}")
     frames = traceback.extract_tb(error.__traceback__)[1:][-1:]
-    place = "".join(f" (at {Path(one.filename).name}:{one.lineno})" for one in frames)
+    place = "".join(f" (at {one.filename.rpartition('/')[2]}:{one.lineno})" for one in frames)
     return EnvFailure(f"{name} raised {type(error).__name__} in {doing}: {message}{place}")
 
 

@@ -81,18 +81,27 @@ def merged(of_points: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 
 def differences(
-    stored: Mapping[str, Any], new: Mapping[str, str], excuse: str | None, names: Iterable[str]
+    stored: Mapping[str, Any],
+    new: Mapping[str, str],
+    excuse: str | None,
+    names: Iterable[str],
+    *,
+    is_repair: bool = False,
 ) -> list[str]:
     """How some of a stored config's fingerprints differ from `new` ones.
 
-    With an `excuse`, a digest that differs under the same label earns only a warning.
+    With an `excuse`, a digest that differs under the same label earns only a warning. For a
+    repair it is enough that the class is the same.
     """
     found = []
     for name in names:
         was, now = (table.get(name, "built in") for table in (stored["fingerprints"], new))
         if was == now:
             continue
-        if split(was)[0] != split(now)[0] or not split(was)[0]:
+        labels = {
+            split(text)[0].partition("(")[0] if is_repair else split(text)[0] for text in (was, now)
+        }
+        if len(labels) > 1 or "" in labels:
             found.append(f"{name}: {was} -> {now}")
         elif excuse is None:
             found.append(f"{name}: the code or the values inside {split(was)[0]} have changed")

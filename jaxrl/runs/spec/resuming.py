@@ -25,10 +25,12 @@ def check_unchanged(stored: Mapping[str, Any], experiment: Experiment, folder: P
     if not changes and "fingerprints" in stored:
         excuse = identity.version_excuse(stored, experiment.config["versions"])
         runs = read_summary(folder)["runs"] if (folder / SUMMARY).exists() else []
-        if any(run["status"] == "failed" for run in runs):
+        if failed := any(run["status"] == "failed" for run in runs):
             excuse = "it had failed, so this is taken to be the repair"
         names = sorted({*stored["fingerprints"], *experiment.fingerprints} - {identity.ACTING})
-        if changes := identity.differences(stored, experiment.fingerprints, excuse, names):
+        if changes := identity.differences(
+            stored, experiment.fingerprints, excuse, names, is_repair=failed
+        ):
             fix = f'if it trains the same, delete "fingerprints" from its {CONFIG}, or else'
     elif not changes and "env" in experiment.fingerprints:
         changes = _changed_spaces(experiment, folder)
