@@ -6,7 +6,7 @@ from jaxrl.checks.agent import check_agent
 from jaxrl.checks.findings import Finding, Findings
 from jaxrl.checks.task import check_task
 from jaxrl.envs import make_env
-from jaxrl.errors import UsageError
+from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.runs.launch.cache import compilation_cache
 
 __all__ = ["Finding", "Findings", "check"]
@@ -38,7 +38,10 @@ def check(
     """
     if agent is None and env is None:
         raise UsageError("name an agent, a task or both, as in: jaxrl check dqn CartPole-v1")
-    env = None if env is None else make_env(env)
+    try:
+        env = None if env is None else make_env(env)
+    except EnvFailure as error:
+        return Findings((Finding("task steps", "wrong", str(error)),))
     found = [] if env is None else check_task(env, seed)
     if agent is not None:
         spec = env and env.spec

@@ -171,13 +171,12 @@ def find_setting(arguments: Sequence[str], name: str) -> Setting | None:
 
 
 def new_file(path: str, *, overwrite: bool) -> Path:
-    """A file to write, whose folder now exists."""
+    """A file that may be written."""
     file = Path(path).expanduser()
     if file.is_dir():
         raise UsageError(f"{file} is a folder; name a file")
     if file.exists() and not overwrite:
         raise UsageError(f"{file} exists; choose another name, or give --overwrite")
-    file.parent.mkdir(parents=True, exist_ok=True)
     return file
 
 

@@ -110,6 +110,7 @@ def evaluate(arguments: Sequence[str]) -> int:
     if run["status"] != "finished":
         print(f"the run is {run['status']}; this is the policy of its latest checkpoint")
     if video:
+        video.parent.mkdir(parents=True, exist_ok=True)
         print(f"wrote {playing.record_video(policy, env, video, seed)} frames to {video}")
     return 0
 
@@ -126,5 +127,6 @@ def export(arguments: Sequence[str]) -> int:
 
     from jaxrl.runs.export import export_policy
 
+    path.parent.mkdir(parents=True, exist_ok=True)
     print(f"wrote {path}: {export_policy(policy, path)}")
     return 0

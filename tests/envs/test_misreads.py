@@ -39,6 +39,7 @@ def showing(space, obs):
 def test_a_value_that_its_space_cannot_hold_is_named_before_training(space, obs, words):
     with pytest.raises(EnvFailure, match=words):
         jaxrl.make_env(showing(space, obs))
+    assert not jaxrl.check(env=showing(space, obs))
 
 
 def test_pixels_may_come_as_floats():

@@ -179,10 +179,16 @@ def test_a_refusal_names_the_difference_and_leaves_every_byte(tmp_path):
         for file in path.rglob("*.npz"):
             file.write_bytes(b"PK")
 
-    for damage in cut_short, shutil.rmtree:
+    def with_semicolons(path):
+        metrics = path.with_name("metrics.csv")
+        metrics.write_text(metrics.read_text().replace(",", ";"))
+
+    for damage in cut_short, shutil.rmtree, with_semicolons:
         damage(tmp_path / "checkpoints")
         before = contents(tmp_path)
-        with pytest.raises(UsageError, match="checkpoint"):
+        with pytest.raises(
+            UsageError, match="metrics.csv" if damage is with_semicolons else "checkpoint"
+        ):
             jaxrl.train(**given | {"steps": 640})
         assert contents(tmp_path) == before
 

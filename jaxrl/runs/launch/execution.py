@@ -27,7 +27,15 @@ from jaxrl.runs.spec.resuming import check_unchanged
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.store.checkpoints import has_checkpoint
 from jaxrl.runs.store.files import claimed, in_use, is_claimed, write_json
-from jaxrl.runs.store.folder import CHECKPOINTS, CONFIG, PICTURE, SUMMARY, read_config, read_summary
+from jaxrl.runs.store.folder import (
+    CHECKPOINTS,
+    CONFIG,
+    PICTURE,
+    SUMMARY,
+    read_config,
+    read_metrics,
+    read_summary,
+)
 from jaxrl.runs.store.ledger import Ledger, unfinished_groups
 from jaxrl.runs.store.policy_file import is_whole_policy, policy_path
 
@@ -151,6 +159,8 @@ class _Execution:
     def _check_progress(self) -> None:
         """Refuse to extend what has no checkpoint, and find the policies to make again from one."""
         summary, unfinished = read_summary(self._folder), self._unfinished()
+        if unfinished:
+            read_metrics(self._folder)  # It names a file that could not be added to.
         for number, group in enumerate(summary["batches"]):
             finished = [i for i in group["runs"] if summary["runs"][i]["status"] == "finished"]
             if not has_checkpoint(self._folder, number):

@@ -99,7 +99,6 @@ class Search:
     ) -> list[Point]:
         """Optuna's next round. The study is rebuilt from the scores, so a resume needs no more."""
         optuna = import_extra("optuna", purpose="sampler=optuna", extra="optuna")
-        optuna.logging.set_verbosity(optuna.logging.WARNING)
         kinds = optuna.distributions
         space = {
             name: (kinds.IntDistribution if x.whole else kinds.FloatDistribution)(
@@ -112,7 +111,10 @@ class Search:
         sampler = optuna.samplers.TPESampler(
             seed=(options.seed + len(tried)) % 2**32, n_startup_trials=options.round_size
         )
+        verbosity = optuna.logging.get_verbosity()
+        optuna.logging.set_verbosity(optuna.logging.WARNING)  # It would announce each study.
         study = optuna.create_study(direction="maximize", sampler=sampler)
+        optuna.logging.set_verbosity(verbosity)
         for point, score in tried:
             params = {
                 name: point[name] if isinstance(x, Range) else repr(_listed(point[name]))

@@ -32,7 +32,7 @@ def drop_lines_after(path: Path, runs: Collection[int], step: int) -> None:
     """Remove the lines that some runs wrote after a step, which they are about to write again."""
     theirs = {str(run) for run in runs}
     header = next(whole_lines(path), list(KEY_COLUMNS))
-    _rewrite(path, header, keep=lambda line: line[0] not in theirs or int(line[2]) <= step)
+    _rewrite(path, header, keep=lambda line: line[0] not in theirs or float(line[2]) <= step)
 
 
 def _cell(value: int | float | None) -> str:
