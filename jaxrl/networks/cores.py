@@ -15,7 +15,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from jaxrl.errors import UsageError
-from jaxrl.networks.layers import Dense, LayerNorm, Part, tanh
+from jaxrl.networks.layers import Dense, LayerNorm, Part
 from jaxrl.types import PyTree
 
 
@@ -64,7 +64,7 @@ class GRUCore(Part):
             reset_in, keep_in, candidate_in = jnp.split(inputs, 3, axis=-1)
             reset, keep, candidate = jnp.split(hidden.astype(inputs.dtype) @ kernel, 3, axis=-1)
             reset, keep = nn.sigmoid(reset_in + reset), nn.sigmoid(keep_in + keep)
-            candidate = tanh(candidate_in + reset * (candidate + bias))
+            candidate = jnp.tanh(candidate_in + reset * (candidate + bias))
             hidden = keep * hidden + (1 - keep) * candidate
             return hidden, hidden.astype(inputs.dtype)
 
@@ -97,8 +97,8 @@ class LSTMCore(Part):
             gates = inputs + hidden.astype(inputs.dtype) @ kernel
             write, forget, candidate, read = jnp.split(gates, 4, axis=-1)
             state = nn.sigmoid(forget + self.forget_bias) * state
-            state = state + nn.sigmoid(write) * tanh(candidate)
-            hidden = nn.sigmoid(read) * tanh(state)
+            state = state + nn.sigmoid(write) * jnp.tanh(candidate)
+            hidden = nn.sigmoid(read) * jnp.tanh(state)
             return (state, hidden), hidden.astype(inputs.dtype)
 
         inputs = Dense(4 * self.size, name="input", **self.inits)(features)

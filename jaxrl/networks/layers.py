@@ -14,7 +14,6 @@ from jax.typing import ArrayLike
 
 from jaxrl.cpu import random
 from jaxrl.cpu.matmul import matmul
-from jaxrl.cpu.tanh import tanh
 from jaxrl.errors import UsageError, unknown
 from jaxrl.types import PyTree
 
@@ -22,7 +21,7 @@ Activation: TypeAlias = str | Callable[[Array], Array]
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": nn.relu,
-    "tanh": tanh,
+    "tanh": jnp.tanh,
     "selu": nn.selu,
     "elu": nn.elu,
     "gelu": nn.gelu,

@@ -7,7 +7,6 @@ import pytest
 
 from jaxrl import UsageError
 from jaxrl.cpu.matmul import matmul
-from jaxrl.cpu.tanh import tanh
 from jaxrl.networks import NoisyDense, check_rank
 from jaxrl.networks.layers import Dense, LayerNorm
 from tests.networks.helpers import KEY, normal, random_variables
@@ -61,13 +60,6 @@ def test_check_rank_names_the_argument_its_shape_and_the_ranks():
     check_rank("images", np.zeros((2, 3)), 4, 2)
     with pytest.raises(UsageError, match=r"images has shape \(2, 3\).*expected rank 3 or 4"):
         check_rank("images", np.zeros((2, 3)), 3, 4)
-
-
-def test_tanh_is_the_librarys_in_value_and_gradient():
-    x = jnp.concatenate([jnp.linspace(-12, 12, 20_001), jnp.array([-jnp.inf, jnp.nan, 1e-20])])
-    fast, plain = (jax.jit(jax.vmap(jax.value_and_grad(f)))(x) for f in (tanh, jnp.tanh))
-    np.testing.assert_allclose(fast[0], plain[0], rtol=1e-6)
-    np.testing.assert_allclose(fast[1], plain[1], atol=2e-6)
 
 
 @pytest.mark.parametrize(("inputs", "outputs"), [(1, 7), (4, 7), (7, 1), (7, 4), (3, 3), (5, 7)])
