@@ -17,6 +17,7 @@ from jax import Array
 from jaxrl.cpu import random
 from jaxrl.envs.tasks import drawing
 from jaxrl.settings import About
+from jaxrl.sharding import varying
 from jaxrl.types import EnvSpec, TimeStep
 
 PICK, PLACE = 0, 1
@@ -74,7 +75,7 @@ class BlockArrange:
             for placed in reversed(range(blocks.size - 1)):
                 ranks += (np.arange(blocks.size) > placed) & (ranks >= ranks[placed])
             grid = jnp.zeros(cells, jnp.int32).at[ranks].set(blocks)
-            return key, Blocks(grid.reshape(self.size, self.size), jnp.int32(0), wanted)
+            return varying((key, Blocks(grid.reshape(self.size, self.size), jnp.int32(0), wanted)))
 
         def until_unsolved(tried: tuple[Array, Blocks]) -> tuple[Array, Blocks]:
             return jax.lax.while_loop(
@@ -88,7 +89,9 @@ class BlockArrange:
             return jax.lax.fori_loop(0, _MOST_DEALS, again, tried)
 
         # An accelerator would wait for the host at each turn of a loop of unknown length.
-        _, state = jax.lax.platform_dependent(attempt(key), cpu=until_unsolved, default=at_most)
+        _, state = jax.lax.platform_dependent(
+            varying(attempt(key)), cpu=until_unsolved, default=at_most
+        )
         return state, TimeStep.start({"grid": state.grid, "hand": state.hand})
 
     def step(self, key: Array, state: Blocks, action: Array) -> tuple[Blocks, TimeStep]:
