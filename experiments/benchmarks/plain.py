@@ -32,7 +32,6 @@ FAST_PATHS = {
     "convolution": FastPath("convolution", "convolve", "lax.conv_general_dilated", "dqn-breakout-minatar-conv", "Convolves by slices and one matrix product, since XLA's convolution is slow inside a loop"),
     "cosine": FastPath("cosine", "_polynomial_cosine", "_library_cosine", "iqn-cartpole", "Computes IQN's cosines as a polynomial, since XLA's cosine does not vectorise"),
     "narrow-layers": FastPath("matmul", "_NARROW", "0", "dqn-cartpole", "Computes a layer with up to four inputs or outputs as products of vectors, which XLA compiles in line"),
-    "transposed-gradient": FastPath("matmul", "_wide", "jnp.matmul", "dqn-cartpole", "Takes a wide layer's weight gradient from a transposed copy of its input, the layout that XLA's faster library needs"),
     "packing": FastPath("packing", "_MOST_ENTRIES", "0", "dqn-cartpole", "Runs Adam on one vector if the network is small"),
     "permutations": FastPath("permutations", "_MOST_INDEX_BITS", "0", "ppo-cartpole", "Shuffles by sorting one array, since XLA sorts pairs slowly"),
     "quantile-sums": FastPath("quantile_sums", "quantile_sums", "lambda plain, *arguments: plain(*arguments)", "iqn-cartpole", "Sums the quantile loss and its slope in one pass, without storing the pairs"),
