@@ -11,7 +11,7 @@ from jaxrl.envs.wrappers import JaxTask
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest, fingerprint, label_of, labelled, split
 from jaxrl.names import AGENTS
-from jaxrl.settings import CUSTOM
+from jaxrl.runs.spec.builders import custom_parts
 from jaxrl.types import Agent
 
 ACTING = "acting"  # The agent does not act as the built-in one of its name does.
@@ -26,7 +26,8 @@ def built_in_form(agent: Agent) -> tuple[Any, dict[str, Any]]:
     origin = getattr(agent, "origin", None)
     if origin is None or agent.name not in AGENTS:
         return None, {}
-    keywords = {name: x for name, x in agent.settings.items() if not _is_custom(x)} | origin.parts
+    built = custom_parts(agent.settings)
+    keywords = {name: x for name, x in agent.settings.items() if name not in built} | origin.parts
     try:
         return getattr(agents, agent.name)(origin.spec, tuned=False, **keywords), keywords
     except UsageError:  # A wrapper has added settings of its own.
@@ -137,7 +138,3 @@ def check_acts_alike(stored: Mapping[str, Any], agent: Agent) -> None:
             f"the run was trained with another agent ({'; '.join(found)}); "
             "pass that one as agent=, or give --agent module:function"
         )
-
-
-def _is_custom(value: Any) -> bool:
-    return isinstance(value, str) and value == CUSTOM
