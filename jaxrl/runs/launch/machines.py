@@ -92,7 +92,10 @@ class Machines:
             is_over.set()
 
     def _loss_of(self, missing: int) -> Stopped:
-        return Stopped(f"process {missing} of {self.count} has ended, so this one stopped too")
+        return Stopped(
+            f"process {missing} of {self.count} has ended, so this one stopped too; "
+            "run the command again on every machine to resume"
+        )
 
     def check(self) -> None:
         """Raise if another machine has ended."""
