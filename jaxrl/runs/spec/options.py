@@ -68,7 +68,13 @@ class RunOptions:
     ] = None
 
     samples: Annotated[int, About("Draws of the random settings", at_least=1)] = 16
-    sampler: Annotated[Literal["random", "optuna"], About("What draws them")] = "random"
+    sampler: Annotated[
+        Literal["random", "optuna", "pbt"],
+        About("What draws them; pbt is population-based training, which goes on changing them"),
+    ] = "random"
+    exploit_every: Annotated[
+        int | None, _period("Steps between the rankings of pbt; by default a twentieth of the run")
+    ] = None
     round_size: Annotated[int, About("Optuna's suggestions at a time", at_least=1)] = 8
     confirm_seeds: Annotated[
         int | None,
@@ -79,7 +85,7 @@ class RunOptions:
 
 
 OPTIONS = settings_of(RunOptions)
-SWEEP_OPTIONS = ("samples", "sampler", "round_size", "confirm_seeds")
+SWEEP_OPTIONS = ("samples", "sampler", "exploit_every", "round_size", "confirm_seeds")
 
 # These change no result, so a resumed run may change them.
 FREE_OPTIONS = frozenset(
