@@ -16,7 +16,9 @@ import publishing
 import jaxrl
 
 KILLS, SAVES = 2, 8
-TASKS = dict.fromkeys(["sac", "tqc", "td3"], "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
+TASKS = dict.fromkeys(["sac", "crossq", "droq", "xqc", "flashsac", "tqc", "td3"], "Pendulum-v1") | {
+    "deictic": "BlockArrange/Pair-v0"
+}
 
 
 def outcome(folder: Path) -> tuple[dict, str]:

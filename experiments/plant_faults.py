@@ -25,8 +25,8 @@ FAULTS = {
     "no burn-in": ("parts/batch.py", "if self.burn_in:", "if False:", "burnt"),
     "the higher twin critic": (
         "actor_critic/critics.py",
-        "return outputs.min(1)",
-        "return outputs.max(1)",
+        "Atoms(outputs.min(1))",
+        "Atoms(outputs.max(1))",
         "soft_targets",
     ),
     "TQC drops its lowest atoms": (
@@ -43,7 +43,7 @@ FAULTS = {
     ),
     "no policy delay": (
         "actor_critic/agent.py",
-        "if self.policy_delay == 1:",
+        "if turns.policy_delay == 1:",
         "if True:",
         "delays",
     ),
@@ -55,12 +55,48 @@ FAULTS = {
         "towards_entropy",
     ),
     "the sign of entropy in soft targets": (
-        "actor_critic/agent.py",
-        "self.critic.atoms(after) -",
-        "self.critic.atoms(after) +",
+        "actor_critic/actions.py",
+        "values - temperature",
+        "values + temperature",
         "soft_targets",
     ),
     "no reward clipping": ("parts/rewards.py", "if self.clip else", "if False else", "clipped"),
+    "a gradient through CrossQ's bootstrap": (
+        "actor_critic/passes.py",
+        "jax.lax.stop_gradient(online.after)",
+        "online.after",
+        "joint_pass",
+    ),
+    "the higher categorical critic": (
+        "actor_critic/critics.py",
+        "argmin(1)",
+        "argmax(1)",
+        "categorical_target",
+    ),
+    "no projection after a step": (
+        "parts/optimizer.py",
+        "Descent(self.project(",
+        "Descent((",
+        "unit_weights",
+    ),
+    "no entropy in discrete targets": (
+        "actor_critic/actions.py",
+        "each.values + bonus",
+        "each.values",
+        "discrete_target",
+    ),
+    "goals from before the transition": (
+        "parts/hindsight.py",
+        "jnp.minimum(1, last)",
+        "0",
+        "goals_are_drawn",
+    ),
+    "Retrace without its ratio": (
+        "q_learning/targets.py",
+        " - jnp.log(chance)",
+        "",
+        "retrace_cuts",
+    ),
 }
 
 
@@ -76,7 +112,7 @@ def is_noticed(file: str, right: str, wrong: str, test: str) -> bool:
         if path.read_text().count(right) != 1:
             sys.exit(f"{file} no longer has {right!r} once; update this script")
         path.write_text(path.read_text().replace(right, wrong))
-        command = [sys.executable, "-m", "pytest", "tests/agents/test_algorithms.py", "-k", test]
+        command = [sys.executable, "-m", "pytest", "tests/agents", "-k", test]
         return subprocess.run(command, cwd=copy, capture_output=True).returncode == 1
 
 

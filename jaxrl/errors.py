@@ -50,3 +50,8 @@ def import_extra(module: str, *, purpose: str, extra: str) -> ModuleType:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise missing_extra(purpose, extra) from error
+
+
+def one_line(error: BaseException) -> str:
+    """Another library's error, to quote in a message."""
+    return f"{type(error).__name__}: {' '.join(str(error).split())}"

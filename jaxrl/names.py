@@ -10,11 +10,17 @@ AGENTS = {
     "miqn": "Munchausen IQN",
     "rainbow": "C51 with double Q, duelling, noisy layers, n-step returns and priorities",
     "r2d2": "Recurrent Q-learning from replayed sequences",
+    "btr": "Beyond The Rainbow: Munchausen IQN with Rainbow's parts and a residual torso",
     "pqn": "Q(lambda) on parallel environments, without replay or a target network",
     "reinforce": "Monte Carlo policy gradient",
     "a2c": "Advantage actor-critic",
     "ppo": "Proximal policy optimisation",
-    "sac": "Soft actor-critic, for continuous actions",
+    "impala": "Actor-critic on V-trace, which allows for a policy lag",
+    "sac": "Soft actor-critic",
+    "crossq": "SAC with batch renormalisation in place of target networks",
+    "droq": "SAC with dropout critics and 20 updates a step",
+    "xqc": "SAC with batch norm, unit weights and categorical critics",
+    "flashsac": "XQC's parts with residual blocks and repeated exploration noise",
     "tqc": "SAC with truncated quantile critics",
     "td3": "Twin delayed deterministic policy gradient, for continuous actions",
     "deictic": "Deictic Q-learning, for tasks whose actions are places on a grid",
@@ -27,6 +33,7 @@ TASKS = {
     "MountainCarContinuous-v0": "Rock a weak car out of a valley, paying for a continuous force",
     "Pendulum-v1": "Swing a pendulum up and hold it there with a continuous torque",
     "DeepSea-v0": "Find the one path in 2**size that pays, against a cost for trying",
+    "BitFlip-v0": "Flip one bit a step until all match a goal; only then is a step free",
     "MinAtar/Asterix-v1": "Collect treasure and dodge enemies, on 10x10 pixels",
     "MinAtar/Breakout-v1": "Break bricks with a ball and a paddle, on 10x10 pixels",
     "MinAtar/Freeway-v1": "Cross eight lanes of traffic, on 10x10 pixels",
@@ -46,6 +53,18 @@ TASKS = {
     "Probe/Risk-v0": "A safe arm, and a risky one of higher mean",
     "Probe/Recall-v0": "Repeat a cue at the tenth step",
     "Probe/MaskedRecall-v0": "Recall with an action mask and dict observations",
+}
+
+SUITE_EXAMPLES = {
+    "Craftax/Classic-Symbolic-v1": "Craftax",
+    "Jumanji/Snake-v1": "Jumanji",
+    "Playground/CartpoleBalance": "MuJoCo Playground",
+    "Gymnax/Catch-bsuite": "gymnax",
+    "Pgx/2048": "pgx's games for one player",
+    "EnvPool/CartPole-v1": "EnvPool",
+    "MiniGrid-DoorKey-5x5-v0": "MiniGrid",
+    "ALE/Pong-v5": "Atari",
+    "LunarLander-v3": "Any other Gymnasium id",
 }
 
 

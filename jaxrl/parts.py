@@ -3,19 +3,25 @@
 | Keyword | Protocol | Agents | Built-in parts |
 |---|---|---|---|
 | `value_model` | `ValueModel` | Q agents, `pqn` | `Scalar` |
-| `target_rule` | `TargetRule` | Q agents with replay | `Greedy`, `Munchausen` |
-| `estimator` | `AdvantageEstimator` | `reinforce`, `a2c`, `ppo` | `GAE`, `MonteCarlo` |
-| `actor` | `Actor` | `sac`, `tqc`, `td3` | `SoftActor`, `DeterministicActor` |
-| `critic` | `Critic` | `sac`, `tqc`, `td3` | `Minimum`, `Truncated` |
+| `target_rule` | `TargetRule` | Q agents with replay | `Greedy`, `Munchausen`, `Retrace` |
+| `estimator` | `AdvantageEstimator` | Policy gradients | `GAE`, `MonteCarlo`, `VTrace` |
+| `actor` | `Actor` | Actor-critics | `SoftActor`, `DeterministicActor` |
+| `critic` | `Critic` | Actor-critics | `Minimum`, `Truncated`, `CategoricalCritic` |
 """
 
 from jaxrl.agents.actor_critic.actors import Actor, DeterministicActor, SoftActor
-from jaxrl.agents.actor_critic.critics import Critic, Minimum, Truncated
+from jaxrl.agents.actor_critic.critics import CategoricalCritic, Critic, Minimum, Truncated
 from jaxrl.agents.parts.auxiliary import Seen
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.weights import Inspectable
-from jaxrl.agents.policy_gradient.estimators import GAE, AdvantageEstimator, Estimate, MonteCarlo
-from jaxrl.agents.q_learning.targets import Greedy, Munchausen, TargetRule
+from jaxrl.agents.policy_gradient.estimators import (
+    GAE,
+    AdvantageEstimator,
+    Estimate,
+    MonteCarlo,
+    VTrace,
+)
+from jaxrl.agents.q_learning.targets import Greedy, Munchausen, Retrace, TargetRule
 from jaxrl.agents.q_learning.value_models import Atoms, Fit, Scalar, ValueModel
 
 __all__ = [
@@ -24,6 +30,7 @@ __all__ = [
     "AdvantageEstimator",
     "Atoms",
     "Batch",
+    "CategoricalCritic",
     "Critic",
     "DeterministicActor",
     "Estimate",
@@ -33,10 +40,12 @@ __all__ = [
     "Minimum",
     "MonteCarlo",
     "Munchausen",
+    "Retrace",
     "Scalar",
     "Seen",
     "SoftActor",
     "TargetRule",
     "Truncated",
+    "VTrace",
     "ValueModel",
 ]

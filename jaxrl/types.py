@@ -191,6 +191,19 @@ class Step:
         return phase >= period - self.size
 
 
+@dataclass(frozen=True)
+class Goals:
+    """How a goal-conditioned task judges one `achieved_goal` against one `desired_goal`.
+
+    Attributes:
+        reward: The reward of a step that arrives at the achieved goal.
+        terminated: Whether that step ends the episode, if the task can say.
+    """
+
+    reward: Callable[[Array, Array], Array]
+    terminated: Callable[[Array, Array], Array] | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class EnvSpec:
     """What an agent needs to know of a task.
@@ -204,6 +217,7 @@ class EnvSpec:
         settings: With `name`, the keywords that make this task again in `make_env`.
         info: The names in its timesteps' `info`. `make_env` finds them.
         critic_only: Entries of a dict observation that an actor should not see, unless it is told.
+        goals: What `make_env` makes of the task's `compute_reward` and `compute_terminated`.
     """
 
     observation_space: Space[Any]
@@ -214,6 +228,7 @@ class EnvSpec:
     settings: Mapping[str, Any] = field(default_factory=dict)
     info: tuple[str, ...] = ()
     critic_only: tuple[str, ...] = ()
+    goals: Goals | None = field(default=None, compare=False, repr=False)
 
 
 class Env(Protocol):
@@ -266,6 +281,7 @@ class Agent(Protocol):
       `init_from` and the add-ons need. `jaxrl.parts.Inspectable` describes them.
 
     One whose values stop at a time limit, as Monte Carlo returns do, has `bootstraps = False`.
+    One whose memory serves only to explore has `has_memory = False`.
     """
 
     @property

@@ -1,17 +1,33 @@
 """The agents. Each name is a function from a task's spec, settings and built parts to an agent."""
 
-from jaxrl.agents.recipes.actor_critic import sac, td3, tqc
+from jaxrl.agents.recipes.actor_critic import crossq, droq, flashsac, sac, td3, tqc, xqc
 from jaxrl.agents.recipes.deictic import deictic
-from jaxrl.agents.recipes.policy_gradient import a2c, ppo, reinforce
+from jaxrl.agents.recipes.policy_gradient import a2c, impala, ppo, reinforce
 from jaxrl.agents.recipes.pqn import pqn
-from jaxrl.agents.recipes.q_learning import c51, dqn, fqf, iqn, mdqn, miqn, qrdqn, r2d2, rainbow
+from jaxrl.agents.recipes.q_learning import (
+    btr,
+    c51,
+    dqn,
+    fqf,
+    iqn,
+    mdqn,
+    miqn,
+    qrdqn,
+    r2d2,
+    rainbow,
+)
 
 __all__ = [
     "a2c",
+    "btr",
     "c51",
+    "crossq",
     "deictic",
     "dqn",
+    "droq",
+    "flashsac",
     "fqf",
+    "impala",
     "iqn",
     "mdqn",
     "miqn",
@@ -24,4 +40,5 @@ __all__ = [
     "sac",
     "td3",
     "tqc",
+    "xqc",
 ]

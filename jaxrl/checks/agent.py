@@ -24,7 +24,7 @@ _LIMIT = 5  # That of Probe/TimeLimit-v0.
 _GOOD_SCORE = 0.9
 _SECOND_CHANCE = 4
 _TAUS = np.array([0.15, 0.5, 0.85])
-_FLATTEST_TANH_GAUSSIAN = 0.684  # Its entropy, a little below the uniform's log 2.
+_FLATTEST_TANH_GAUSSIAN = 0.684  # Its entropy, a little below the log 2 of two equal choices.
 
 
 def check_agent(
@@ -108,7 +108,9 @@ class _Judge:
 
     def _entropy_pay(self, trained: ProbeResult) -> float:
         """What a soft actor earns for its next action, where all actions are as good."""
-        return (trained.report.metrics.get("temperature") or 0.0) * _FLATTEST_TANH_GAUSSIAN
+        pay = (trained.report.metrics.get("temperature") or 0.0) * _FLATTEST_TANH_GAUSSIAN
+        scale = getattr(trained.policy.parameters, "reward_scale", None)
+        return pay if scale is None else pay * float(scale)
 
     def value(self, trained: ProbeResult) -> Finding:
         if trained.report.divergence:
@@ -163,7 +165,7 @@ class _Judge:
         )
 
     def memory(self) -> Finding:
-        if not jax.tree.leaves(self._agent.initial_memory(1)):
+        if not getattr(self._agent, "has_memory", jax.tree.leaves(self._agent.initial_memory(1))):
             return Finding("memory", "skipped", "the agent has none")
         if not self._forgets():
             return Finding("memory", "wrong", "it outlives its episode; reset it on timestep.first")

@@ -36,6 +36,8 @@ _QUICK = {
     "target_period_steps": 128,
     "anneal_learning_rate": True,
     "hidden": (32, 32),
+    "critic_hidden": (32, 32),
+    "head_hidden": None,
     "memory_size": 16,
     "sequence_length": 6,
     "burn_in": 2,

@@ -10,21 +10,14 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.checks.findings import Finding
+from jaxrl.envs.host.trial import random_action
 from jaxrl.errors import EnvFailure
-from jaxrl.spaces import action_choices, mask_size, space_tree
+from jaxrl.spaces import mask_size, space_tree
 from jaxrl.types import Env, EnvSpec, HostEnv, TimeStep
 
 _STEPS, _MOST_STEPS = 300, 3000
 _SLACK = 1e-5  # Of a bound, for rounding to float32.
 _LARGE_OBSERVATION = 20  # Inputs of this size saturate a network's first layer.
-
-
-def _random_action(space: Any, mask: Any) -> Any:
-    if mask is None or np.shape(mask) != (mask_size(space),):
-        return space.sample()
-    parts = np.split(np.asarray(mask, bool), np.cumsum(action_choices(space))[:-1])
-    legal = [space.np_random.choice(np.flatnonzero(part | ~part.any())) for part in parts]
-    return (np.reshape(legal, space.shape) + getattr(space, "start", 0)).astype(space.dtype)
 
 
 def _jax_rows(env: Env, actions: Any, seed: int, count: int) -> Iterator[TimeStep]:
@@ -43,7 +36,7 @@ def _jax_rows(env: Env, actions: Any, seed: int, count: int) -> Iterator[TimeSte
             if not row.first:
                 raise EnvFailure("reset gave a row that is not first; use TimeStep.start")
         else:
-            state, row = step(key, state, _random_action(actions, row.action_mask))
+            state, row = step(key, state, random_action(actions, row.action_mask))
             if _layout(state) != layout:
                 raise EnvFailure(
                     f"the state is {layout} after reset but {_layout(state)} after step"
@@ -65,7 +58,7 @@ def _host_rows(env: HostEnv, actions: Any, seed: int, count: int) -> Iterator[Ti
         for _ in range(count):
             row = jax.tree.map(lambda x: x[0], rows)
             yield row
-            rows = instance.step(np.asarray(_random_action(actions, row.action_mask))[None])
+            rows = instance.step(np.asarray(random_action(actions, row.action_mask))[None])
 
 
 def _play(env: Any, seed: int) -> list[TimeStep]:

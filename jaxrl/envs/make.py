@@ -2,18 +2,30 @@
 
 from collections.abc import Mapping
 from dataclasses import is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium
 
+from jaxrl.envs.catalog import suite_of, suite_task
+from jaxrl.envs.functions import check_keywords, find_function, keywords_of
 from jaxrl.envs.host.atari import Atari, atari_task, is_atari
 from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
 from jaxrl.envs.host.objects import object_task
+from jaxrl.envs.host.outputs import failure
 from jaxrl.envs.host.registry import PREFIX, find_registered, registered_task
 from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.tasks.builtin import builtin_class, builtin_settings, builtin_task
-from jaxrl.envs.wrappers import COMMON_SETTINGS, JaxTask, hide_in_spec, jax_task, reported_names
+from jaxrl.envs.wrappers import (
+    COMMON_SETTINGS,
+    JaxTask,
+    hide_in_spec,
+    jax_task,
+    judge_of,
+    reported_names,
+)
 from jaxrl.errors import UsageError
+from jaxrl.fingerprints import labelled
 from jaxrl.names import builtin_name
 from jaxrl.settings import CUSTOM, Setting, check_settings, settings_of
 from jaxrl.types import HostEnv
@@ -22,12 +34,24 @@ from jaxrl.types import HostEnv
 def task_settings(name: str) -> dict[str, Setting]:
     """The settings that a named task takes.
 
-    For a Gymnasium id other than Atari's it is empty: the keywords go to `gymnasium.make`.
+    For a Gymnasium id other than Atari's it is empty: the keywords go to `gymnasium.make`. A
+    suite's task and a `module:function` may take keywords of other types besides these.
     """
     if builtin := builtin_name(name):
         return builtin_settings(builtin)
+    if suite_of(name):
+        return dict(COMMON_SETTINGS)
+    if function := find_function(name):
+        own = keywords_of(function)
+        common = {key: x for key, x in GYMNASIUM_SETTINGS.items() if key not in own}
+        return settings_of(function) | common
     find_registered(name)
     return settings_of(Atari) if is_atari(name) else {}
+
+
+def takes_any_keyword(name: str) -> bool:
+    """Whether a named task may take keywords that `task_settings` does not list."""
+    return not (builtin_name(name) or is_atari(name))
 
 
 def is_named(env: Any) -> bool:
@@ -35,7 +59,8 @@ def is_named(env: Any) -> bool:
     if isinstance(env, HostTask):
         return env.spec.name != CUSTOM
     name = builtin_name(env.spec.name)
-    return isinstance(env, JaxTask) and name is not None and type(env.env) is builtin_class(name)
+    is_builtin = name is not None and type(getattr(env, "env", None)) is builtin_class(name)
+    return isinstance(env, JaxTask) and (is_builtin or env.by_name)
 
 
 def settings_of_task(env: Any) -> dict[str, Setting]:
@@ -68,11 +93,12 @@ def make_env(task: Any, /, **settings: Any) -> Any:
     """Make a task.
 
     Args:
-        task: A built-in task's name, in any case; else a Gymnasium id (`Id`, `module:Id`, or
-            `gymnasium:Id` for the original of a built-in one); a Gymnasium environment, a vector
+        task: A built-in task's name, in any case; a suite's, such as `Jumanji/Snake-v1`; a
+            Gymnasium id (`Id`, `module:Id`, or `gymnasium:Id` for the original of a built-in one);
+            `module:function`, which makes a task of either kind; a Gymnasium environment, a vector
             environment or a function that makes one; or your own `Env`.
-        **settings: Those that `task_settings` lists, or keywords for `gymnasium.make`. Every task
-            takes `max_episode_steps`, and `hide`, the indices of a vector observation to drop.
+        **settings: Those that `task_settings` lists, or keywords for whatever makes the task. Every
+            task takes `max_episode_steps`, and `hide`, the indices of a vector observation to drop.
             A Gymnasium task also takes `log_info`, the entries of an episode's last `info` to log
             besides `is_success` and `success`.
 
@@ -87,7 +113,10 @@ def make_env(task: Any, /, **settings: Any) -> Any:
         if all(hasattr(task, part) for part in ("spec", "reset", "step")):
             settings = check_settings(COMMON_SETTINGS, settings, owner="task")
             info = task.spec.info if isinstance(task, JaxTask) else reported_names(task)
-            is_as_given = not settings and info == task.spec.info
+            is_as_given = not settings and (info, judge_of(task)) == (
+                task.spec.info,
+                task.spec.goals,
+            )
             return task if is_as_given else jax_task(task, task.spec.name, settings, info)
         if isinstance(task, HostEnv):
             if settings:
@@ -108,11 +137,79 @@ def _object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
 def _named_task(name: str, settings: Mapping[str, Any]) -> Any:
     if builtin := builtin_name(name):
         return builtin_task(builtin, settings)
+    if suite_of(name):
+        return _suite_task(name, settings)
+    if function := find_function(name):
+        return _function_task(name, function, settings)
     if is_atari(name):
         return _hidden(atari_task(name, settings))
     common = {key: settings[key] for key in GYMNASIUM_SETTINGS if key in settings}
     checked = check_settings(GYMNASIUM_SETTINGS, common, owner=name)
     return _hidden(registered_task(name, {**settings, **checked}))
+
+
+def _suite_task(name: str, settings: Mapping[str, Any]) -> Any:
+    common = {key: settings[key] for key in COMMON_SETTINGS if key in settings}
+    common = check_settings(COMMON_SETTINGS, common, owner=name)
+    limit, keywords = common.get("max_episode_steps"), _without(settings, common)
+    name, task = suite_task(name, keywords, limit)
+    if isinstance(task, HostTask):
+        return _hidden(replace(task, spec=replace(task.spec, settings=keywords | common)))
+    if limit is not None and limit > (task.spec.max_episode_steps or limit):
+        raise UsageError(
+            f"{name} ends its episodes after {task.spec.max_episode_steps} steps; "
+            "raise its own limit, as in --env.time-limit"
+        )
+    return _under_name(task, name, common, keywords | common)
+
+
+def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any:
+    declared = task_settings(name)
+    typed = check_settings(
+        declared, {k: x for k, x in settings.items() if k in declared}, owner=name
+    )
+    defaults = {key: one.default for key, one in settings_of(function).items()}
+    settings = defaults | {**settings, **typed}
+    common = {k: x for k, x in typed.items() if k in GYMNASIUM_SETTINGS and k not in defaults}
+    keywords = _without(settings, common)
+    check_keywords(name, function, keywords)
+    make = partial(function, **keywords)
+    try:
+        made = make()
+    except UsageError:
+        raise
+    except Exception as error:
+        raise failure(name, f"a call with {keywords}", error) from error
+    if isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv):
+        made.close()
+        made = _hidden(object_task(make, common, name))
+    elif all(hasattr(made, part) for part in ("spec", "reset", "step")):
+        common = check_settings(COMMON_SETTINGS, common, owner=name)
+        return _under_name(made, name, common, settings)
+    elif not isinstance(made, HostTask):
+        raise UsageError(
+            f"{name} returned a {type(made).__name__}; it must return a Gymnasium environment, an "
+            "Env with spec, reset and step, or what make_env gives"
+        )
+    elif common:
+        raise UsageError(f"{name} calls make_env itself; give {min(common)} there")
+    else:
+        inner = made.fingerprint or str
+        made = replace(made, fingerprint=lambda: labelled(name, [function, inner()]))
+    return replace(made, spec=replace(made.spec, name=name, settings=settings))
+
+
+def _without(settings: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in others}
+
+
+def _under_name(
+    env: Any, name: str, common: Mapping[str, Any], settings: Mapping[str, Any]
+) -> JaxTask:
+    """A JAX task under the `common` settings, which `name` and `settings` make again."""
+    spec = replace(env.spec, settings={}, info=reported_names(env), goals=judge_of(env))
+    task = jax_task(env, name, common, spec=spec)
+    return replace(task, spec=replace(task.spec, settings=settings), by_name=True)
 
 
 def _hidden(task: HostTask) -> HostTask:

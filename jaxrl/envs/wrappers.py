@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxrl.errors import UsageError
 from jaxrl.settings import About, settings_of
-from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
+from jaxrl.types import Env, EnvSpec, Goals, PyTree, TimeStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +59,13 @@ def reported_names(env: Env) -> tuple[str, ...]:
     return checked_info_names([*env.spec.info, *(name for info in found for name in info)])
 
 
+def judge_of(env: Any) -> Goals | None:
+    """How a JAX task judges a goal: as its spec says, or by its `compute_reward` method."""
+    if env.spec.goals is not None or not hasattr(env, "compute_reward"):
+        return env.spec.goals  # type: ignore[no-any-return]
+    return Goals(env.compute_reward, getattr(env, "compute_terminated", None))
+
+
 def hide_in_spec(spec: EnvSpec, hide: Sequence[int]) -> tuple[EnvSpec, np.ndarray | None]:
     """The spec without the hidden indices, and those that stay (None if nothing is hidden)."""
     if not hide:
@@ -91,12 +98,14 @@ class JaxTask:
     Attributes:
         settings: Those that this wrapper was given.
         kept: The indices of the observation that stay, or None for all of it.
+        by_name: Its spec's name and settings make it again, though it is not built in.
     """
 
     env: Env
     spec: EnvSpec
     settings: Mapping[str, Any]
     kept: np.ndarray | None
+    by_name: bool = False
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, row = self.env.reset(key)
@@ -119,10 +128,18 @@ class JaxTask:
 
 
 def jax_task(
-    env: Env, name: str, settings: Mapping[str, Any], info: tuple[str, ...] = ()
+    env: Env,
+    name: str,
+    settings: Mapping[str, Any],
+    info: tuple[str, ...] = (),
+    *,
+    spec: EnvSpec | None = None,
 ) -> JaxTask:
-    """`env` under the common settings among `settings`, all of which its spec records."""
-    spec, limit = env.spec, settings.get("max_episode_steps")
+    """`env`, with its own or another `spec`, under the common settings among `settings`.
+
+    The new spec records all of them.
+    """
+    spec, limit = spec or env.spec, settings.get("max_episode_steps")
     if twice := [key for key in settings if spec.settings.get(key) not in (None, ())]:
         raise UsageError(f"{name} already has {twice[0]}; give the new value where it is made")
     limits = [steps for steps in (limit, spec.max_episode_steps) if steps is not None]
@@ -130,6 +147,7 @@ def jax_task(
         spec,
         name=name,
         info=info or spec.info,
+        goals=spec.goals or judge_of(env),
         max_episode_steps=min(limits, default=None),
         settings={**spec.settings, **settings},
     )

@@ -103,7 +103,7 @@ class Evaluator:
         return for_host(actions), memory
 
     def _play_on_host(self, actors: PyTree) -> tuple[list[Scores], set[str]]:
-        env, rounds, names = self._plan.example[1], [], set()
+        env, rounds, names = self._plan.in_workers[0], [], set()
         seeds = self._plan.host_seeds(Stream.EVALUATION, self._rounds * self._size)
         envs: Any = None
         with ExitStack() as stack:

@@ -114,20 +114,23 @@ class HostLoop:
 
     def lower(self, state: RunState) -> list[jax.stages.Lowered]:
         """The loop's programs for a lane, which may be abstract."""
-        packed, draft = self._blank_row(), self._blank_draft(state)
-        actor = self._layout.placed_shapes(jax.eval_shape(self._actor, state))
+        actor, draft, packed = self._examples(state)
         return [
             self._actor.lower(state),
             self._act.lower(actor, draft, packed),
             self._learn_and_act.lower(state, draft, packed),
         ]
 
+    def _examples(self, state: RunState) -> tuple[PyTree, Draft, PyTree]:
+        actor = self._layout.placed_shapes(jax.eval_shape(self._actor, state))
+        return actor, self._blank_draft(state), self._blank_row()
+
     def start(self, state: RunState, iteration: int) -> RunState:
         """Start fresh episodes. Their first rows keep any transition from spanning a restart."""
         self.close()
         seeds = self._plan.host_seeds(Stream.RESET, self._plan.num_envs, iteration)
         self._envs = open_for_runs(
-            self._plan.example[1], np.reshape(seeds, (-1, self._plan.num_envs)).tolist()
+            self._plan.in_workers[0], np.reshape(seeds, (-1, self._plan.num_envs)).tolist()
         )
         self._draft, self._actions = self._act(
             self._actor(state), self._blank_draft(state), _packed(self._envs.reset(), iteration, 0)
@@ -141,22 +144,26 @@ class HostLoop:
         If an environment fails, the error carries the latest whole `state` and its `iteration`,
         since the state that was passed in has been donated.
         """
-        agent, env = self._plan.example
-        envs, space, length = self._envs, env.spec.action_space, agent.rollout_length
-        assert envs is not None, "start() opens the environments"
+        is_long = self._plan.example[0].rollout_length > 1
         for iteration in range(start, stop):
-            actor = self._actor(state) if length > 1 else None
-            for row in range(1, length + 1):
-                try:
-                    timestep = envs.step(to_env_action(space, np.asarray(self._actions)))
-                except Exception as error:
-                    error.state, error.iteration = state, iteration  # type: ignore[attr-defined]
-                    raise
-                packed = _packed(timestep, iteration, row)
-                if row < length:
-                    self._draft, self._actions = self._act(actor, self._draft, packed)
+            try:
+                packed = self._collect(self._actor(state) if is_long else None, iteration)
+            except Exception as error:
+                error.state, error.iteration = state, iteration  # type: ignore[attr-defined]
+                raise
             state, self._draft, self._actions = self._learn_and_act(state, self._draft, packed)
         return state
+
+    def _collect(self, actor: PyTree, iteration: int) -> PyTree:
+        """Step through a rollout whose first actions are chosen, and give its last row."""
+        (agent, env), envs = self._plan.example, self._envs
+        assert envs is not None, "start() opens the environments"
+        for row in range(1, agent.rollout_length + 1):
+            timestep = envs.step(to_env_action(env.spec.action_space, np.asarray(self._actions)))
+            packed = _packed(timestep, iteration, row)
+            if row < agent.rollout_length:
+                self._draft, self._actions = self._act(actor, self._draft, packed)
+        return packed
 
     def reported(self) -> set[str]:
         """The names in the task's info that an instance has given a value for."""
@@ -217,7 +224,8 @@ class HostLoop:
         (identity, policy), memory, timestep = run
         return self._program.act(identity, policy, memory, timestep, (iteration, row))
 
-    def _learn_and_act_all(self, state: RunState, draft: Draft, packed: PyTree) -> PyTree:
+    def _whole(self, draft: Draft, packed: PyTree) -> tuple[Rollout, Draft, Array]:
+        """The rollout that this last row completes, the draft of the next, and the iteration."""
         _, iteration, last_row = _unpacked(packed, self._rows, self._info)
         draft = replace(draft, rows=_set_row(draft.rows, last_row, packed))
         action, extras = draft.choices
@@ -225,15 +233,13 @@ class HostLoop:
         rollout = Rollout(
             timestep=timestep, action=action, extras=extras, memory=draft.first_memory
         )
+        return rollout, replace(draft, first_memory=draft.memory), iteration
+
+    def _learn_and_act_all(self, state: RunState, draft: Draft, packed: PyTree) -> PyTree:
+        rollout, draft, iteration = self._whole(draft, packed)
         state = self._layout.over_runs(self._learn_one)((state, rollout), iteration)
-        draft = replace(draft, first_memory=draft.memory)
-        return state, *self._act_on(
-            self._layout.over_runs(self._actor_of)(state),
-            draft,
-            packed,
-            iteration + 1,
-            jnp.int32(0),
-        )
+        actor = self._layout.over_runs(self._actor_of)(state)
+        return state, *self._act_on(actor, draft, packed, iteration + 1, jnp.int32(0))
 
     def _learn_one(self, run: tuple[RunState, Rollout], iteration: Array) -> RunState:
         return self._program.learn_and_tally(*run, iteration, jnp.int32(self._plan.iterations))

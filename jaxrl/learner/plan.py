@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.cpu import random
+from jaxrl.envs.host.parallel import in_workers
 from jaxrl.errors import UsageError
 from jaxrl.learner.keys import Stream
 from jaxrl.learner.pure import PureLearner, count_iterations
@@ -47,6 +48,9 @@ class Plan:
         data_parallel: Split each run's environments and minibatches over the devices, instead
             of giving each device its own runs.
         across_machines: With `data_parallel`, use the devices of all machines, not only this one's.
+        policy_lag: With 1, a rollout is collected by the policy from before the latest `learn`.
+        env_workers: The processes that step a Gymnasium task; None chooses by timing it.
+        env_timeout: The seconds after which one of them has hung.
         recall: Is ignored. Version 0.1 took a cache of traces here.
     """
 
@@ -57,6 +61,9 @@ class Plan:
     floats: Mapping[str, Sequence[float]] = field(default_factory=dict)
     data_parallel: bool = False
     across_machines: bool = False
+    policy_lag: int = 0
+    env_workers: int | None = 0
+    env_timeout: float | None = None
     recall: Any = None
 
     def __post_init__(self) -> None:
@@ -81,6 +88,18 @@ class Plan:
         """Whether the task runs outside JAX."""
         return isinstance(self.example[1], HostEnv)
 
+    @cached_property
+    def in_workers(self) -> tuple[Any, int]:
+        """The task as the loops outside JAX open it, and how many processes step it."""
+        runs = len(self.seeds)
+        return in_workers(
+            self.example[1],
+            self.env_workers,
+            instances=runs * self.num_envs,
+            steps=runs * self.steps,
+            timeout=self.env_timeout,
+        )
+
     @property
     def iteration_size(self) -> int:
         """Environment steps in one iteration of one run."""
@@ -94,7 +113,7 @@ class Plan:
     def learner(self, identity: Identity, iterations: Array | None = None) -> PureLearner:
         """One run's learner. With a traced budget, one program serves every budget."""
         budget = self.iterations if iterations is None else iterations
-        return PureLearner(*self.build(identity.floats), self.num_envs, budget)
+        return PureLearner(*self.build(identity.floats), self.num_envs, budget, self.policy_lag)
 
     def step(self, iteration: Array | int) -> Step:
         """The step at an iteration."""

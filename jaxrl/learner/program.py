@@ -34,6 +34,7 @@ class RunState:
     collector: PyTree
     episodes: Array
     tally: Tally
+    lagged: PyTree = None
 
 
 class RunProgram:
@@ -50,19 +51,27 @@ class RunProgram:
 
     def init(self, identity: Identity, start: Start | None = None) -> RunState:
         """A run's state before training, with the weights of `start` if it is given."""
-        agent, collector, episodes = self._init(identity, start)
+        agent, collector, episodes, lagged = self._init(identity, start)
         tally = empty_tally(self._learning[1], self.plan.example[1].spec)
         return RunState(
-            identity=identity, agent=agent, collector=collector, episodes=episodes, tally=tally
+            identity=identity,
+            agent=agent,
+            collector=collector,
+            episodes=episodes,
+            tally=tally,
+            lagged=lagged,
         )
 
     def step(self, state: RunState, iteration: Array, budget: Array) -> RunState:
         """One iteration on a JAX task."""
         learner, key = self.plan.learner(state.identity, budget), state.identity.key
-        agent, collector = with_keys((state.agent, state.collector))
-        before = LearnerState(key=key, agent=agent, collector=collector, episodes=state.episodes)
+        agent, collector, lagged = with_keys((state.agent, state.collector, state.lagged))
+        before = LearnerState(
+            key=key, agent=agent, collector=collector, episodes=state.episodes, lagged=lagged
+        )
         after, rollout = learner.collect(before, iteration)
-        state = replace(state, collector=without_keys(after.collector))
+        collector, lagged = without_keys((after.collector, after.lagged))
+        state = replace(state, collector=collector, lagged=lagged)
         return self.learn_and_tally(state, rollout, iteration, budget)
 
     def learn_and_tally(
@@ -112,7 +121,7 @@ class RunProgram:
         if start is not None:
             learner = replace(learner, agent=starting_from(learner.agent, start))
         state = learner.init(identity.key)
-        return without_keys((state.agent, state.collector, state.episodes))
+        return without_keys((state.agent, state.collector, state.episodes, state.lagged))
 
     def _act(
         self,
@@ -145,7 +154,7 @@ class RunProgram:
         """The jaxpr of one call of `learn`, and the shapes of its metrics."""
 
         def metrics(identity: Identity) -> Metrics:
-            agent, _, episodes = self._init(identity, None)
+            agent, _, episodes, _ = self._init(identity, None)
             policy = self.plan.build(identity.floats)[0].policy(with_keys(agent))
             rollout = self.blank_rollout(identity, without_keys(policy))
             return self._learn(identity, agent, episodes, rollout, jnp.int32(0), jnp.int32(1))[2]

@@ -37,12 +37,14 @@ class LearnerState:
         agent: The agent's state.
         collector: The environments, their latest row and the agent's memory.
         episodes: The return and the length so far of each environment's episode.
+        lagged: With a `policy_lag`, the policy that collects the next rollout.
     """
 
     key: Array
     agent: PyTree
     collector: Any
     episodes: Array
+    lagged: PyTree = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,12 +59,15 @@ class PureLearner:
         env: The task.
         num_envs: How many instances of the task are stepped together.
         iterations: The budget, which schedules span.
+        policy_lag: With 1, a rollout is collected by the policy from before the latest `learn`, as
+            if the two had run side by side.
     """
 
     agent: Agent
     env: Any
     num_envs: int
     iterations: Any
+    policy_lag: int = 0
 
     def init(self, key: Array) -> LearnerState:
         """The state before training. `jax.random.key(seed)` gives the run that `train` does."""
@@ -74,8 +79,11 @@ class PureLearner:
         example = loop_ready(zero_timestep(self.env.spec, self.num_envs))
         agent = self.agent.init(random.fold_in(loop_ready(key), Stream.AGENT), example)
         episodes = no_episodes(self.num_envs)
+        lagged = self.agent.policy(agent) if self.policy_lag and collector else None
         return loop_ready(
-            LearnerState(key=key, agent=agent, collector=collector, episodes=episodes)
+            LearnerState(
+                key=key, agent=agent, collector=collector, episodes=episodes, lagged=lagged
+            )
         )
 
     def step(self, state: LearnerState, iteration: Array | int) -> tuple[LearnerState, Metrics]:
@@ -87,6 +95,8 @@ class PureLearner:
         step, length = self._step_at(iteration), self.agent.rollout_length
         act_key, env_key, _ = iteration_keys(state.key, step.iteration)
         policy = jax.lax.stop_gradient(self.agent.policy(state.agent))
+        if self.policy_lag:
+            policy, state = state.lagged, replace(state, lagged=policy)
 
         def take_step(now: Collector, keys: PyTree) -> tuple[Collector, PyTree]:
             now, (act_key, step_keys, reset_keys) = split_over_devices(now), keys
@@ -213,9 +223,12 @@ def count_iterations(steps: int, iteration_size: int) -> int:
 class _Sizes:
     steps: Annotated[int, About(at_least=1, at_most=2**62)] = 1
     num_envs: Annotated[int, About(at_least=1)] = 1
+    policy_lag: Annotated[int, About(at_least=0, at_most=1)] = 0
 
 
-def make_learner(agent: Agent, env: Any, *, steps: int, num_envs: int | None = None) -> PureLearner:
+def make_learner(
+    agent: Agent, env: Any, *, steps: int, num_envs: int | None = None, policy_lag: int = 0
+) -> PureLearner:
     """Training as pure functions, with no files, clock or threads.
 
     Build the agent and the task inside a `jit`, `vmap` or `grad` to trace their float settings.
@@ -225,6 +238,7 @@ def make_learner(agent: Agent, env: Any, *, steps: int, num_envs: int | None = N
         env: A JAX task, or its name.
         steps: The budget in environment steps, which is rounded up to whole iterations.
         num_envs: Environments stepped together; by default the agent's number.
+        policy_lag: With 1, each rollout is collected by the policy of one iteration earlier.
 
     Example:
         >>> env = jaxrl.make_env("CartPole-v1")
@@ -241,5 +255,6 @@ def make_learner(agent: Agent, env: Any, *, steps: int, num_envs: int | None = N
             "Gymnasium's are; use jaxrl.train"
         )
     given = {"steps": steps, "num_envs": agent.num_envs if num_envs is None else num_envs}
-    steps, envs = check_settings(settings_of(_Sizes), given, owner="make_learner").values()
-    return PureLearner(agent, env, envs, count_iterations(steps, envs * agent.rollout_length))
+    given["policy_lag"] = policy_lag
+    steps, envs, lag = check_settings(settings_of(_Sizes), given, owner="make_learner").values()
+    return PureLearner(agent, env, envs, count_iterations(steps, envs * agent.rollout_length), lag)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl.learner.devices import Layout
 from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.host import HostLoop
+from jaxrl.learner.lagged import LaggedHostLoop
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import RunProgram, RunState
 from jaxrl.learner.scan import ScanLoop
@@ -58,7 +59,8 @@ class Trainer:
             self._init: Any = like._init
             self._policy: Any = like._policy
         else:
-            self.loop = (HostLoop if plan.on_host else ScanLoop)(self._program, plan, self._layout)
+            on_host = LaggedHostLoop if plan.policy_lag else HostLoop
+            self.loop = (on_host if plan.on_host else ScanLoop)(self._program, plan, self._layout)
             self._init = self._layout.jit(
                 self._layout.over_runs(lambda run: self._program.init(*run))
             )

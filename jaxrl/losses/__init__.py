@@ -5,7 +5,7 @@ gradient flows into a target unless `stop_gradient=False` asks for one. Any floa
 may be traced.
 """
 
-from jaxrl.losses.categorical import categorical_cross_entropy, categorical_projection
+from jaxrl.losses.categorical import categorical_cross_entropy, categorical_projection, hl_gauss
 from jaxrl.losses.masked import explained_variance, masked_mean, standardize
 from jaxrl.losses.policy import clipped_surrogate, entropy, policy_gradient
 from jaxrl.losses.quantile import cosine_embedding, fraction_loss, quantile_huber
@@ -16,6 +16,8 @@ from jaxrl.losses.returns import (
     n_step_returns,
     n_step_window,
     n_step_windows,
+    retrace,
+    vtrace,
 )
 from jaxrl.losses.value import (
     double_q_learning_error,
@@ -38,6 +40,7 @@ __all__ = [
     "explained_variance",
     "fraction_loss",
     "gae",
+    "hl_gauss",
     "huber",
     "lambda_returns",
     "masked_mean",
@@ -48,8 +51,10 @@ __all__ = [
     "q_learning_error",
     "quantile_huber",
     "rescale_value",
+    "retrace",
     "standardize",
     "td_error",
     "unscale_value",
     "value_loss",
+    "vtrace",
 ]

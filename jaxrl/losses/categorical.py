@@ -1,5 +1,7 @@
 """Return distributions as probabilities on a fixed support (Bellemare, Dabney and Munos, 2017)."""
 
+import math
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -46,3 +48,39 @@ def categorical_cross_entropy(
     """
     logits, target_probs = same_shape(logits, constant_if(stop_gradient, target_probs))
     return -(target_probs * jnp.where(target_probs == 0, 0, jax.nn.log_softmax(logits))).sum(-1)
+
+
+def hl_gauss(
+    logits: ArrayLike,
+    targets: ArrayLike,
+    low: ArrayLike,
+    high: ArrayLike,
+    sigma: ArrayLike = 0.75,
+    *,
+    stop_gradient: bool = True,
+) -> Array:
+    """Regression as classification, against a Gaussian about the target (Farebrother et al., 2024).
+
+    `[low, high]` is cut into K equal bins. The loss is the cross-entropy with the Gaussian's share
+    of each. The value that the logits stand for is the softmax mean of the bins' centres. It is
+    biased within about three deviations of an end, so leave room there.
+
+    Args:
+        logits: `[..., K]`.
+        targets: `[...]`. One beyond the range counts as lying at its end.
+        low: Where the first bin starts.
+        high: Where the last one ends.
+        sigma: The Gaussian's deviation, in widths of a bin.
+        stop_gradient: Whether the targets are constants. Turn it off for a meta-gradient.
+
+    Returns:
+        The loss of each sample, `[...]`.
+    """
+    logits, targets = jnp.asarray(logits), jnp.asarray(constant_if(stop_gradient, targets))
+    chex.assert_shape(targets, logits.shape[:-1])
+    bins = logits.shape[-1]
+    places = jnp.clip((targets - low) / jnp.subtract(high, low), 0, 1)[..., None] * bins
+    edges = jax.lax.broadcast_to_rank(jnp.arange(bins + 1), logits.ndim)
+    shares = jnp.diff(jax.lax.erf((edges - places) / (math.sqrt(2) * sigma))).clip(0)
+    probs = shares / shares.sum(-1, keepdims=True)
+    return categorical_cross_entropy(logits, probs, stop_gradient=stop_gradient)

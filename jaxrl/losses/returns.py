@@ -84,6 +84,90 @@ def gae(
     return _sum_backwards(errors, _onward(discounts, constant_if(stop_gradient, lambda_), valid))
 
 
+def vtrace(
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    values: ArrayLike,
+    next_values: ArrayLike,
+    log_ratios: ArrayLike,
+    lambda_: ArrayLike = 1.0,
+    *,
+    ratio_clip: ArrayLike = 1.0,
+    advantage_ratio_clip: ArrayLike = 1.0,
+    valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
+) -> tuple[Array, Array]:
+    """Value targets and advantages from the actions of an older policy (Espeholt et al., 2018).
+
+    With the ratio `w = exp(log_ratios)`, the error of each value is
+    `e[t] = min(ratio_clip, w[t]) * td_error[t] + discount[t] * lambda * min(1, w[t]) * e[t + 1]`.
+    Where `w` is 1, the targets are `lambda_returns`.
+
+    Args:
+        rewards: `[T, ...]`.
+        discounts: Gamma, or 0 where the destination is terminal, `[T, ...]`.
+        values: Of each transition's source, `[T, ...]`.
+        next_values: Of its destination, `[T, ...]`.
+        log_ratios: The log-probability of each action now, less that when it was taken, `[T, ...]`.
+        lambda_: As in `lambda_returns`.
+        ratio_clip: The most that a ratio may weigh in a value's target.
+        advantage_ratio_clip: The most that it may weigh in an advantage.
+        valid: False at resets, `[T, ...]`. A trace stops before one, and both results are 0 at it.
+        stop_gradient: Whether the results are constants. Turn it off for a meta-gradient.
+
+    Returns:
+        The targets `values + e`, and the advantages
+        `min(advantage_ratio_clip, w[t]) * (td_error[t] + discount[t] * lambda * e[t + 1])`.
+    """
+    valid, rewards, discounts, values, next_values, log_ratios = _transitions(
+        stop_gradient, valid, rewards, discounts, values, next_values, log_ratios
+    )
+    lambda_, *clips = constant_if(stop_gradient, (lambda_, ratio_clip, advantage_ratio_clip))
+    in_trace, in_target, in_advantage = (_clipped_ratios(log_ratios, x) for x in (1.0, *clips))
+    td_errors = rewards + discounts * next_values - values
+    onward = _onward(discounts, lambda_, valid)
+    errors = _sum_backwards(in_target * td_errors, onward * in_trace)
+    return values + errors, in_advantage * (td_errors + onward * _ahead(errors, 1))
+
+
+def retrace(
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_values: ArrayLike,
+    next_action_values: ArrayLike,
+    next_log_ratios: ArrayLike,
+    lambda_: ArrayLike,
+    *,
+    valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
+) -> Array:
+    """Targets for action values from the actions of another policy (Munos et al., 2016).
+
+    `G[t] = r[t] + discount[t] * (next_values[t] + c[t] * (G[t + 1] - next_action_values[t]))`,
+    where `c = lambda * min(1, exp(next_log_ratios))`, and 0 where the trace stops.
+
+    Args:
+        rewards: `[T, ...]`.
+        discounts: Gamma, or 0 where the destination is terminal, `[T, ...]`.
+        next_values: The target policy's average action value at each destination, `[T, ...]`.
+        next_action_values: The value of the action that was taken there, `[T, ...]`.
+        next_log_ratios: That action's log-probability under the target policy, less that when it
+            was taken, `[T, ...]`. Neither of these two is read where the trace stops.
+        lambda_: As in `lambda_returns`.
+        valid: False at resets, `[T, ...]`. A trace stops before one, and is 0 at it.
+        stop_gradient: Whether the targets are constants. Turn it off for a meta-gradient.
+    """
+    valid, rewards, discounts, next_values = _transitions(
+        stop_gradient, valid, rewards, discounts, next_values
+    )
+    _, next_action_values, next_log_ratios = _transitions(
+        stop_gradient, valid & _ahead(valid, 1), next_action_values, next_log_ratios
+    )
+    onward = _onward(discounts, constant_if(stop_gradient, lambda_), valid)
+    onward *= _clipped_ratios(next_log_ratios, 1.0)
+    return _sum_backwards(rewards + discounts * next_values - onward * next_action_values, onward)
+
+
 def n_step_window(
     rewards: ArrayLike,
     discounts: ArrayLike,
@@ -161,6 +245,10 @@ def _transitions(stop_gradient: bool, valid: ArrayLike | None, *values: ArrayLik
     valid, *arrays = same_shape(valid, *values)
     kept = (jnp.where(valid, constant_if(stop_gradient, array), 0.0) for array in arrays)
     return [valid.astype(bool), *kept]
+
+
+def _clipped_ratios(log_ratios: Array, clip: ArrayLike) -> Array:
+    return jnp.exp(jnp.minimum(log_ratios, jnp.log(clip)))
 
 
 def _ahead(array: Array, steps: int) -> Array:

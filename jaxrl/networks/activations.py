@@ -57,7 +57,7 @@ class Tap:
 
         def intercept(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
             layer = context.module
-            if context.method_name != "__call__" or len(args) != 1:
+            if context.method_name != "__call__" or not args:
                 return call(*args, **kwargs)
             if self.skips_norms and isinstance(layer, _NORMS):
                 return args[0]

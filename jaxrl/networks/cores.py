@@ -7,6 +7,7 @@ Memory stays float32 whatever the features are: in bfloat16 a small update would
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -17,6 +18,8 @@ from jax.nn.initializers import Initializer
 from jaxrl.errors import UsageError
 from jaxrl.networks.layers import Dense, LayerNorm, Part
 from jaxrl.types import PyTree
+
+_FEATURE_EMBEDDING, _ACTION_EMBEDDING = 32, 16
 
 
 class IdentityCore(nn.Module):
@@ -103,6 +106,40 @@ class LSTMCore(Part):
 
         inputs = Dense(4 * self.size, name="input", **self.inits)(features)
         return _unroll(cell, tuple(memory), inputs, first)
+
+
+class ActionCore(nn.Module):
+    """A core that also reads the previous action, with a shortcut around it (Ni et al., 2022).
+
+    The features and the action are embedded apart, so that neither drowns the other. The output
+    joins that of the inner core with the features.
+
+    Attributes:
+        core: The inner core.
+        encode: From actions, `[R, ...]`, to floats, `[R, K]`.
+        code_size: K.
+    """
+
+    core: Any
+    encode: Callable[[Array], Array]
+    code_size: int
+
+    @nn.nowrap
+    def initial_memory(self, batch: int) -> PyTree:
+        return self.core.initial_memory(batch)
+
+    @nn.compact
+    def __call__(
+        self, memory: PyTree, features: Array, first: Array, action: Array | None = None
+    ) -> tuple[PyTree, Array]:
+        """`action`, `[T, B, ...]`, led to each row. It may be left out to initialise the core."""
+        code = jnp.zeros((*first.shape, self.code_size))
+        if action is not None:
+            taken = self.encode(action.reshape(-1, *action.shape[2:])).reshape(code.shape)
+            code = jnp.where(first[..., None], code, taken)
+        embedded = [Dense(_FEATURE_EMBEDDING)(features), Dense(_ACTION_EMBEDDING)(code)]
+        memory, outputs = self.core(memory, nn.relu(jnp.concatenate(embedded, -1)), first)
+        return memory, jnp.concatenate([outputs, features], -1)
 
 
 def _recency_bias(key: Array, shape: tuple[int, int]) -> Array:

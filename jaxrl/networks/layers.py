@@ -48,6 +48,12 @@ def as_float(x: Array) -> Array:
     return x.astype(jnp.float32) / 255 if x.dtype == jnp.uint8 else x.astype(jnp.float32)
 
 
+def flattened(obs: PyTree) -> Array:
+    """The leaves of a batch as floats, side by side: `[B, F]`."""
+    leaves = [as_float(leaf).reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)]
+    return jnp.concatenate(leaves, axis=-1)
+
+
 def describe(obs: PyTree) -> str:
     """A batch of observations, for an error message."""
     return (

@@ -29,11 +29,13 @@ class Weights:
             has an auxiliary loss.
         batch_stats: The torso's batch-norm statistics.
         moments: The observation normaliser's.
+        head_stats: The head's batch-norm statistics, which only a critic's head may have.
     """
 
     params: PyTree
     batch_stats: PyTree
     moments: PyTree
+    head_stats: PyTree = None
 
 
 @register_dataclass
@@ -48,16 +50,19 @@ class Memory:
 @register_dataclass
 @dataclass(frozen=True)
 class Inputs:
-    """T rows of B sequences: frame stacks, where episodes start, and the core's state before."""
+    """T rows of B sequences: frame stacks, where episodes start, and the core's state before.
+
+    For a core that reads them, `action` holds the action taken before each row.
+    """
 
     stacks: PyTree
     first: Array
     core: PyTree = None
+    action: Array | None = None
 
     def sources(self) -> "Inputs":
         """Without the last row, from which no transition starts."""
-        stacks, first = jax.tree.map(lambda x: x[:-1], (self.stacks, self.first))
-        return Inputs(stacks, first, self.core)
+        return replace(jax.tree.map(lambda x: x[:-1], replace(self, core=None)), core=self.core)
 
 
 @dataclass(frozen=True)
@@ -92,6 +97,8 @@ class Network:
         head: `([samples, F], *arguments) -> anything`.
         dtype: What the layers compute in.
         noise_key: If given, it alone decides the parameter noise.
+        core_name: If given, the core's state is this entry of a dict that networks share.
+        head_has_stats: The agent trains the head through `read_learning`, so it may use batch norm.
     """
 
     encoder: Encoder
@@ -100,6 +107,8 @@ class Network:
     core: Any = field(default_factory=IdentityCore)
     dtype: Any = jnp.float32
     noise_key: Array | None = None
+    core_name: str | None = None
+    head_has_stats: bool = False
 
     @property
     def recurrent(self) -> bool:
@@ -116,6 +125,7 @@ class Network:
         core_args = memory, output.reshape(1, 1, -1), jnp.ones((1, 1), bool)
         (_, features), core = initialize(self.core, core_key, *core_args)
         _, head = initialize(self.head, head_key, features[0], *head_args)
+        head_stats = head.pop("batch_stats", None) if self.head_has_stats else None
         if "batch_stats" in core or "batch_stats" in head:
             raise UsageError("batch norm in a core or head is not supported; move it to the torso")
         if state_of(core) or state_of(head) or any(map(is_sown_loss, [*core, *head])):
@@ -128,21 +138,25 @@ class Network:
             params={name: variables.get("params", {}) for name, variables in parts.items()},
             batch_stats=state_of(torso),
             moments=moments,
+            head_stats=head_stats,
         )
 
     def initial_memory(self, batch: int) -> Memory:
         """The memory of `batch` environments before their first rows."""
         past = self.encoder.frame_stack - 1
         frames = self.encoder.zeros(batch, past) if past else None
-        return Memory(frames, self.core.initial_memory(batch))
+        return Memory(frames, self._named(self.core.initial_memory(batch)))
 
-    def inputs(self, memory: Memory, rows: TimeStep) -> Inputs:
-        """The inputs for the rows, `[T, B]`, that follow `memory`."""
+    def _named(self, core: PyTree) -> PyTree:
+        return core if self.core_name is None else {self.core_name: core}
+
+    def inputs(self, memory: Memory, rows: TimeStep, action: Array | None = None) -> Inputs:
+        """The inputs for the rows, `[T, B]`, that follow `memory`, each after an `action`."""
         size, obs = self.encoder.frame_stack, rows.obs
         if size > 1:
             obs = jax.tree.map(lambda a, b: jnp.concat([a.swapaxes(0, 1), b]), memory.frames, obs)
         stacks = stack_frames(obs, jnp.pad(rows.first, ((size - 1, 0), (0, 0))), size)
-        return Inputs(stacks, rows.first, memory.core)
+        return Inputs(stacks, rows.first, memory.core, action)
 
     def features(
         self, weights: Weights, inputs: Inputs, mode: Mode, key: Array, mask: Array | None = None
@@ -168,14 +182,16 @@ class Network:
     def _run_core(
         self, weights: Weights, inputs: Inputs, output: Array, mode: Mode, key: Array
     ) -> tuple[PyTree, Array]:
+        before = inputs.core if self.core_name is None else inputs.core[self.core_name]
         (core, sequences), _ = apply(
             self.core,
             {"params": weights.params["core"]},
-            *(varying(inputs.core), output.reshape(*inputs.first.shape, -1), inputs.first),
+            *(varying(before), output.reshape(*inputs.first.shape, -1), inputs.first),
+            *([] if inputs.action is None else [inputs.action]),
             mode=mode,
             **self._keys(key, 1),
         )
-        return core, merge_time(sequences)
+        return self._named(core), merge_time(sequences)
 
     def activations(self, weights: Weights, inputs: Inputs, *head_args: Any) -> dict[str, Layer]:
         """The layers of the torso and the head in `EVALUATE` mode, by their path in `params`.
@@ -198,19 +214,38 @@ class Network:
 
     def read(self, weights: Weights, features: Array, mode: Mode, key: Array, *args: Any) -> Any:
         """Run the head on `[samples, F]`."""
-        variables, keys = {"params": weights.params["head"]}, self._keys(key, 2)
-        return apply(self.head, variables, features, *args, mode=mode, dtype=self.dtype, **keys)[0]
+        return self._run_head(weights, (features, *args), mode, key)[0]
+
+    def read_learning(
+        self, weights: Weights, features: Array, mask: Array, key: Array, *args: Any
+    ) -> tuple[Any, PyTree]:
+        """`read` in `LEARN` mode, and the head's new statistics, from the samples in `mask`."""
+        output, head_stats = self._run_head(weights, (features, *args), Mode.LEARN, key, mask)
+        return output, head_stats or None
+
+    def _run_head(
+        self, weights: Weights, args: Any, mode: Mode, key: Array, mask: Array | None = None
+    ) -> tuple[Any, PyTree]:
+        variables = {"params": weights.params["head"], "batch_stats": weights.head_stats or {}}
+        keys = self._keys(key, 2)
+        return apply(self.head, variables, *args, mode=mode, mask=mask, dtype=self.dtype, **keys)
 
     def _keys(self, key: Array, part: int) -> dict[str, Any]:
         keys = {"key": key, "noise_key": self.noise_key}
         return {name: random.fold_in(x, part) for name, x in keys.items() if x is not None}
 
     def step(
-        self, weights: Weights, memory: Memory | None, row: TimeStep, mode: Mode, key: Array
+        self,
+        weights: Weights,
+        memory: Memory | None,
+        row: TimeStep,
+        mode: Mode,
+        key: Array,
+        action: Array | None = None,
     ) -> tuple[Array, Memory]:
-        """The features of one row, `[B, F]`, and the memory after it."""
+        """The features of one row, `[B, F]`, which `action` led to, and the memory after it."""
         memory = self.initial_memory(len(row.first)) if memory is None else memory
-        inputs = self.inputs(memory, jax.tree.map(lambda x: x[None], row))
+        inputs = self.inputs(memory, *jax.tree.map(lambda x: x[None], (row, action)))
         features = self.features(weights, inputs, mode, key)
         frames = jax.tree.map(lambda x: x[0, :, 1:], inputs.stacks)
         return features.rows, Memory(None if memory.frames is None else frames, features.core)

@@ -117,12 +117,10 @@ class Encoder:
 
     def _encode(self, leaf: Space[Any], moments: Moments | None, stack: Array) -> Array:
         if isinstance(leaf, spaces.Discrete | spaces.MultiDiscrete):
-            values, starts = stack.reshape(*stack.shape[:2], -1), np.ravel(leaf.start).tolist()
-            codes = [
-                jax.nn.one_hot(values[..., i] - starts[i], count)
-                for i, count in enumerate(_categories(leaf))
-            ]
-            stack = jnp.concatenate(codes, axis=-1)
+            values, counts = stack.reshape(*stack.shape[:2], -1), _categories(leaf)
+            elements = np.repeat(np.arange(len(counts)), counts)
+            codes = np.concatenate(list(map(np.arange, counts))) + np.ravel(leaf.start)[elements]
+            stack = (values[..., elements] == codes[None, None]).astype(jnp.float32)
         elif moments is not None:
             stack = moments.normalize(stack.astype(jnp.float32))
         elif stack.dtype != bool and not _is_pixels(leaf):

@@ -20,8 +20,8 @@ from jaxrl.networks.layers import (
     LayerNorm,
     Part,
     activate,
-    as_float,
     call,
+    flattened,
 )
 from jaxrl.types import PyTree
 
@@ -49,8 +49,7 @@ class MLP(Part):
 
     @nn.compact
     def __call__(self, obs: PyTree, train: bool = False) -> Array:
-        leaves = [as_float(leaf).reshape(len(leaf), -1) for leaf in jax.tree.leaves(obs)]
-        x = jnp.concatenate(leaves, axis=-1)
+        x = flattened(obs)
         for width in self.hidden:
             x = Dense(width, **self.inits)(x)
             if self.layer_norm:

@@ -45,6 +45,7 @@ class ReplayState:
     Attributes:
         arrival: The reward and discount of the row that will be written next, `[2, num_envs]`, as
             the rollout that ended on it gave them. A wrapper may have changed them there.
+        probability: The chance that each action had when it was taken, if it is kept.
     """
 
     timestep: TimeStep
@@ -54,6 +55,7 @@ class ReplayState:
     rollout_length: int = field(metadata={"static": True})
     num_envs: int = field(metadata={"static": True})
     arrival: Array | None = None
+    probability: Array | None = None
 
     @property
     def rows(self) -> int:
@@ -88,9 +90,17 @@ class Replay:
         return self.window.before + self.window.after + 2 * self.window.stride - 1
 
     def init(
-        self, timestep: TimeStep, action: Array, rollout_length: int, memory: PyTree = None
+        self,
+        timestep: TimeStep,
+        action: Array,
+        rollout_length: int,
+        memory: PyTree = None,
+        probability: Array | None = None,
     ) -> ReplayState:
-        """An empty ring shaped after one row of B environments, and their memory if it is kept."""
+        """An empty ring shaped after one row of B environments.
+
+        It keeps the agent's `memory`, and each action's `probability`, if it is given examples.
+        """
         envs = len(action)
         rows = -(-self.capacity // (envs * rollout_length)) * rollout_length
         least = max(self.least_rows, rollout_length)
@@ -112,12 +122,21 @@ class Replay:
             rollout_length=rollout_length,
             num_envs=envs,
             arrival=jnp.full((2, envs), NO_ARRIVAL, jnp.float32),
+            probability=storage(probability, rows),
         )
 
     def add(
-        self, state: ReplayState, rollout: Rollout, step: Step, memory: PyTree = None
+        self,
+        state: ReplayState,
+        rollout: Rollout,
+        step: Step,
+        memory: PyTree = None,
+        probability: Array | None = None,
     ) -> ReplayState:
-        """Write a rollout's first T rows, with the memory before each, `[T, B]`, if it is kept."""
+        """Write a rollout's first T rows.
+
+        The `memory` before each row and the `probability` of its action are `[T, B]`, if kept.
+        """
         stride, written = self.window.stride, _write_row(state, step)
 
         def write(storage: PyTree, rows: PyTree, stride: int = 1) -> PyTree:
@@ -129,7 +148,7 @@ class Replay:
             return jax.tree.map(write_leaf, storage, rows)
 
         # Each device keeps the whole ring, so that any of them can read any sample.
-        rollout, memory = on_every_device((rollout, memory))
+        rollout, memory, probability = on_every_device((rollout, memory, probability))
         rows = replace(rollout.timestep, info=None)
         arrivals = jnp.stack([rows.reward, rows.discount], axis=1)
         if state.arrival is not None:
@@ -139,12 +158,21 @@ class Replay:
         rows = replace(rows, reward=arrivals[:, 0], discount=arrivals[:, 1])
 
         def write_all(stored: PyTree, _: Array) -> PyTree:
-            return write(stored[0], (rows, rollout.action)), write(stored[1], memory, stride)
+            return write(stored[0], (rows, rollout.action, probability)), write(
+                stored[1], memory, stride
+            )
 
-        stored = varying(((state.timestep, state.action), state.memory))
-        (timestep, action), kept = fold(write_all, stored, jnp.zeros(1))
+        stored = varying(((state.timestep, state.action, state.probability), state.memory))
+        (timestep, action, chances), kept = fold(write_all, stored, jnp.zeros(1))
         arrival = None if state.arrival is None else arrivals[-1]
-        state = replace(state, timestep=timestep, action=action, memory=kept, arrival=arrival)
+        state = replace(
+            state,
+            timestep=timestep,
+            action=action,
+            memory=kept,
+            arrival=arrival,
+            probability=chances,
+        )
         return replace(state, sampler=self._renew_slots(state, step))
 
     def draw(self, key: Array, state: ReplayState, step: Step, shape: tuple[int, ...]) -> Array:
@@ -158,9 +186,17 @@ class Replay:
 
     def read(self, state: ReplayState, index: Array, offsets: range) -> tuple[TimeStep, Array]:
         """The rows and actions at `offsets` from the rows at `index`: `[len(offsets), batch]`."""
-        shifts = jnp.arange(offsets.start, offsets.stop) * state.num_envs
-        indices = (index[None] + shifts[:, None]) % len(state.action)
-        return _take((state.timestep, state.action), indices)
+        return _take((state.timestep, state.action), _around(state, index, offsets))
+
+    def probabilities(self, state: ReplayState, index: Array, offsets: range) -> Array | None:
+        """The chances of the actions that `read` gives, or None if they are not kept."""
+        return _take(state.probability, _around(state, index, offsets))  # type: ignore[no-any-return]
+
+    def rows_held(self, state: ReplayState, index: Array, step: Step) -> tuple[Array, Array]:
+        """How many earlier and later rows of its environment the ring holds for each `index`."""
+        head, filled = _head_and_filled(state, step)
+        later = (head - 1 - index // state.num_envs) % state.rows
+        return filled - 1 - later, later
 
     def memory(self, state: ReplayState, sample: Sample) -> PyTree:
         """The memory that the agent had before each sampled row."""
@@ -177,9 +213,8 @@ class Replay:
         return slot_row * self.window.stride * state.num_envs + env
 
     def _span(self, state: ReplayState, step: Step) -> Span:
-        window, length, envs = self.window, state.rollout_length, state.num_envs
-        head = _write_row(state, step) + length
-        filled = (jnp.minimum(step.iteration, state.rows // length - 1) + 1) * length
+        window, envs = self.window, state.num_envs
+        head, filled = _head_and_filled(state, step)
         first = (head - filled) // window.stride + -(-window.before // window.stride)
         last = (head - 1 - window.after) // window.stride
         size = state.rows // window.stride * envs
@@ -200,6 +235,18 @@ class Replay:
 
 def _write_row(state: ReplayState, step: Step) -> Array:
     return step.iteration % (state.rows // state.rollout_length) * state.rollout_length
+
+
+def _head_and_filled(state: ReplayState, step: Step) -> tuple[Array, Array]:
+    """The row after the latest one, and how many rows have been written."""
+    length = state.rollout_length
+    filled = (jnp.minimum(step.iteration, state.rows // length - 1) + 1) * length
+    return _write_row(state, step) + length, filled
+
+
+def _around(state: ReplayState, index: Array, offsets: range) -> Array:
+    shifts = jnp.arange(offsets.start, offsets.stop, offsets.step) * state.num_envs
+    return (index[None] + shifts[:, None]) % len(state.action)
 
 
 def _take(storage: PyTree, indices: Array) -> PyTree:

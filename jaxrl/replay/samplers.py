@@ -81,11 +81,12 @@ class Prioritized:
 
     A slot is drawn in proportion to `(|error| + 1e-6) ** exponent`, and a new one gets the
     largest priority so far. Importance weights are `probability ** -beta`, divided by the
-    largest in the batch; beta rises from `importance_exponent` to 1 over the run.
+    largest in the batch; with `anneal`, beta rises from `importance_exponent` to 1 over the run.
     """
 
     exponent: float = 0.6
     importance_exponent: float = 0.4
+    anneal: bool = True
 
     def init(self, size: int) -> Priorities:
         return Priorities(sum_tree.empty(size), jnp.ones(()))
@@ -101,7 +102,7 @@ class Prioritized:
     def choose(self, state: Priorities, draws: Array, fraction: Array) -> tuple[Array, Array]:
         slots = sum_tree.find(state.tree, draws)
         priorities = sum_tree.get(state.tree, slots)
-        beta = schedules.linear(fraction, self.importance_exponent, 1.0)
+        beta = schedules.linear(fraction * self.anneal, self.importance_exponent, 1.0)
         return slots, jnp.where(priorities > 0, (priorities.min() / priorities) ** beta, 0.0)
 
     def update(self, state: Priorities, slots: Array, errors: Array) -> Priorities:

@@ -14,7 +14,9 @@ from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.instances import GymnasiumBatch
 from jaxrl.errors import UsageError
 from jaxrl.learner import Evaluation, Evaluator, Plan
+from jaxrl.learner.evaluation import most_steps
 from jaxrl.learner.keys import without_keys
+from jaxrl.learner.pure import MOST_ITERATIONS
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
 from jaxrl.types import HostEnv, TimeStep
@@ -33,7 +35,13 @@ def evaluate(
     num_envs: int = 1,
 ) -> Evaluation:
     """Greedy episodes. With a run's own seed they are those of its `eval_return`."""
-    plan = Plan(build=lambda _: (policy.agent, env), seeds=[seed], steps=1, num_envs=num_envs)
+    plan = Plan(
+        build=lambda _: (policy.agent, env),
+        seeds=[seed],
+        steps=min(episodes * most_steps(env.spec, max_steps), MOST_ITERATIONS),
+        num_envs=num_envs,
+        env_workers=None,
+    )
     parameters = jax.tree.map(lambda x: np.asarray(x)[None], without_keys(policy.parameters))
     return Evaluator(plan, episodes=episodes, max_steps=max_steps)(parameters)[0]
 

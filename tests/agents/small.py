@@ -13,23 +13,27 @@ _SMALL = {
     "replay_capacity": 96,
     "target_period_steps": 20,
     "num_quantiles": 3,
-    "num_atoms": 7,
     "epochs": 2,
     "minibatches": 2,
     "memory_size": 4,
     "sequence_length": 6,
     "burn_in": 1,
     "filters": 2,
+    "num_bins": 7,
 }
-_TASKS = dict.fromkeys(["sac", "tqc", "td3"], "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
+# These replace only a size that an agent has set.
+_NARROW = {"critic_hidden": (5,), "head_hidden": (5,), "num_atoms": 7}
+CONTINUOUS_AGENTS = "sac", "crossq", "droq", "xqc", "flashsac", "tqc", "td3"
+TASKS = dict.fromkeys(CONTINUOUS_AGENTS, "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
 
 
 def small(name, env=None, **settings):
     sizes = {"size": 3} if name == "deictic" else {}
-    env = env or jaxrl.make_env(_TASKS.get(name, "CartPole-v1"), max_episode_steps=3, **sizes)
+    env = env or jaxrl.make_env(TASKS.get(name, "CartPole-v1"), max_episode_steps=3, **sizes)
     build = getattr(jaxrl.agents, name)
     taken = build(env.spec, tuned=False, **settings).settings
     sizes = {key: value for key, value in _SMALL.items() if key in taken}
+    sizes |= {key: value for key, value in _NARROW.items() if taken.get(key)}
     return build(env.spec, tuned=False, **sizes | settings), env
 
 

@@ -19,6 +19,7 @@ from jaxrl.distributions import Gaussian
 from jaxrl.networks import MLP
 from jaxrl.replay import Replay, Uniform, sum_tree
 from jaxrl.spaces import zero_timestep
+from tests.agents.small import CONTINUOUS_AGENTS
 from tests.agents.test_wiring import Counting
 
 KEY = jax.random.key(0)
@@ -58,17 +59,17 @@ def the_target(*arguments):
 
 
 def build(name, **settings):
-    spec = CONTINUOUS if name in ("sac", "tqc", "td3") else DISCRETE
+    spec = settings.pop("spec", CONTINUOUS if name in CONTINUOUS_AGENTS else DISCRETE)
     fixed = {"torso": MLP(()), "optimizer": optax.sgd(0.1), "gamma": 0.5}
     sizes = {"num_envs": 1, "rollout_length": 2}
-    if name not in ("pqn", "reinforce", "a2c", "ppo"):
+    if name not in ("pqn", "reinforce", "a2c", "ppo", "impala"):
         sizes |= REPLAY if "replay" in settings else REPLAY | {"replay_capacity": 16}
     return getattr(jaxrl.agents, name)(spec, **fixed | sizes | settings)
 
 
-def learn(agent, edit=lambda state: state, reward=1.0, times=1, **rows):
+def learn(agent, edit=lambda state: state, reward=1.0, times=1, taken=0, **rows):
     """The states before and after learning, and the metrics. State 0 leads to 1, which stays."""
-    length, spec = agent.rollout_length, CONTINUOUS if hasattr(agent, "critic") else DISCRETE
+    length, spec = agent.rollout_length, agent.origin.spec
     time = jnp.arange(length + 1)[:, None]
     fields = {
         "obs": jax.nn.one_hot(time.clip(max=1), 2),
@@ -87,7 +88,9 @@ def learn(agent, edit=lambda state: state, reward=1.0, times=1, **rows):
             return agent.act(KEY, agent.policy(states[0]), memory, row, Step.final(), explore=False)
 
         action, _, extras = jax.vmap(act)(jax.tree.map(lambda x: x[:-1], timestep))
-        rollout = Rollout(timestep=timestep, action=0 * action, extras=extras, memory=memory)
+        rollout = Rollout(
+            timestep=timestep, action=0 * action + taken, extras=extras, memory=memory
+        )
         for number in range(times):
             step = Step(iteration=jnp.int32(number), iterations=jnp.int32(99), size=length)
             state, metrics = agent.learn(KEY, states[-1], rollout, step)

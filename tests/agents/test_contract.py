@@ -24,8 +24,14 @@ SETTINGS = {
     "mdqn": {"compute_dtype": "bfloat16", "weight_decay": 1e-3},
     "a2c": {"memory": "transformer", "shared_torso": True},
     "ppo": {"normalize_observations": True, "normalize_rewards": True, "value_clip": 0.2},
-    "td3": {"n_step": 2, "prioritized": True},
+    "td3": {"n_step": 2, "prioritized": True, "memory": "gru", "noise_repeat": 3},
+    "c51": {"hindsight": "future", "n_step": 2},
+    "crossq": {"renorm_after": 10},
+    "r2d2": {"retrace": True, "hl_gauss": True},
+    "btr": {"channels": (2,)},
+    "droq": {"policy_delay": 2},
 }
+OTHER_TASKS = {"btr": "MinAtar/Breakout-v1", "droq": "Probe/MaskedRecall-v0", "c51": "BitFlip-v0"}
 
 
 class Scrambling:
@@ -62,7 +68,8 @@ class Scrambling:
 @pytest.mark.parametrize("name", AGENTS)
 def test_the_contract(name, monkeypatch):
     monkeypatch.setattr("jaxrl.learner.devices.count_cores", lambda: 1)
-    agent, env = small(name, **SETTINGS.get(name, {}))
+    env = jaxrl.make_env(OTHER_TASKS[name], max_episode_steps=3) if name in OTHER_TASKS else None
+    agent, env = small(name, env, **SETTINGS.get(name, {}))
     plan = replace(
         plan_of(agent, env, seeds=(0, 0, 1), floats={"scramble": (0, 1, 0)}),
         build=lambda floats: (Scrambling(agent, floats["scramble"]), env),

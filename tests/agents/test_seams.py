@@ -294,7 +294,7 @@ def test_each_family_takes_parts_of_the_users():
     @dataclass(frozen=True)
     class Mean(parts.Minimum):
         def atoms(self, outputs):
-            return outputs.mean(1)
+            return parts.Atoms(outputs.mean(1))
 
     actor = parts.DeterministicActor(0.1, 1e6, 0.0)
     agent = actor_critic("td3", critic=Mean(the_target), actor=actor)

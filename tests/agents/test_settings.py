@@ -12,6 +12,7 @@ from jaxrl import EnvSpec, Step, UsageError, agents
 from jaxrl.agents.recipes.tuning import tuned_settings
 from jaxrl.names import AGENTS
 from jaxrl.spaces import zero_timestep
+from tests.agents.small import CONTINUOUS_AGENTS
 
 BOX = spaces.Box(-1, 1, (2,))
 DISCRETE = EnvSpec(observation_space=BOX, action_space=spaces.Discrete(3))
@@ -22,7 +23,7 @@ CONTINUOUS = EnvSpec(observation_space=BOX, action_space=BOX)
     ("name", "spec", "settings", "message"),
     [
         ("dqn", CONTINUOUS, {}, "needs Discrete actions.*use sac"),
-        ("sac", DISCRETE, {}, "needs a Box"),
+        ("tqc", DISCRETE, {}, "needs a Box.*use sac"),
         ("deictic", DISCRETE, {}, "needs observations Dict"),
         ("reinforce", DISCRETE, {}, "--env.max-episode-steps"),
         ("dqn", DISCRETE, {"gama": 0.9}, "did you mean 'gamma'"),
@@ -74,7 +75,7 @@ def test_every_tuned_table_builds(name):
         like = file.pop("like", None)
         tables += file
     like = jaxrl.make_env({"deictic": "BlockArrange/Pair-v0"}.get(name, "CartPole-v1")).spec
-    action_space = BOX if name in ("sac", "tqc", "td3") else like.action_space
+    action_space = BOX if name in CONTINUOUS_AGENTS else like.action_space
     for task in {table.split("|")[0] for table in tables}:
         spec = EnvSpec(
             observation_space=like.observation_space,

@@ -12,8 +12,7 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl.learner import resets
 from tests import tiny
-
-TASKS = dict.fromkeys(("sac", "tqc", "td3"), "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
+from tests.agents.small import TASKS
 
 
 def hidden_loops(function, *arguments):

@@ -13,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 import jaxrl
 from jaxrl import EnvSpec, TimeStep, UsageError
 from jaxrl.names import AGENTS
-from tests.agents.small import small
+from tests.agents.small import CONTINUOUS_AGENTS, small
 from tests.tiny import LinearQ
 
 KEY = jax.random.key(0)
@@ -30,7 +30,7 @@ SETTINGS = {
 @pytest.mark.parametrize("name", AGENTS)
 def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
     def size_of_update(key, gamma, gravity):
-        task = {"sac": "Pendulum-v1", "tqc": "Pendulum-v1", "td3": "Pendulum-v1"}.get(name)
+        task = "Pendulum-v1" if name in CONTINUOUS_AGENTS else None
         env = jaxrl.make_env(task or "CartPole-v1", gravity=gravity, max_episode_steps=3)
         # With a large epsilon Adam is smooth enough for finite differences.
         smooth = {"gamma": gamma, "learning_rate": 0.3, "adam_epsilon": 1.0}

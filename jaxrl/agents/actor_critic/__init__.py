@@ -1,1 +1,1 @@
-"""Actor-critic agents that learn continuous actions from replay."""
+"""Actor-critic agents that learn from replay."""

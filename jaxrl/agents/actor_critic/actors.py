@@ -13,7 +13,7 @@ from jaxrl.cpu import random
 from jaxrl.distributions import Gaussian, TanhGaussian
 from jaxrl.networks.heads import Head, PolicyHead
 
-_LOG_STD_RANGE = -20.0, 2.0
+_MOST_LOG_STD = 2.0
 
 
 class Actor(Protocol):
@@ -35,12 +35,24 @@ class Actor(Protocol):
 
 @dataclass(frozen=True)
 class SoftActor:
-    """A Gaussian squashed by tanh (Haarnoja et al., 2018)."""
+    """A Gaussian squashed by tanh (Haarnoja et al., 2018).
 
+    Attributes:
+        least_log_std: The log standard deviation lies between this and 2.
+        squash_log_std: Keep it there by a tanh, instead of clipping it.
+    """
+
+    least_log_std: float = -20.0
+    squash_log_std: bool = False
     has_target = False
 
     def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> TanhGaussian:
-        return TanhGaussian(output.mean, jnp.clip(output.log_std, *_LOG_STD_RANGE), centre, radius)
+        low, high = self.least_log_std, _MOST_LOG_STD
+        if self.squash_log_std:
+            log_std = low + (high - low) * (1 + jnp.tanh(output.log_std)) / 2
+        else:
+            log_std = jnp.clip(output.log_std, low, high)
+        return TanhGaussian(output.mean, log_std, centre, radius)
 
     def improve(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
         action, log_prob = self.distribution(output).sample_and_log_prob(key)

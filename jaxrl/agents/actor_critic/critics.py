@@ -2,44 +2,63 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Literal, Protocol, TypeAlias
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.agents.q_learning.value_models import midpoints
-from jaxrl.networks.torsos import MLP
+from jaxrl import losses
+from jaxrl.agents.q_learning.value_models import Atoms, midpoints, taken
+
+Guide: TypeAlias = Literal["lowest", "mean", "first"]
+
+_GUIDES: dict[str, Callable[[Array], Array]] = {
+    "lowest": lambda values: values.min(1),
+    "mean": lambda values: values.mean(1),
+    "first": lambda values: values[:, 0],
+}
 
 
 class Ensemble(nn.Module):
-    """C critics of N outputs, each its own `layers` on the features joined with the action."""
+    """C critics of N outputs, each its own `layers` on the features joined with the action.
 
-    layers: MLP
+    With `num_actions`, they read no action, and give the outputs of every one: `[R, A, C, N]`.
+    """
+
+    layers: nn.Module
     critics: int
     outputs: int
+    num_actions: int | None = None
 
     @nn.compact
-    def __call__(self, features: Array, action: Array) -> Array:
+    def __call__(self, features: Array, action: Array, train: bool = False) -> Array:
+        inputs = features if self.num_actions else (features, action)
+        shape = (self.num_actions, self.outputs) if self.num_actions else (self.outputs,)
+
         def critic(index: int) -> Array:
-            layers = self.layers.copy(name=f"layers_{index}")
-            return nn.Dense(self.outputs, name=f"output_{index}")(layers((features, action)))
+            hidden = self.layers.copy(name=f"layers_{index}")(inputs, train)
+            output = nn.Dense((self.num_actions or 1) * self.outputs, name=f"output_{index}")
+            return output(hidden).reshape(-1, *shape)
 
         # Separate matrix products are faster on a CPU than one batched product.
-        return jnp.stack([critic(index) for index in range(self.critics)], axis=1)
+        return jnp.stack([critic(index) for index in range(self.critics)], axis=-2)
 
 
 class Critic(Protocol):
     """Pools the outputs, `[R, C, N]`, of C critics on R samples, so as not to overestimate."""
 
-    def atoms(self, outputs: Array) -> Array:
-        """The equally likely returns that a target backs up, `[R, M]`."""
+    def returns(self, outputs: Array) -> Atoms:
+        """What each critic says of the return, `[R, C, N]`."""
+
+    def atoms(self, outputs: Array) -> Atoms:
+        """The return that a target backs up, `[R, M]`."""
 
     def value(self, outputs: Array) -> Array:
         """What the actor maximises, `[R]`."""
 
-    def fit(self, outputs: Array, targets: Array) -> Array:
+    def fit(self, outputs: Array, targets: Atoms) -> Array:
         """The loss against targets, `[R, M]`, summed over the critics: `[R]`."""
 
 
@@ -47,20 +66,25 @@ class Critic(Protocol):
 class Minimum:
     """Scalar critics, of which targets take the lowest (Fujimoto et al., 2018).
 
-    The actor follows the lowest too, or with `first_guides` the first.
+    Attributes:
+        loss: `(q [R], targets [R]) -> [R]`.
+        guide: Which of their values the actor climbs: "lowest", "mean" or "first".
     """
 
     loss: Callable[[Array, Array], Array]
-    first_guides: bool = False
+    guide: Guide = "lowest"
 
-    def atoms(self, outputs: Array) -> Array:
-        return outputs.min(1)
+    def returns(self, outputs: Array) -> Atoms:
+        return Atoms(outputs)
+
+    def atoms(self, outputs: Array) -> Atoms:
+        return Atoms(outputs.min(1))
 
     def value(self, outputs: Array) -> Array:
-        return outputs[:, 0, 0] if self.first_guides else outputs[..., 0].min(1)
+        return _GUIDES[self.guide](outputs[..., 0])
 
-    def fit(self, outputs: Array, targets: Array) -> Array:
-        return sum(self.loss(q, targets[:, 0]) for q in outputs[..., 0].T)  # type: ignore[return-value]
+    def fit(self, outputs: Array, targets: Atoms) -> Array:
+        return sum(self.loss(q, targets.mean()) for q in outputs[..., 0].T)  # type: ignore[return-value]
 
 
 @dataclass(frozen=True)
@@ -70,15 +94,55 @@ class Truncated:
     loss: Callable[[Array, Array, Array], Array]
     dropped_per_critic: int
 
-    def atoms(self, outputs: Array) -> Array:
+    def returns(self, outputs: Array) -> Atoms:
+        return Atoms(outputs)
+
+    def atoms(self, outputs: Array) -> Atoms:
         rows, critics, count = outputs.shape
         kept = critics * (count - self.dropped_per_critic)
-        return -jax.lax.top_k(-outputs.reshape(rows, -1), kept)[0]
+        return Atoms(-jax.lax.top_k(-outputs.reshape(rows, -1), kept)[0])
 
     def value(self, outputs: Array) -> Array:
         return outputs.mean((1, 2))
 
-    def fit(self, outputs: Array, targets: Array) -> Array:
+    def fit(self, outputs: Array, targets: Atoms) -> Array:
         rows, critics, count = outputs.shape
         taus = jnp.broadcast_to(jnp.tile(midpoints(count), critics), (rows, critics * count))
-        return self.loss(outputs.reshape(rows, -1), taus, targets) / count
+        return self.loss(outputs.reshape(rows, -1), taus, targets.values) / count
+
+
+@dataclass(frozen=True)
+class CategoricalCritic:
+    """Critics that give logits over evenly spaced returns (Palenicek et al., 2025).
+
+    For each sample, a target takes the whole distribution of the critic with the lowest mean.
+
+    Attributes:
+        loss: `(logits [R, N], target_probs [R, N]) -> [R]`.
+        low: The lowest return that can be represented.
+        high: The highest.
+        guide: As in `Minimum`.
+    """
+
+    loss: Callable[[Array, Array], Array]
+    low: float
+    high: float
+    guide: Guide = "lowest"
+
+    def _support(self, outputs: Array) -> Array:
+        return jnp.linspace(self.low, self.high, outputs.shape[-1])
+
+    def returns(self, outputs: Array) -> Atoms:
+        support = jnp.broadcast_to(self._support(outputs), outputs.shape)
+        return Atoms(support, jax.nn.softmax(outputs))
+
+    def atoms(self, outputs: Array) -> Atoms:
+        return self.returns(taken(outputs, self.returns(outputs).mean().argmin(1)))
+
+    def value(self, outputs: Array) -> Array:
+        return _GUIDES[self.guide](self.returns(outputs).mean())
+
+    def fit(self, outputs: Array, targets: Atoms) -> Array:
+        assert targets.probs is not None, "targets come from `atoms`"
+        probs = losses.categorical_projection(self._support(outputs), targets.values, targets.probs)
+        return sum(self.loss(logits, probs) for logits in jnp.unstack(outputs, axis=1))  # type: ignore[return-value]

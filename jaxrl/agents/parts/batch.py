@@ -32,7 +32,10 @@ class Batch:
         next_mask: Those at the destination.
         sources: `(network, weights, mode, key) -> Features` of the sources.
         destinations: `(network, weights, key) -> [samples, F]`, in `TARGET` mode.
+        both: As `sources`, for one pass over the sources and then the destinations.
         stacks: Gives the raw frame stacks of the sources and of the destinations.
+        length: The samples are `[length, sequences]`, flattened; 1 unless sequences are replayed.
+        probability: The chance that each action had when it was taken, if replay keeps it.
     """
 
     action: Array
@@ -44,7 +47,10 @@ class Batch:
     next_mask: Array | None
     sources: Callable[[Network, Weights, Mode, Array], Features]
     destinations: Callable[[Network, Weights, Array], Array]
+    both: Callable[[Network, Weights, Mode, Array], Features]
     stacks: Callable[[], tuple[PyTree, PyTree]]
+    length: int = 1
+    probability: Array | None = None
 
     def mean(self, values: Array) -> Array:
         """The mean over the transitions that count."""
@@ -93,6 +99,11 @@ class TransitionReader:
         source, mask = inputs_at(sample.index)
         ahead = length if self.n_step > 1 else 1
         destination, next_mask = inputs_at(sample.index + ahead * state.num_envs)
+
+        def both(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
+            inputs = jax.tree.map(lambda *ends: jnp.concatenate(ends, 1), source, destination)
+            return network.features(weights, inputs, mode, key, jnp.tile(valid[:1], (1, 2)))
+
         return Batch(
             action=or_zero(actions[0], valid[0]),
             reward=reward,
@@ -107,6 +118,7 @@ class TransitionReader:
             destinations=lambda network, weights, key: (
                 network.features(weights, destination, Mode.TARGET, key).rows
             ),
+            both=both,
             stacks=lambda: merge_time((source.stacks, destination.stacks)),
         )
 
@@ -117,6 +129,7 @@ class SequenceReader:
 
     A sequence starts from the stored memory, which `burn_in` steps refresh without gradient
     before `length` steps are learned from. Memory resets where an episode starts inside it.
+    With `reads_actions`, the core is also given the action before each row.
     """
 
     length: int
@@ -124,13 +137,12 @@ class SequenceReader:
     stride: int
     n_step: int = 1
     frame_stack: int = 1
+    reads_actions: bool = False
 
     @property
     def window(self) -> Window:
-        after = self.burn_in + self.length
-        return Window(
-            before=self.frame_stack - 1, after=after, stride=self.stride, is_sequence=True
-        )
+        before, after = max(self.frame_stack - 1, self.reads_actions), self.burn_in + self.length
+        return Window(before=int(before), after=after, stride=self.stride, is_sequence=True)
 
     def __call__(
         self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
@@ -138,6 +150,9 @@ class SequenceReader:
         past, start = self.frame_stack - 1, self.frame_stack - 1 + self.burn_in
         rows, actions = replay.read(state, sample.index, range(-past, self.window.after + 1))
         whole = Inputs(stack_frames(rows.obs, rows.first, self.frame_stack), rows.first[past:])
+        if self.reads_actions:
+            earlier = replay.read(state, sample.index, range(-1, self.window.after))[1]
+            whole = replace(whole, action=or_zero(earlier, ~whole.first))
         burn_in = jax.tree.map(lambda x: x[: self.burn_in], whole)
         learned = jax.tree.map(lambda x: x[self.burn_in :], whole)
         rows = jax.tree.map(lambda x: x[start:], rows)
@@ -160,6 +175,11 @@ class SequenceReader:
             features = unroll(network, weights, mode, key)
             return replace(features, rows=features.rows[:-size])
 
+        def both(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
+            features = unroll(network, weights, mode, key)
+            rows = jnp.concatenate([features.rows[:-size], features.rows[destination]])
+            return replace(features, rows=rows)
+
         def at_both_ends(of_rows: PyTree) -> tuple[PyTree, PyTree]:
             merged = merge_time(of_rows)
             return jax.tree.map(lambda x: x[:-size], merged), jax.tree.map(
@@ -179,5 +199,10 @@ class SequenceReader:
             destinations=lambda network, weights, key: unroll(
                 network, weights, Mode.TARGET, key
             ).rows[destination],
+            both=both,
             stacks=lambda: at_both_ends(learned.stacks),
+            length=self.length,
+            probability=merge_time(
+                replay.probabilities(state, sample.index, range(self.burn_in, self.window.after))
+            ),
         )

@@ -1,6 +1,6 @@
 """One gradient step with any optax optimizer, and the Adam that agents use by default."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,9 +32,10 @@ def adam(
     epsilon: float = 1e-8,
     max_grad_norm: float | None = None,
     weight_decay: float | None = None,
+    beta1: float = 0.9,
 ) -> optax.GradientTransformation:
     """Adam (Kingma and Ba, 2015), after an L2 penalty on kernels and clipping by global norm."""
-    scaling = optax.scale_by_adam(eps=epsilon, eps_root=_TINY)
+    scaling = optax.scale_by_adam(b1=beta1, eps=epsilon, eps_root=_TINY)
 
     def init(params: PyTree) -> AdamState:
         return AdamState(*scaling.init(pack(params)))  # type: ignore[misc]
@@ -58,6 +59,46 @@ def adam(
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
 
 
+def _unchanged(params: PyTree) -> PyTree:
+    return params
+
+
+@dataclass(frozen=True)
+class UnitWeights:
+    """Gives each unit of a torso and a head incoming weights of length 1. Biases stay as they are.
+
+    Attributes:
+        norms: Also give the scale and bias of each norm layer a joint length of `sqrt(width)`.
+    """
+
+    norms: bool = False
+
+    def __call__(self, params: PyTree) -> PyTree:
+        return params | {part: self._layers(params[part]) for part in ("torso", "head")}
+
+    def _layers(self, tree: PyTree) -> PyTree:
+        if not isinstance(tree, Mapping):
+            return tree
+        if isinstance(kernel := tree.get("kernel"), Array):
+            squares = jnp.sum(kernel**2, range(kernel.ndim - 1), keepdims=True)
+            return {**tree, "kernel": kernel * jax.lax.rsqrt(squares + _TINY)}
+        if self.norms and isinstance(scale := tree.get("scale"), Array):
+            squares = optax.tree.vdot(tree, tree) / scale.size
+            return optax.tree.scale(jax.lax.rsqrt(squares + _TINY), tree)
+        return {name: self._layers(part) for name, part in tree.items()}
+
+
+def decaying(rate: float, final_share: float, updates: int, *, cosine: bool) -> optax.Schedule:
+    """A rate that falls to a share of itself over an optimizer's first `updates` steps."""
+
+    def schedule(count: Any) -> Array:
+        done = jnp.minimum(count / updates, 1.0)
+        left = (1 + jnp.cos(jnp.pi * done)) / 2 if cosine else 1 - done
+        return rate * (final_share + (1 - final_share) * left)
+
+    return schedule
+
+
 @dataclass(frozen=True)
 class Descent:
     """A step's new parameters and optimizer state, the loss's other output, and metrics."""
@@ -70,10 +111,15 @@ class Descent:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """An optax optimizer whose updates may shrink linearly to 0 over the run."""
+    """An optax optimizer whose updates may shrink linearly to 0 over the run.
+
+    Attributes:
+        project: Maps the parameters back to those that are allowed, after each step.
+    """
 
     transform: optax.GradientTransformation
     anneal: bool = False
+    project: Callable[[PyTree], PyTree] = _unchanged
 
     def init(self, params: PyTree) -> PyTree:
         """The optimizer's state."""
@@ -91,7 +137,7 @@ class Optimizer:
             updates = optax.tree.scale(1 - step.fraction, updates)
         packed = pack(jax.lax.stop_gradient(grads))
         metrics = {"loss": value, "gradient_norm": optax.tree.vdot(packed, packed) ** 0.5}
-        return Descent(optax.apply_updates(params, updates), state, aux, metrics)
+        return Descent(self.project(optax.apply_updates(params, updates)), state, aux, metrics)
 
     def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:
         """The state, as it is before training for each entry where `new` differs from `old`."""

@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxrl import losses
 from jaxrl.agents.parts.batch import Batch, Reader
+from jaxrl.agents.parts.hindsight import Hindsight
 from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.agents.parts.updates import repeat
 from jaxrl.cpu import random
@@ -16,6 +17,7 @@ from jaxrl.networks.network import merge_time
 from jaxrl.replay import Replay, ReplayState, Sample
 from jaxrl.types import Metrics, PyTree, Rollout, Step
 
+_HINDSIGHT_KEY = 2**29  # Far from the keys that an update splits from the same one.
 _WEIGHT_OF_WORST_ERROR = 0.9  # In a sequence's priority (Kapturowski et al., 2019).
 
 
@@ -27,6 +29,7 @@ class ReplayLoop:
     batch_size: int
     updates: int
     warmup_steps: int
+    hindsight: Hindsight | None = None
 
     def warming_up(self, step: Step) -> Array:
         """Whether actions should still be uniformly random."""
@@ -68,17 +71,20 @@ class ReplayLoop:
     def _hooked(
         self, key: Array, ring: ReplayState, sample: Sample, step: Step
     ) -> tuple[ReplayState, Sample]:
-        """The sampled windows after the wrappers' hooks, as a ring of their own to read from."""
-        if not step.batch_hooks:
+        """The sampled windows after hindsight and the wrappers' hooks, as a ring of their own."""
+        if not step.batch_hooks and self.hindsight is None:
             return ring, sample
         window, size = self.replay.window, len(sample.index)
-        rows, action = self.replay.read(ring, sample.index, range(-window.before, window.after + 1))
+        offsets = range(-window.before, window.after + 1)
+        rows, action = self.replay.read(ring, sample.index, offsets)
+        if self.hindsight is not None:
+            own_key = random.fold_in(key, _HINDSIGHT_KEY)
+            rows = self.hindsight(own_key, self.replay, ring, sample.index, step, rows)
         batch = step.on_batch(key, Rollout(timestep=rows, action=action[:-1]))
         rows, action = merge_time((batch.timestep, jnp.concatenate([batch.action, action[-1:]])))
-        index = window.before * size + jnp.arange(size)
-        return replace(ring, timestep=rows, action=action, num_envs=size), replace(
-            sample, index=index
-        )
+        probability = merge_time(self.replay.probabilities(ring, sample.index, offsets))
+        ring = replace(ring, timestep=rows, action=action, probability=probability, num_envs=size)
+        return ring, replace(sample, index=window.before * size + jnp.arange(size))
 
     def _priorities(self, errors: Array, batch: Batch) -> Array:
         """For each window, a mix of its worst and its mean error; for one transition, its own."""

@@ -13,32 +13,58 @@ from jaxrl.types import PyTree, Rollout, TimeStep
 
 RewardsOf = Callable[[TimeStep], tuple[Array, Array]]
 
+_ROUNDING = 1e-4
+
 
 @register_dataclass
 @dataclass(frozen=True)
 class ReturnStatistics:
-    """Each environment's discounted sum of its episode's rewards so far, and their moments."""
+    """Each environment's discounted sum of its episode's rewards so far, and their moments.
+
+    `largest` is the largest absolute sum there has been, where that is needed.
+    """
 
     running: Array
     moments: Moments
+    largest: Array | None = None
+
+
+def root_mean_square(returns: ReturnStatistics) -> Array:
+    """Unlike the deviation it does not vanish on constant returns, so nothing needs clipping."""
+    square = returns.moments.variance + returns.moments.mean**2
+    return jnp.sqrt(jnp.where(square > 0, square, 1.0))
+
+
+def deviation(returns: ReturnStatistics) -> Array:
+    """The standard deviation, or the root mean square while all returns have been equal."""
+    variance, whole = returns.moments.variance, root_mean_square(returns)
+    varies = variance > (_ROUNDING * whole) ** 2
+    return jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1.0)), whole)
 
 
 @dataclass(frozen=True)
 class Rewards:
     """Clips rewards to [-1, 1], then divides them by the size of returns, each if asked.
 
-    The size is the root mean square of the running discounted return. Unlike the usual standard
-    deviation it does not vanish when returns are constant, so scaled rewards need no clipping
-    and values convert back to the task's units.
+    Replay holds raw rewards, which are divided as they are sampled.
+
+    Attributes:
+        size: Measures the running discounted return.
+        bound: If given, the size is at least what keeps every return so far within this bound.
     """
 
     gamma: float
     clip: bool = False
     normalize: bool = False
+    size: Callable[[ReturnStatistics], Array] = root_mean_square
+    bound: float | None = None
 
     def init(self, num_envs: int) -> ReturnStatistics | None:
         """The statistics before training."""
-        return ReturnStatistics(jnp.zeros(num_envs), Moments.empty()) if self.normalize else None
+        if not self.normalize:
+            return None
+        largest = None if self.bound is None else jnp.zeros(())
+        return ReturnStatistics(jnp.zeros(num_envs), Moments.empty(), largest)
 
     def observe(self, state: ReturnStatistics | None, rollout: Rollout) -> ReturnStatistics | None:
         """Add a rollout to the statistics."""
@@ -53,14 +79,16 @@ class Rewards:
         rows = self._clipped(rollout.timestep.reward[1:]), rollout.valid
         running = jnp.where(rollout.timestep.first[0], 0.0, state.running)
         running, returns = jax.lax.scan(accumulate, running, rows)
-        return ReturnStatistics(running, state.moments.update(returns, rollout.valid))
+        largest = jax.tree.map(lambda x: jnp.maximum(x, jnp.abs(returns).max()), state.largest)
+        return ReturnStatistics(running, state.moments.update(returns, rollout.valid), largest)
 
     def scale(self, state: ReturnStatistics | None) -> Array | None:
         """What rewards are divided by, or None if they are not."""
         if state is None:
             return None
-        square = state.moments.variance + state.moments.mean**2
-        return jnp.sqrt(jnp.where(square > 0, square, 1.0))
+        if state.largest is None or self.bound is None:
+            return self.size(state)
+        return jnp.maximum(self.size(state), state.largest / self.bound)
 
     def of(self, state: ReturnStatistics | None, rows: TimeStep) -> tuple[Array, Array]:
         """The rewards and discounts of the T transitions between T+1 rows."""

@@ -1,7 +1,7 @@
-"""Policy gradients. REINFORCE, A2C and PPO differ only in the parts that this agent is given."""
+"""Policy gradients. REINFORCE, A2C, PPO and IMPALA differ only in the parts that it is given."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -19,6 +19,7 @@ from jaxrl.agents.parts.rewards import PolicyState, Rewards
 from jaxrl.agents.parts.updates import or_zero
 from jaxrl.agents.parts.weights import fitted
 from jaxrl.agents.policy_gradient.actions import Actions, per_row
+from jaxrl.agents.policy_gradient.critics import BinnedValue, ScalarValue
 from jaxrl.agents.policy_gradient.estimators import AdvantageEstimator
 from jaxrl.agents.policy_gradient.networks import Networks
 from jaxrl.cpu import random
@@ -37,9 +38,14 @@ class _Samples:
     log_prob: Array
     value: Array
     target: Array
+    advantage: Array | None
     mask: Array | None
     valid: Array
     seen: Seen | None
+
+
+def _log_prob(choice: Any, action: Array) -> Array:
+    return per_row(choice.log_prob(action.reshape(choice.mode().shape)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +69,7 @@ class PolicyGradient(Assembled):
     value_coefficient: float
     normalize_advantages: bool
     clip: float | None = None
-    value_clip: float | None = None
+    critic: ScalarValue | BinnedValue = field(default_factory=ScalarValue)
 
     @property
     def bootstraps(self) -> bool:
@@ -139,13 +145,27 @@ class PolicyGradient(Assembled):
         rollout = replace(rollout, timestep=replace(rollout.timestep, info=None))
         state = replace(state, returns=self.rewards.observe(state.returns, rollout))
 
+        def outputs_of(rollout: Rollout) -> dict[str, Any]:
+            inputs = self.networks.inputs(rollout)
+            return self._networks_at(step).unroll(state.weights, inputs, Mode.ACT, value_key)[0]
+
         def values_of(rollout: Rollout) -> Array:
-            inputs, shape = self.networks.inputs(rollout), rollout.timestep.first.shape
-            outputs, _ = self._networks_at(step).unroll(state.weights, inputs, Mode.ACT, value_key)
-            return outputs.get("value", jnp.zeros(shape)).reshape(shape)
+            outputs, shape = outputs_of(rollout), rollout.timestep.first.shape
+            if "value" not in outputs:
+                return jnp.zeros(shape)
+            return self.critic.mean(outputs["value"]).reshape(shape)
+
+        def log_ratios_of(rollout: Rollout) -> Array:
+            valid, masks = rollout.valid, merge_time(rollout.timestep.action_mask)
+            sources = jax.tree.map(
+                lambda x: x[: valid.size], (outputs_of(rollout)["policy"], masks)
+            )
+            action = merge_time(or_zero(rollout.action, valid))
+            log_prob = _log_prob(self.actions.distribution(*sources), action)
+            return or_zero(log_prob.reshape(valid.shape) - rollout.extras, valid)
 
         rewards_of = partial(self.rewards.of, state.returns)
-        estimate = self.estimator(state.previous, rollout, rewards_of, values_of)
+        estimate = self.estimator(state.previous, rollout, rewards_of, values_of, log_ratios_of)
         learned, valid = estimate.rollout, estimate.valid
         inputs, action = self.networks.inputs(learned), or_zero(learned.action, valid)
         reward = or_zero(rewards_of(learned.timestep)[0], valid)
@@ -155,6 +175,7 @@ class PolicyGradient(Assembled):
             log_prob=or_zero(learned.extras, valid),
             value=estimate.values,
             target=estimate.returns,
+            advantage=estimate.advantages,
             mask=jax.tree.map(lambda x: x[:-1], learned.timestep.action_mask),
             valid=valid,
             seen=self.auxiliary.of_rollout(
@@ -213,8 +234,10 @@ class PolicyGradient(Assembled):
             return losses.masked_mean(values, samples.valid)
 
         choice = self.actions.distribution(outputs["policy"], samples.mask)
-        log_prob = per_row(choice.log_prob(samples.action.reshape(choice.mode().shape)))
-        log_prob, advantages = or_zero(log_prob, samples.valid), samples.target - samples.value
+        log_prob = or_zero(_log_prob(choice, samples.action), samples.valid)
+        advantages = (
+            samples.target - samples.value if samples.advantage is None else samples.advantage
+        )
         if self.normalize_advantages:
             advantages = losses.standardize(advantages, samples.valid)
         log_ratio = log_prob - samples.log_prob
@@ -230,10 +253,7 @@ class PolicyGradient(Assembled):
         if self.clip is not None:
             metrics["clip_fraction"] = mean(1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip))
         if "value" in outputs:
-            old, clip = samples.value, self.value_clip
-            errors = losses.value_loss(
-                outputs["value"], samples.target, old_values=old, clip=clip, stop_gradient=False
-            )
+            errors = self.critic.loss(outputs["value"], samples.target, samples.value)
             metrics["value_loss"] = mean(errors)
             total += self.value_coefficient * metrics["value_loss"]
         return total, metrics
@@ -247,4 +267,5 @@ class PolicyGradientWithCritic(PolicyGradient):
         self, policy: PolicyState, memory: PyTree, timestep: TimeStep, action: Array | None = None
     ) -> Array:
         """The critic's value of the state, `[B]`."""
-        return policy.in_task_units(self._evaluated(policy, memory, timestep)["value"])
+        output = self._evaluated(policy, memory, timestep)["value"]
+        return policy.in_task_units(self.critic.mean(output))

@@ -13,6 +13,7 @@ from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.types import Rollout, valid_transitions
 
 ValuesOf: TypeAlias = Callable[[Rollout], Array]
+LogRatiosOf: TypeAlias = Callable[[Rollout], Array]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,25 +23,32 @@ class Estimate:
     Attributes:
         rollout: The rollout.
         values: The critic's values of the rows where actions were taken, `[T, B]`.
-        returns: What the critic should have said, `[T, B]`. An advantage is return less value.
+        returns: What the critic should have said, `[T, B]`.
         valid: The transitions that count, `[T, B]`.
+        advantages: `[T, B]`; by default the returns less the values.
     """
 
     rollout: Rollout
     values: Array
     returns: Array
     valid: Array
+    advantages: Array | None = None
 
 
 class AdvantageEstimator(Protocol):
-    """Estimates returns. Advantages are their difference from the critic's values."""
+    """Estimates returns, and with them advantages."""
 
     @property
     def lags(self) -> bool:
         """Whether it learns from the previous rollout, which must then be kept."""
 
     def __call__(
-        self, previous: Rollout | None, rollout: Rollout, rewards_of: RewardsOf, values_of: ValuesOf
+        self,
+        previous: Rollout | None,
+        rollout: Rollout,
+        rewards_of: RewardsOf,
+        values_of: ValuesOf,
+        log_ratios_of: LogRatiosOf,
     ) -> Estimate:
         """Estimate the returns of a rollout.
 
@@ -49,6 +57,8 @@ class AdvantageEstimator(Protocol):
             rollout: The latest rollout.
             rewards_of: From T+1 rows to the rewards and discounts, gamma included, `[T, B]`.
             values_of: From a rollout to the critic's value of each row, `[T+1, B]`.
+            log_ratios_of: From a rollout to each action's log-probability now, less that when it
+                was taken, `[T, B]`.
         """
 
 
@@ -60,7 +70,12 @@ class GAE:
     lags = False
 
     def __call__(
-        self, previous: Rollout | None, rollout: Rollout, rewards_of: RewardsOf, values_of: ValuesOf
+        self,
+        previous: Rollout | None,
+        rollout: Rollout,
+        rewards_of: RewardsOf,
+        values_of: ValuesOf,
+        log_ratios_of: LogRatiosOf,
     ) -> Estimate:
         values, valid = values_of(rollout), rollout.valid
         returns = losses.lambda_returns(
@@ -74,6 +89,39 @@ class GAE:
 
 
 @dataclass(frozen=True)
+class VTrace:
+    """Returns and advantages that allow for an older policy's actions (Espeholt et al., 2018)."""
+
+    trace_decay: float = 1.0
+    ratio_clip: float = 1.0
+    lags = False
+
+    def __call__(
+        self,
+        previous: Rollout | None,
+        rollout: Rollout,
+        rewards_of: RewardsOf,
+        values_of: ValuesOf,
+        log_ratios_of: LogRatiosOf,
+    ) -> Estimate:
+        values, valid = values_of(rollout), rollout.valid
+        returns, advantages = losses.vtrace(
+            *rewards_of(rollout.timestep),
+            values[:-1],
+            values[1:],
+            log_ratios_of(rollout),
+            self.trace_decay,
+            ratio_clip=self.ratio_clip,
+            advantage_ratio_clip=self.ratio_clip,
+            valid=valid,
+            stop_gradient=False,
+        )
+        return Estimate(
+            rollout=rollout, values=values[:-1], returns=returns, valid=valid, advantages=advantages
+        )
+
+
+@dataclass(frozen=True)
 class MonteCarlo:
     """The discounted reward to go until the episode's end, with no bootstrap.
 
@@ -84,7 +132,12 @@ class MonteCarlo:
     lags = True
 
     def __call__(
-        self, previous: Rollout | None, rollout: Rollout, rewards_of: RewardsOf, values_of: ValuesOf
+        self,
+        previous: Rollout | None,
+        rollout: Rollout,
+        rewards_of: RewardsOf,
+        values_of: ValuesOf,
+        log_ratios_of: LogRatiosOf,
     ) -> Estimate:
         assert previous is not None, "an estimator that lags is given the previous rollout"
         length = len(previous.action)

@@ -15,7 +15,7 @@ from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
 from jaxrl.agents.parts.weights import following
 from jaxrl.agents.q_learning.acting import ValueAgent
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
-from jaxrl.agents.q_learning.value_models import Atoms
+from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
@@ -43,6 +43,8 @@ class QLearning(ValueAgent):
     Attributes:
         reader: Makes transitions, or sequences, of what replay samples.
         double: The online network scores the next actions (van Hasselt et al., 2016).
+        online_sources: The online network scores the sources for the rule, not the target network.
+        keeps_probabilities: Replay holds the chance that each action had, for the rule.
     """
 
     loop: ReplayLoop
@@ -50,17 +52,20 @@ class QLearning(ValueAgent):
     rule: TargetRule
     target_network: TargetNetwork
     double: bool = False
+    online_sources: bool = False
+    keeps_probabilities: bool = False
 
     def init(self, key: Array, timestep: TimeStep) -> QState:
         envs = len(timestep.first)
         weights = self._initial_weights(key)
         action, core = jnp.zeros(envs, jnp.int32), self.initial_memory(envs).core
+        probability = jnp.zeros(envs) if self.keeps_probabilities else None
         return QState(
             weights=weights,
             target=self.target_network.init(weights),
             optimizer=self.optimizer.init(weights.params),
             returns=self.rewards.init(envs),
-            replay=self.loop.replay.init(timestep, action, self.rollout_length, core),
+            replay=self.loop.replay.init(timestep, action, self.rollout_length, core, probability),
         )
 
     def with_weights(self, state: QState, weights: Mapping[str, Weights]) -> QState:
@@ -77,17 +82,21 @@ class QLearning(ValueAgent):
         *,
         explore: bool,
     ) -> tuple[Array, Memory, PyTree]:
-        """The extras are the core's state before the row, from which replayed sequences start."""
+        """The extras are the core's state before the row, from which replayed sequences start,
+        and the action's probability if that is kept.
+        """
         read, after = self._step(key, policy, memory, timestep, explore=explore)
         epsilon = jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
         choice = EpsilonGreedy(self._scores(read), epsilon, timestep.action_mask)
-        return choice.sample(key) if explore else choice.mode(), after, memory and memory.core
+        action = choice.sample(key) if explore else choice.mode()
+        probability = taken(choice.probs, action) if self.keeps_probabilities else None
+        return action, after, (memory and memory.core, probability)
 
     def learn(
         self, key: Array, state: QState, rollout: Rollout, step: Step
     ) -> tuple[QState, Metrics]:
         assert state.replay is not None, "only an update sees the state without its replay"
-        ring = self.loop.replay.add(state.replay, rollout, step, rollout.extras)
+        ring = self.loop.replay.add(state.replay, rollout, step, *rollout.extras or ())
         weights = self.network.observe(state.weights, rollout)
         returns = self.rewards.observe(state.returns, step.on_batch(key, rollout))
         state, ring, metrics = self.loop.run(
@@ -142,8 +151,9 @@ class QLearning(ValueAgent):
             return self._head(weights, features, Mode.TARGET, key)
 
         def source_scores() -> Array:
-            features = batch.sources(self.network, target_weights, Mode.TARGET, target_key).rows
-            return self._scores(self._head(target_weights, features, Mode.TARGET, target_key))
+            weights = state.weights if self.online_sources else target_weights
+            features = batch.sources(self.network, weights, Mode.TARGET, target_key).rows
+            return self._scores(self._head(weights, features, Mode.TARGET, target_key))
 
         read = at_destinations(target_weights, target_key)
         after = self._atoms(read, model_key)

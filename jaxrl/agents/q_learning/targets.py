@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from jaxrl import losses
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.weights import moved_towards
 from jaxrl.agents.q_learning.value_models import Atoms, taken
-from jaxrl.distributions import Categorical, greedy
+from jaxrl.distributions import Categorical, EpsilonGreedy, greedy
 from jaxrl.networks.network import Weights
 from jaxrl.types import Step
 
@@ -29,7 +30,7 @@ class TargetRule(Protocol):
             batch: The transitions.
             after: The target network's returns at their destinations, `[R, A, M]`.
             scores: What actions are chosen by there, `[R, A]`.
-            source_scores: Gives the target network's scores at their sources, `[R, A]`.
+            source_scores: Gives the scores at their sources, `[R, A]`.
         """
 
 
@@ -74,6 +75,49 @@ class Munchausen:
         )
         bonus += batch.discount * self.temperature * policy.entropy()
         return _backed_up(batch, after, policy.probs, bonus)
+
+
+@dataclass(frozen=True)
+class Retrace:
+    """Follow a replayed sequence as far as its actions stay likely (Munos et al., 2016).
+
+    It needs sequences of one-step transitions, with the chance that each action had.
+
+    Attributes:
+        trace_decay: Lambda.
+        epsilon: The policy whose values are learned is epsilon-greedy with this.
+    """
+
+    trace_decay: float = 0.95
+    epsilon: float = 0.01
+
+    def __call__(
+        self, batch: Batch, after: Atoms, scores: Array, source_scores: Callable[[], Array]
+    ) -> Atoms:
+        assert batch.probability is not None, "its agent keeps the probabilities"
+
+        def in_time(samples: Array) -> Array:
+            return samples.reshape(batch.length, -1)
+
+        def of_next(samples: Array) -> Array:
+            return jnp.roll(in_time(samples), -1, 0).ravel()
+
+        policy, q = EpsilonGreedy(scores, self.epsilon, batch.next_mask), after.mean()
+        action, chance = (
+            of_next(batch.action),
+            of_next(jnp.where(batch.valid, batch.probability, 1)),
+        )
+        returns = losses.retrace(
+            in_time(batch.reward),
+            in_time(batch.discount),
+            in_time((policy.probs * q).sum(-1)),
+            in_time(taken(q, action)),
+            in_time(policy.log_prob(action) - jnp.log(chance)),
+            self.trace_decay,
+            valid=in_time(batch.valid),
+            stop_gradient=False,
+        )
+        return Atoms(returns.reshape(-1, 1))
 
 
 @dataclass(frozen=True)

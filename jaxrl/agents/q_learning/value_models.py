@@ -126,6 +126,24 @@ class Scalar(_Model):
 
 
 @dataclass(frozen=True)
+class Binned(_Model):
+    """The head gives each expected return as logits over bins, `[R, A, K]`.
+
+    The loss is `loss(logits [R, K], targets [R])`, and `mean` turns logits into values.
+    """
+
+    mean: Callable[[Array], Array]
+
+    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
+        return Atoms(self.mean(read())[..., None])
+
+    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
+        logits, targets = taken(read(), action), target.mean()
+        q = self.mean(logits)
+        return Fit(self.loss(logits, targets), targets - q, Atoms(q[:, None]))
+
+
+@dataclass(frozen=True)
 class FixedSupport(_Model):
     """The head gives logits over `count` evenly spaced returns (Bellemare et al., 2017).
 

@@ -1,159 +1,155 @@
-"""SAC, TQC and TD3, each a choice of parts."""
+"""SAC and its relatives, each a choice of parts."""
 
 import math
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Any
 
 from gymnasium import spaces
 
 from jaxrl import losses
-from jaxrl.agents.actor_critic.actors import ActionHead, Actor, DeterministicActor, SoftActor
+from jaxrl.agents.actor_critic.actions import DiscreteActions
+from jaxrl.agents.actor_critic.actors import ActionHead, DeterministicActor, SoftActor
 from jaxrl.agents.actor_critic.agent import ActorCritic, DistributionalActorCritic
-from jaxrl.agents.actor_critic.critics import Critic, Ensemble, Minimum, Truncated
-from jaxrl.agents.parts.batch import TransitionReader
+from jaxrl.agents.actor_critic.critics import CategoricalCritic, Minimum, Truncated
 from jaxrl.agents.recipes import assembly
-from jaxrl.agents.recipes import options as shared
-from jaxrl.agents.recipes.options import count, without_effect
+from jaxrl.agents.recipes.actor_critic_options import (
+    DeterministicOptions,
+    SACOptions,
+    SoftOptions,
+    TruncatedOptions,
+)
+from jaxrl.agents.recipes.actor_critic_parts import HIDDEN, actor_critic_parts, continuous_actions
 from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.errors import UsageError
-from jaxrl.networks.heads import GaussianHead
-from jaxrl.networks.torsos import MLP
-from jaxrl.settings import About
-from jaxrl.spaces import centre_and_radius, is_bounded
+from jaxrl.networks.heads import GaussianHead, PolicyHead
 from jaxrl.types import EnvSpec
 
-_HIDDEN = 256, 256
-_SHARED = {"hidden": _HIDDEN, "batch_size": 256, "learning_rate": 3e-4, "replay_capacity": 10**6}
+_SHARED = {"hidden": HIDDEN, "batch_size": 256, "learning_rate": 3e-4, "replay_capacity": 10**6}
+_RECENT = _SHARED | {"warmup_steps": 5000, "delay_targets": False}
+# What keeps the critics of XQC and FlashSAC well conditioned.
+_BOUNDED = _RECENT | {
+    "batch_norm": "before",
+    "joint_pass": True,
+    "num_atoms": 101,
+    "unit_weights": True,
+    "orthogonal_init": True,
+    "normalize_rewards": True,
+    "return_size": "std",
+    "temperature": 0.01,
+    "least_log_std": -10.0,
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class ActorCriticOptions(shared.ReplayOptions):
-    """What every off-policy actor-critic takes.
-
-    Attributes:
-        actor: A `jaxrl.parts.Actor`, which turns the head's output into actions.
-        critic: A `jaxrl.parts.Critic`, which pools and trains the critics' outputs.
-    """
-
-    num_critics: Annotated[int, count("Critics in the ensemble.")] = 2
-    critic_hidden: Annotated[
-        tuple[int, ...] | None, count("Each critic's dense widths; by default those of hidden.")
-    ] = None
-    polyak_rate: Annotated[
-        float, About("How far the target networks move each time.", above=0, at_most=1)
-    ] = 0.005
-    policy_delay: Annotated[int, count("Critic updates to each of the actor and targets.")] = 1
-    critic_only: shared.CriticOnly = None
-
-    actor: Actor | None = None
-    critic: Critic | None = None
-
-    def unused(self) -> dict[str, str]:
-        of_critic = "loss", *self.loss_settings()
-        return super().unused() | without_effect(self.critic, "with your own critic", *of_critic)
-
-
-@dataclass(frozen=True, kw_only=True)
-class SoftOptions(ActorCriticOptions):
-    """For an actor that is paid for entropy."""
-
-    preset: shared.Preset = None
-    temperature: Annotated[float, About("The weight of entropy, at first.", at_least=0)] = 1.0
-    tune_temperature: Annotated[bool, About("Adjust it to reach the target entropy.")] = True
-    target_entropy: Annotated[float, About("For each element of an action in [-1, 1].")] = -1.0
-
-    def unused(self) -> dict[str, str]:
-        fixed = not self.tune_temperature
-        return super().unused() | without_effect(fixed, "at a fixed temperature", "target_entropy")
-
-
-@dataclass(frozen=True, kw_only=True)
-class TruncatedOptions(SoftOptions):
-    """For quantile critics."""
-
-    num_quantiles: shared.QuantileCount = 25
-    dropped_quantiles: Annotated[
-        int, About("Of each critic's quantiles, how many a target leaves out.", at_least=0)
-    ] = 2
-    kappa: shared.Kappa = 1.0
-
-    def loss_settings(self) -> tuple[str, ...]:
-        return ("kappa",)
-
-    def unused(self) -> dict[str, str]:
-        return super().unused() | without_effect(
-            self.critic, "with your own critic", "dropped_quantiles"
-        )
-
-
-@dataclass(frozen=True, kw_only=True)
-class DeterministicOptions(ActorCriticOptions):
-    """For a deterministic actor. Noise is in half-widths of the action bounds."""
-
-    exploration_noise: Annotated[float, About("Its deviation when acting.", above=0)] = 0.1
-    target_noise: Annotated[float, About("Its deviation in targets.", at_least=0)] = 0.2
-    target_noise_clip: Annotated[float, About("Its bound in targets.", at_least=0)] = 0.5
-
-    def unused(self) -> dict[str, str]:
-        noises = "exploration_noise", "target_noise", "target_noise_clip"
-        return super().unused() | without_effect(self.actor, "with your own actor", *noises)
-
-
-def _action_space(spec: EnvSpec) -> spaces.Box:
-    space = spec.action_space
-    if not isinstance(space, spaces.Box) or space.dtype.kind == "b":
-        fix = "make them MultiBinary" if isinstance(space, spaces.Box) else "use ppo"
-        raise UsageError(f"it needs a Box of float actions, but the task's are {space}; {fix}")
-    if not is_bounded(space).all():
-        raise UsageError(f"it needs bounded actions, but the task's are {space}; use ppo")
-    return space
-
-
-def _parts(spec: EnvSpec, options: ActorCriticOptions, head: Any, outputs: int) -> dict[str, Any]:
-    space = _action_space(spec)
-    head = options.head or head(space.shape, **assembly.head_layers(options))
-    actor = assembly.make_network(spec, options, head, unseen=options.critic_only)
-    hidden = options.critic_hidden or options.hidden or _HIDDEN
-    layers = MLP(hidden, options.activation, options.layer_norm)
-    critic = assembly.make_network(spec, options, Ensemble(layers, options.num_critics, outputs))
-    if options.torso is None and options.network is None and isinstance(critic.torso, MLP):
-        critic = replace(critic, torso=MLP(()))  # The action joins a vector at the first layer.
-    reader = TransitionReader(options.n_step, options.frame_stack)
-    centre, radius = centre_and_radius(space)
-    return {
-        **assembly.common_parts(spec, options),
-        "actor_network": actor,
-        "critic_network": critic,
-        "loop": assembly.make_replay_loop(options, reader.window),
-        "reader": reader,
-        "centre": centre[None],
-        "radius": radius[None],
-        "polyak_rate": options.polyak_rate,
-        "policy_delay": options.policy_delay,
-        "temperature_optimizer": assembly.make_optimizer(replace(options, optimizer=None)),
-    }
-
-
-def _soft_parts(spec: EnvSpec, options: SoftOptions, outputs: int) -> dict[str, Any]:
-    entropy = options.target_entropy * math.prod(_action_space(spec).shape)
-    return {
-        **_parts(spec, options, partial(GaussianHead, free_log_std=False), outputs),
-        "actor": options.actor or SoftActor(),
+def _soft_parts(
+    spec: EnvSpec, options: SoftOptions, outputs: int, actions: DiscreteActions | None = None
+) -> dict[str, Any]:
+    if actions is None:
+        actor = SoftActor(options.least_log_std, options.squash_log_std)
+        box = continuous_actions(spec, options, actor, entropy_per_element=options.target_entropy)
+        head = partial(GaussianHead, box.centre.shape[1:], free_log_std=False)
+        parts = actor_critic_parts(spec, options, box, head, outputs)
+    else:
+        logits = partial(PolicyHead, actions.code_size)
+        parts = actor_critic_parts(spec, options, actions, logits, outputs)
+    return parts | {
         "temperature": options.temperature,
-        "target_entropy": entropy if options.tune_temperature else None,
+        "tunes_temperature": options.tune_temperature,
     }
 
 
-@recipe(SoftOptions, **_SHARED)
-def sac(spec: EnvSpec, options: SoftOptions) -> ActorCritic:
-    """Soft actor-critic (Haarnoja et al., 2018).
+def _sac(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+    actions = None
+    if isinstance(spec.action_space, spaces.Discrete):
+        if options.actor is not None:
+            raise UsageError("an actor draws continuous actions; on Discrete ones leave it out")
+        actions = DiscreteActions(int(spec.action_space.n), options.target_entropy_share)
+    parts = _soft_parts(spec, options, options.num_atoms or 1, actions)
+    if options.num_atoms is None:
+        scalar = Minimum(assembly.make_loss(options, losses.value_loss), options.actor_climbs)
+        return ActorCritic(critic=options.critic or scalar, **parts)
+    loss = assembly.make_loss(options, losses.categorical_cross_entropy)
+    critic = CategoricalCritic(loss, *assembly.support_ends(options), options.actor_climbs)
+    return DistributionalActorCritic(critic=options.critic or critic, **parts)
 
-    `head` maps `[R, F]` to a `Gaussian` before tanh, and each critic's
-    `loss(q [R], targets [R])` gives `[R]`.
+
+@recipe(SACOptions, **_SHARED)
+def sac(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+    """Soft actor-critic (Haarnoja et al., 2018), for continuous or Discrete actions.
+
+    `head` maps `[R, F]` to a `Gaussian` before tanh, or to logits. Each critic's
+    `loss(q [R], targets [R])` gives `[R]`; with `num_atoms` it is as in `c51`.
     """
-    critic = Minimum(assembly.make_loss(options, losses.value_loss))
-    return ActorCritic(critic=options.critic or critic, **_soft_parts(spec, options, 1))
+    return _sac(spec, options)
+
+
+@recipe(
+    SACOptions,
+    **_RECENT | {"learning_rate": 1e-3, "delay_targets": True},
+    critic_hidden=(2048, 2048),
+    batch_norm="after",
+    renorm_after=100_000,
+    joint_pass=True,
+    polyak_rate=None,
+    policy_delay=3,
+    adam_beta1=0.5,
+)
+def crossq(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+    """CrossQ (Bhatt et al., 2024): `sac` with batch renormalisation in place of target networks."""
+    return _sac(spec, options)
+
+
+@recipe(
+    SACOptions,
+    **_RECENT,
+    critic_dropout=0.01,
+    critic_layer_norm=True,
+    updates_per_rollout=20,
+    policy_delay=20,
+    actor_climbs="mean",
+    target_entropy=-0.5,
+)
+def droq(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+    """DroQ (Hiraoka et al., 2022): `sac` with dropout critics, and 20 of their updates a step."""
+    return _sac(spec, options)
+
+
+@recipe(
+    SACOptions,
+    **_BOUNDED | {"hidden": (256,) * 4},
+    critic_hidden=(512,) * 4,
+    updates_per_rollout=2,
+    policy_delay=3,
+    gamma=0.995,
+    target_entropy=-0.5,
+    learning_rate_decay="linear",
+    decay_updates=2_000_000,
+)
+def xqc(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+    """XQC (Palenicek et al., 2025): `sac` with batch norm, unit weights and categorical critics."""
+    return _sac(spec, options)
+
+
+@recipe(
+    SACOptions,
+    **_BOUNDED | {"hidden": (128, 128), "batch_size": 512, "warmup_steps": 10_000},
+    critic_hidden=(256, 256),
+    residual=True,
+    batch_norm_epsilon=1e-5,
+    unit_norms=True,
+    joint_actor_pass=True,
+    return_bound=5.0,
+    noise_repeat=16,
+    polyak_rate=0.01,
+    policy_delay=2,
+    actor_first=True,
+    squash_log_std=True,
+    target_entropy=math.log(2 * math.pi * math.e * 0.15**2) / 2,  # That of a deviation of 0.15.
+    learning_rate_decay="cosine",
+    decay_to=0.5,
+)
+def flashsac(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+    """FlashSAC: the parts of `xqc`, with residual blocks and repeated exploration noise."""
+    return _sac(spec, options)
 
 
 @recipe(TruncatedOptions, **_SHARED)
@@ -177,9 +173,8 @@ def td3(spec: EnvSpec, options: DeterministicOptions) -> ActorCritic:
     `head` maps `[R, F]` to actions before tanh; `loss` is as in `sac`.
     """
     noise = options.exploration_noise, options.target_noise, options.target_noise_clip
-    return ActorCritic(
-        actor=options.actor or DeterministicActor(*noise),
-        critic=options.critic
-        or Minimum(assembly.make_loss(options, losses.value_loss), first_guides=True),
-        **_parts(spec, options, ActionHead, 1),
-    )
+    actions = continuous_actions(spec, options, DeterministicActor(*noise))
+    head = partial(ActionHead, actions.centre.shape[1:])
+    critic = Minimum(assembly.make_loss(options, losses.value_loss), "first")
+    parts = actor_critic_parts(spec, options, actions, head, 1)
+    return ActorCritic(critic=options.critic or critic, **parts)

@@ -13,17 +13,22 @@ from jax import Array
 
 from jaxrl import losses
 from jaxrl.agents.parts.auxiliary import Auxiliary
+from jaxrl.agents.parts.batch import Reader, SequenceReader, TransitionReader
 from jaxrl.agents.parts.exploration import Epsilon
+from jaxrl.agents.parts.hindsight import ACHIEVED, DESIRED, Hindsight
+from jaxrl.agents.parts.histogram import Histogram
 from jaxrl.agents.parts.optimizer import Optimizer, adam
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import Rewards
+from jaxrl.agents.q_learning.value_models import Binned, Scalar, ValueModel
 from jaxrl.agents.recipes.options import AgentOptions, ReplayOptions
 from jaxrl.errors import UsageError
 from jaxrl.networks.architectures import architecture
 from jaxrl.networks.cores import GRUCore, IdentityCore, LSTMCore, TransformerCore
+from jaxrl.networks.heads import QHead, QuantileHead
 from jaxrl.networks.network import Network
 from jaxrl.networks.observations import Encoder
-from jaxrl.networks.torsos import default_torso
+from jaxrl.networks.torsos import CNN, default_torso
 from jaxrl.replay import Prioritized, Replay, Uniform, Window
 from jaxrl.types import EnvSpec
 
@@ -94,12 +99,20 @@ def make_network(
     )
 
 
-def make_optimizer(options: AgentOptions) -> Optimizer:
+def sees_one_image(spec: EnvSpec, options: AgentOptions) -> bool:
+    """Whether the observation is one array that the default torso convolves."""
+    encoder = Encoder(
+        spec.observation_space, options.frame_stack, detect_channels=options.detect_channels
+    )
+    return isinstance(default_torso(encoder.example()), CNN)
+
+
+def make_optimizer(options: AgentOptions, beta1: float = 0.9) -> Optimizer:
     """The built optimizer, or Adam after weight decay and clipping."""
     if options.optimizer is not None:
         return Optimizer(options.optimizer)
     limits = options.max_grad_norm, options.weight_decay
-    transform = adam(options.learning_rate, options.adam_epsilon, *limits)
+    transform = adam(options.learning_rate, options.adam_epsilon, *limits, beta1)
     return Optimizer(transform, anneal=options.anneal_learning_rate)
 
 
@@ -166,14 +179,34 @@ def make_value_loss(options: Any) -> Callable[[Array, Array], Array]:
     return make_loss(options, losses.value_loss if options.huber_delta is None else huber)
 
 
+def make_histogram(options: Any) -> Histogram:
+    """The bins of options that have `hl_gauss`."""
+    return Histogram(*support_ends(options), options.bin_sigma)
+
+
+def make_scalar_values(spec: EnvSpec, options: Any) -> tuple[nn.Module, ValueModel]:
+    """The head and the value model of a Q agent that learns expected returns."""
+    if not options.hl_gauss:
+        return make_q_head(spec, options, QHead), Scalar(make_value_loss(options))
+    head, bins = (
+        make_q_head(spec, options, QuantileHead, num_atoms=options.num_bins),
+        make_histogram(options),
+    )
+    return head, Binned(
+        bins.loss if options.loss is None else make_loss(options, bins.loss), bins.mean
+    )
+
+
 def make_epsilon(options: Any) -> Epsilon:
     """The schedule of options that explore epsilon-greedily."""
     return Epsilon(options.epsilon_start, options.epsilon_end, options.epsilon_fraction)
 
 
-def make_replay_loop(options: ReplayOptions, window: Window) -> ReplayLoop:
+def make_replay_loop(spec: EnvSpec, options: ReplayOptions, window: Window) -> ReplayLoop:
     """Replay that serves `window`, and how often it is learned from."""
-    priorities = Prioritized(options.priority_exponent, options.importance_exponent)
+    priorities = Prioritized(
+        options.priority_exponent, options.importance_exponent, options.anneal_importance
+    )
     replay = options.replay or Replay(
         options.replay_capacity, priorities if options.prioritized else Uniform()
     )
@@ -182,4 +215,54 @@ def make_replay_loop(options: ReplayOptions, window: Window) -> ReplayLoop:
         batch_size=options.batch_size,
         updates=options.updates_per_rollout,
         warmup_steps=options.warmup_steps,
+        hindsight=_hindsight(spec, options),
     )
+
+
+def _hindsight(spec: EnvSpec, options: ReplayOptions) -> Hindsight | None:
+    if options.hindsight is None:
+        return None
+    entries = getattr(spec.observation_space, "spaces", {})
+    shapes = {entries[name].shape if name in entries else None for name in (ACHIEVED, DESIRED)}
+    if len(shapes) > 1 or None in shapes:
+        raise UsageError(
+            f"hindsight needs dict observations with an {ACHIEVED} and a {DESIRED}, "
+            "which are arrays of one shape; leave it out on this task"
+        )
+    if spec.max_episode_steps is None:
+        raise UsageError("hindsight needs a time limit; give one with --env.max-episode-steps")
+    return Hindsight(
+        goals=spec.goals,
+        strategy=options.hindsight,
+        share=options.hindsight_share,
+        horizon=spec.max_episode_steps,
+    )
+
+
+def make_reader(options: ReplayOptions, *, sequences: bool, reads_actions: bool = False) -> Reader:
+    """What makes batches of transitions, or of `sequences`, from replay."""
+    if not sequences:
+        return TransitionReader(options.n_step, options.frame_stack)
+    if options.n_step > options.sequence_length:
+        raise UsageError(
+            f"n_step ({options.n_step}) exceeds sequence_length ({options.sequence_length}); "
+            "lower the first or raise the second"
+        )
+    # Sequences overlap by half or more, and start at the same rows of every rollout.
+    strides = range(1, max(options.sequence_length // 2, 1) + 1)
+    return SequenceReader(
+        length=options.sequence_length,
+        burn_in=options.burn_in,
+        stride=max(stride for stride in strides if options.rollout_length % stride == 0),
+        n_step=options.n_step,
+        frame_stack=options.frame_stack,
+        reads_actions=reads_actions,
+    )
+
+
+def support_ends(options: Any) -> tuple[float, float]:
+    """The `support_min` and `support_max` of options that have them."""
+    low, high = options.support_min, options.support_max
+    if not any(isinstance(end, jax.core.Tracer) for end in (low, high)) and low >= high:
+        raise UsageError(f"support_min ({low}) must be below support_max ({high})")
+    return low, high

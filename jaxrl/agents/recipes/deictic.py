@@ -60,6 +60,14 @@ class DeicticOptions(ReplayOptions):
     detect_channels: bool = _not_offered(False)
     normalize_observations: bool = _not_offered(False)
     normalize_rewards: bool = _not_offered(False)
+    memory: None = _not_offered(None)
+    memory_size: int = _not_offered(0)
+    memory_window: int = _not_offered(0)
+    sequence_length: int = _not_offered(0)
+    burn_in: int = _not_offered(0)
+    core: None = _not_offered(None)
+    hindsight: None = _not_offered(None)
+    hindsight_share: float = _not_offered(0.0)
     auxiliary: None = _not_offered(None)
     redo_period_steps: None = _not_offered(None)
     redo_threshold: float = _not_offered(0.0)
@@ -153,7 +161,7 @@ def deictic(spec: EnvSpec, options: DeicticOptions) -> DeicticQ:
         value_function=_value_function(descriptors, options),
         rewards=make_rewards(options),
         reader=reader,
-        loop=make_replay_loop(options, reader.window),
+        loop=make_replay_loop(spec, options, reader.window),
         epsilon=make_epsilon(options),
         unique=options.exploration == "unique",
         num_envs=options.num_envs,

@@ -54,9 +54,14 @@ CriticOnly = Annotated[
     tuple[str, ...] | None, About("Entries of a dict observation that the actor does not see.")
 ]
 Preset = Annotated[
-    Literal["accelerator"] | None,
-    About("Start from sizes for a GPU or TPU: thousands of environments."),
+    Literal["accelerator", "cpu"] | None,
+    About("Start from sizes for a GPU or TPU, or from a smaller network for a CPU."),
 ]
+SupportMin = Annotated[float, About("The lowest return that can be represented.")]
+SupportMax = Annotated[float, About("The highest.")]
+HLGauss = Annotated[bool, About("Learn each value as a histogram, by cross-entropy.")]
+BinCount = Annotated[int, About("Of that histogram, over the support.", at_least=2)]
+BinSigma = Annotated[float, About("The deviation of a target, in widths of a bin.", above=0)]
 QuantileCount = Annotated[int, count("Quantiles of the return that are learned in an update.")]
 
 
@@ -175,6 +180,15 @@ def unused_by_memory(options: Any, *only_with_memory: str) -> dict[str, str]:
     }
 
 
+def unused_by_histogram(options: Any, *only_without: str) -> dict[str, str]:
+    """The part of `unused()` for options with `hl_gauss`, its sizes and a support."""
+    sizes = "num_bins", "bin_sigma", "support_min", "support_max"
+    return {
+        **without_effect(not options.hl_gauss, "without hl_gauss", *sizes),
+        **without_effect(options.hl_gauss, "with hl_gauss", *only_without),
+    }
+
+
 def idle_minibatches(options: Any) -> dict[str, str]:
     """The part of `idle()` for options with `minibatches` and memory."""
     recurrent = options.memory is not None or options.core is not None
@@ -189,6 +203,7 @@ class ReplayOptions(AgentOptions):
     """What every agent with replay takes.
 
     Attributes:
+        core: A built memory core, in place of `memory`.
         replay: A built `Replay`, in place of the capacity and priority settings.
     """
 
@@ -200,14 +215,33 @@ class ReplayOptions(AgentOptions):
     prioritized: Annotated[bool, About("Replay in proportion to error.")] = False
     priority_exponent: Annotated[float, About("Alpha; 0 is uniform.", at_least=0)] = 0.6
     importance_exponent: Annotated[float, share("Beta at the start; it rises to 1.")] = 0.4
+    anneal_importance: Annotated[bool, About("If not, beta stays as it starts.")] = True
+    hindsight: Annotated[
+        Literal["future", "final", "episode"] | None,
+        About("Also learn from goals that were achieved, at this place in the episode."),
+    ] = None
+    hindsight_share: Annotated[float, share("The share of samples that get such a goal.")] = 0.8
 
+    memory: MemoryKind = None
+    memory_size: MemorySize = 64
+    memory_window: MemoryWindow = 16
+    sequence_length: Annotated[int, count("Steps learned from in a replayed sequence.")] = 16
+    burn_in: Annotated[int, About("Steps before them that refresh memory.", at_least=0)] = 4
+
+    core: nn.Module | None = None
     replay: Replay | None = None
 
+    def sequence_settings(self) -> tuple[str, ...]:
+        """The settings that only an agent with memory uses."""
+        return "sequence_length", "burn_in"
+
     def unused(self) -> dict[str, str]:
-        exponents = "priority_exponent", "importance_exponent"
+        exponents = "priority_exponent", "importance_exponent", "anneal_importance"
         ring = "replay_capacity", "prioritized", *exponents
         return {
             **super().unused(),
+            **unused_by_memory(self, *self.sequence_settings()),
+            **without_effect(not self.hindsight, "without hindsight", "hindsight_share"),
             **without_effect(not self.prioritized, "without prioritized", *exponents),
             **without_effect(self.replay, "with your own replay", *ring),
         }

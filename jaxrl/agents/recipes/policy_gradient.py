@@ -1,4 +1,4 @@
-"""REINFORCE, A2C and PPO, each a choice of parts."""
+"""REINFORCE, A2C, PPO and IMPALA, each a choice of parts."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -12,7 +12,8 @@ from jaxrl import losses
 from jaxrl.agents.parts.epochs import Epochs
 from jaxrl.agents.policy_gradient.actions import actions_for
 from jaxrl.agents.policy_gradient.agent import PolicyGradient, PolicyGradientWithCritic
-from jaxrl.agents.policy_gradient.estimators import GAE, AdvantageEstimator, MonteCarlo
+from jaxrl.agents.policy_gradient.critics import BinnedValue, ScalarValue
+from jaxrl.agents.policy_gradient.estimators import GAE, AdvantageEstimator, MonteCarlo, VTrace
 from jaxrl.agents.policy_gradient.networks import Heads, Networks
 from jaxrl.agents.recipes import assembly
 from jaxrl.agents.recipes import options as shared
@@ -20,7 +21,7 @@ from jaxrl.agents.recipes.options import share, without_effect
 from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.errors import UsageError
 from jaxrl.networks.architectures import architecture
-from jaxrl.networks.heads import ValueHead
+from jaxrl.networks.heads import PolicyHead, ValueHead
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec
 
@@ -115,13 +116,40 @@ class ProximalOptions(AdvantageOptions):
     minibatches: shared.MinibatchCount = 4
     clip: Annotated[float, About("How far the probability ratio may move.", above=0)] = 0.2
     value_clip: Annotated[float | None, About("How far values may move.", above=0)] = None
+    hl_gauss: shared.HLGauss = False
+    num_bins: shared.BinCount = 101
+    bin_sigma: shared.BinSigma = 0.75
+    support_min: shared.SupportMin = -100.0
+    support_max: shared.SupportMax = 100.0
+
+    def unused(self) -> dict[str, str]:
+        return super().unused() | shared.unused_by_histogram(self, "value_clip")
 
     def idle(self, spec: EnvSpec) -> dict[str, str]:
         return super().idle(spec) | shared.idle_minibatches(self)
 
 
-def _networks(spec: EnvSpec, options: PolicyOptions, head: nn.Module, critic: bool) -> Networks:
-    value = ValueHead(**assembly.head_layers(options)) if critic else None
+@dataclass(frozen=True, kw_only=True)
+class TraceOptions(PolicyOptions):
+    """For V-trace."""
+
+    minibatches: shared.MinibatchCount = 1
+    trace_decay: Annotated[float, share("Lambda of the V-trace return.")] = 1.0
+    ratio_clip: Annotated[float, About("The most that a probability ratio weighs.", above=0)] = 1.0
+
+    def unused(self) -> dict[str, str]:
+        of_trace = "trace_decay", "ratio_clip"
+        return super().unused() | without_effect(
+            self.estimator, "with your own estimator", *of_trace
+        )
+
+    def idle(self, spec: EnvSpec) -> dict[str, str]:
+        return super().idle(spec) | shared.idle_minibatches(self)
+
+
+def _networks(spec: EnvSpec, options: PolicyOptions, head: nn.Module, value_head: Any) -> Networks:
+    critic = value_head is not None
+    value = value_head(**assembly.head_layers(options)) if critic else None
     named = options.network is not None and options.torso is None
     is_shared = options.shared_torso
     if is_shared is None:
@@ -142,7 +170,7 @@ def _agent(
     options: PolicyOptions,
     *,
     estimator: AdvantageEstimator,
-    critic: bool = True,
+    value_head: Any = ValueHead,
     **parts: Any,
 ) -> PolicyGradient:
     actions = actions_for(
@@ -151,9 +179,9 @@ def _agent(
         initial_log_std=options.initial_log_std,
         free_log_std=options.free_log_std,
     )
-    return (PolicyGradientWithCritic if critic else PolicyGradient)(
+    return (PolicyGradientWithCritic if value_head else PolicyGradient)(
         **assembly.common_parts(spec, options),
-        networks=_networks(spec, options, options.head or actions.head, critic),
+        networks=_networks(spec, options, options.head or actions.head, value_head),
         actions=actions,
         estimator=options.estimator or estimator,
         entropy_coefficient=options.entropy_coefficient,
@@ -186,7 +214,8 @@ def reinforce(spec: EnvSpec, options: ReinforceOptions) -> PolicyGradient:
         )
     options = replace(options, rollout_length=max(options.rollout_length, spec.max_episode_steps))
     parts = _one_step(options)
-    return _agent(spec, options, critic=options.baseline, estimator=MonteCarlo(), **parts)
+    value_head = ValueHead if options.baseline else None
+    return _agent(spec, options, value_head=value_head, estimator=MonteCarlo(), **parts)
 
 
 @recipe(AdvantageOptions, **_SHARED, num_envs=8, rollout_length=8, normalize_advantages=False)
@@ -205,6 +234,10 @@ def ppo(spec: EnvSpec, options: ProximalOptions) -> PolicyGradient:
 
     `head` is as in `a2c`, and `loss(log_probs [R], old_log_probs [R], advantages [R])` gives `[R]`.
     """
+    values: dict[str, Any] = {"critic": ScalarValue(options.value_clip)}
+    if options.hl_gauss:
+        logits = partial(PolicyHead, options.num_bins)
+        values = {"value_head": logits, "critic": BinnedValue(assembly.make_histogram(options))}
     return _agent(
         spec,
         options,
@@ -212,5 +245,15 @@ def ppo(spec: EnvSpec, options: ProximalOptions) -> PolicyGradient:
         surrogate=assembly.make_loss(options, partial(losses.clipped_surrogate, clip=options.clip)),
         epochs=Epochs(options.epochs, options.minibatches),
         clip=options.clip,
-        value_clip=options.value_clip,
+        **values,
     )
+
+
+@recipe(TraceOptions, **_SHARED, num_envs=16, rollout_length=20, normalize_advantages=False)
+def impala(spec: EnvSpec, options: TraceOptions) -> PolicyGradient:
+    """IMPALA (Espeholt et al., 2018): `a2c` on V-trace, to be trained with `policy_lag=1`.
+
+    Without a lag the policy that acted is the one that learns, and V-trace is a lambda return.
+    """
+    parts = _one_step(options) | {"epochs": Epochs(1, options.minibatches)}
+    return _agent(spec, options, estimator=VTrace(options.trace_decay, options.ratio_clip), **parts)

@@ -7,11 +7,10 @@ import flax.linen as nn
 
 from jaxrl.agents.parts.epochs import Epochs
 from jaxrl.agents.q_learning.parallel import ParallelQLearning
-from jaxrl.agents.q_learning.value_models import Scalar, ValueModel
+from jaxrl.agents.q_learning.value_models import ValueModel
 from jaxrl.agents.recipes import assembly
 from jaxrl.agents.recipes import options as shared
 from jaxrl.agents.recipes.recipe import recipe
-from jaxrl.networks.heads import QHead
 from jaxrl.types import EnvSpec
 
 
@@ -29,6 +28,11 @@ class ParallelOptions(shared.AgentOptions):
     minibatches: shared.MinibatchCount = 8
     trace_decay: Annotated[float, shared.share("Lambda of the Q(lambda) return.")] = 0.65
     huber_delta: shared.HuberDelta = None
+    hl_gauss: shared.HLGauss = False
+    num_bins: shared.BinCount = 101
+    bin_sigma: shared.BinSigma = 0.75
+    support_min: shared.SupportMin = -100.0
+    support_max: shared.SupportMax = 100.0
 
     epsilon_start: shared.EpsilonStart = 1.0
     epsilon_end: shared.EpsilonEnd = 0.05
@@ -47,13 +51,14 @@ class ParallelOptions(shared.AgentOptions):
         return (*super().head_settings(), "dueling", "noisy")
 
     def loss_settings(self) -> tuple[str, ...]:
-        return ("huber_delta",)
+        return "huber_delta", "bin_sigma"
 
     def unused(self) -> dict[str, str]:
         of_model = shared.without_effect(
-            self.value_model, "with your own value_model", "loss", "huber_delta"
+            self.value_model, "with your own value_model", "loss", "hl_gauss", *self.loss_settings()
         )
-        return {**super().unused(), **shared.unused_by_memory(self), **of_model}
+        of_bins = shared.unused_by_histogram(self, "huber_delta")
+        return {**super().unused(), **shared.unused_by_memory(self), **of_bins, **of_model}
 
     def idle(self, spec: EnvSpec) -> dict[str, str]:
         return super().idle(spec) | shared.idle_minibatches(self)
@@ -69,11 +74,11 @@ class ParallelOptions(shared.AgentOptions):
 )
 def pqn(spec: EnvSpec, options: ParallelOptions) -> ParallelQLearning:
     """Parallelised Q-network (Gallici et al., 2025). Its parts are those of `dqn`."""
-    head = assembly.make_q_head(spec, options, QHead)
+    head, model = assembly.make_scalar_values(spec, options)
     return ParallelQLearning(
         **assembly.common_parts(spec, options),
         network=assembly.make_network(spec, options, head, assembly.make_core(options)),
-        model=options.value_model or Scalar(assembly.make_value_loss(options)),
+        model=options.value_model or model,
         epsilon=assembly.make_epsilon(options),
         epochs=Epochs(options.epochs, options.minibatches),
         trace_decay=options.trace_decay,

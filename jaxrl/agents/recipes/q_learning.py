@@ -1,25 +1,26 @@
 """DQN and its relatives, each a choice of parts."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import flax.linen as nn
-import jax
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.parts.batch import Reader, SequenceReader, TransitionReader
+from jaxrl.agents.parts.exploration import ExponentialEpsilon
 from jaxrl.agents.q_learning import value_models
 from jaxrl.agents.q_learning.acting import Risk
 from jaxrl.agents.q_learning.agent import DistributionalQLearning, QLearning
-from jaxrl.agents.q_learning.targets import Greedy, Munchausen, TargetNetwork
+from jaxrl.agents.q_learning.targets import Greedy, Munchausen, Retrace, TargetNetwork, TargetRule
 from jaxrl.agents.recipes import assembly
 from jaxrl.agents.recipes import q_options as q
 from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.distributions import parse_risk
 from jaxrl.errors import UsageError
-from jaxrl.networks.heads import ImplicitQuantileHead, QHead, QuantileHead
+from jaxrl.networks.heads import ImplicitQuantileHead, QuantileHead
+from jaxrl.networks.spectral import SpectralImpalaCNN
 from jaxrl.types import EnvSpec
 
 _SHARED = {
@@ -33,49 +34,47 @@ _IMPLICIT = _SHARED | {"num_quantiles": 8}
 _STAIRCASE_FRACTIONS = 200  # Reading a staircase runs no network, so it can be read finely.
 
 
-def _reader(options: q.QOptions, recurrent: bool) -> Reader:
-    if not recurrent:
-        return TransitionReader(options.n_step, options.frame_stack)
-    if options.n_step > options.sequence_length:
-        raise UsageError(
-            f"n_step ({options.n_step}) exceeds sequence_length ({options.sequence_length}); "
-            "lower the first or raise the second"
-        )
-    # Sequences overlap by half or more, and start at the same rows of every rollout.
-    strides = range(1, max(options.sequence_length // 2, 1) + 1)
-    return SequenceReader(
-        length=options.sequence_length,
-        burn_in=options.burn_in,
-        stride=max(stride for stride in strides if options.rollout_length % stride == 0),
-        n_step=options.n_step,
-        frame_stack=options.frame_stack,
-    )
+def _rule(options: Any) -> TargetRule:
+    if options.target_rule is not None:
+        if isinstance(options.target_rule, Retrace) and not options.follows_traces:
+            raise UsageError("Retrace backs up expected returns, not distributions; use dqn")
+        return options.target_rule  # type: ignore[no-any-return]
+    if options.follows_traces:
+        if options.munchausen:
+            raise UsageError("retrace and munchausen are two target rules; choose one")
+        return Retrace(options.trace_decay, options.retrace_epsilon)
+    soft = options.munchausen_temperature, options.munchausen_alpha, options.munchausen_clip
+    return Munchausen(*soft) if options.munchausen else Greedy()
 
 
 def _parts(
     spec: EnvSpec, options: q.QOptions, head: nn.Module, model: value_models.ValueModel
 ) -> dict[str, Any]:
     network = assembly.make_network(spec, options, head, assembly.make_core(options))
-    reader = _reader(options, network.recurrent)
-    soft = options.munchausen_temperature, options.munchausen_alpha, options.munchausen_clip
+    if options.follows_traces:
+        options = replace(options, n_step=1, burn_in=options.burn_in * network.recurrent)
+    reader = assembly.make_reader(options, sequences=network.recurrent or options.follows_traces)
+    epsilon = assembly.make_epsilon(options)
+    if options.exponential_epsilon:
+        epsilon = ExponentialEpsilon(**vars(epsilon), stop=options.epsilon_stop)
     return {
         **assembly.common_parts(spec, options),
         "network": network,
         "model": options.value_model or model,
-        "epsilon": assembly.make_epsilon(options),
+        "epsilon": epsilon,
         "rescale_values": options.rescale_values,
-        "loop": assembly.make_replay_loop(options, reader.window),
+        "loop": assembly.make_replay_loop(spec, options, reader.window),
         "reader": reader,
-        "rule": options.target_rule or (Munchausen(*soft) if options.munchausen else Greedy()),
+        "rule": _rule(options),
         "target_network": TargetNetwork(options.target_period_steps, options.polyak_rate),
         "double": options.double_q,
+        "online_sources": options.munchausen_online,
+        "keeps_probabilities": options.follows_traces,
     }
 
 
 def _scalar(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
-    head = assembly.make_q_head(spec, options, QHead)
-    model = value_models.Scalar(assembly.make_value_loss(options))
-    return QLearning(**_parts(spec, options, head, model))
+    return QLearning(**_parts(spec, options, *assembly.make_scalar_values(spec, options)))
 
 
 def _distributional(
@@ -90,12 +89,9 @@ def _distributional(
 
 
 def _categorical(spec: EnvSpec, options: q.CategoricalOptions) -> DistributionalQLearning:
-    low, high = options.support_min, options.support_max
-    if not any(isinstance(end, jax.core.Tracer) for end in (low, high)) and low >= high:
-        raise UsageError(f"support_min ({low}) must be below support_max ({high})")
     head = assembly.make_q_head(spec, options, QuantileHead, num_atoms=options.num_atoms)
     loss = assembly.make_loss(options, losses.categorical_cross_entropy)
-    model = value_models.FixedSupport(loss, low, high, options.num_atoms)
+    model = value_models.FixedSupport(loss, *assembly.support_ends(options), options.num_atoms)
     return _distributional(spec, options, head, model)
 
 
@@ -204,6 +200,46 @@ def iqn(spec: EnvSpec, options: q.ImplicitOptions) -> DistributionalQLearning:
 @recipe(q.ImplicitOptions, **_IMPLICIT, munchausen=True)
 def miqn(spec: EnvSpec, options: q.ImplicitOptions) -> DistributionalQLearning:
     """Munchausen IQN (Vieillard, Pietquin and Geist, 2020). Its parts are those of `iqn`."""
+    return _implicit(spec, options)
+
+
+@recipe(
+    q.SpectralOptions,
+    num_envs=64,
+    batch_size=256,
+    replay_capacity=2**20,
+    warmup_steps=200_000,
+    target_period_steps=32_000,
+    gamma=0.997,
+    n_step=3,
+    learning_rate=1e-4,
+    adam_epsilon=0.005 / 256,
+    max_grad_norm=10.0,
+    head_hidden=(512,),
+    dueling=True,
+    noisy=True,
+    num_quantiles=8,
+    num_acting_quantiles=8,
+    shared_fractions=False,
+    munchausen=True,
+    munchausen_online=True,
+    prioritized=True,
+    priority_exponent=0.2,
+    importance_exponent=0.2,
+    anneal_importance=False,
+    exponential_epsilon=True,
+    epsilon_end=0.01,
+    epsilon_fraction=0.04,
+    epsilon_stop=0.5,
+)
+def btr(spec: EnvSpec, options: q.SpectralOptions) -> DistributionalQLearning:
+    """Beyond The Rainbow (Clark et al., 2025): `miqn` with duelling, noise, three steps and
+    priorities, and on an image a residual torso with spectral norm.
+    """
+    if options.torso is None and not options.network and assembly.sees_one_image(spec, options):
+        agent = _implicit(spec, options)
+        torso = SpectralImpalaCNN(options.channels, options.spectral_norm)
+        return replace(agent, network=replace(agent.network, torso=torso))
     return _implicit(spec, options)
 
 

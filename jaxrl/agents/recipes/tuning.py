@@ -5,6 +5,9 @@ from fnmatch import fnmatchcase
 from importlib import resources
 from typing import Any
 
+from jaxrl.errors import UsageError
+
+PRESETS = "accelerator", "cpu"
 _FALLBACK_STEPS = 100_000
 _ANY_TASK = "*"
 
@@ -38,6 +41,8 @@ def _preset(agent: str, preset: str | None) -> dict[str, Any]:
 
 def preset_settings(agent: str, preset: str | None) -> dict[str, Any]:
     """The settings of a preset; empty for None."""
+    if preset and not _preset(agent, preset):
+        raise UsageError(f"{agent} has no preset {preset}; leave it out")
     return {name: value for name, value in _preset(agent, preset).items() if name != "steps"}
 
 

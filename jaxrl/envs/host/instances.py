@@ -12,6 +12,8 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
+from jaxrl.envs.host.entries import is_minigrid, with_minigrid_codes, without_text
+from jaxrl.envs.host.goals import goals_of
 from jaxrl.envs.host.info import InfoReader, info_names
 from jaxrl.envs.host.inspection import check_wrappers, fingerprint_of, first_info, warn_of_mask
 from jaxrl.envs.host.masks import GymnasiumEnv, with_mask_in_info
@@ -162,29 +164,38 @@ def gymnasium_task(
         env = with_mask_in_info(bare)
         check_wrappers(env)
         _redirect_mujoco_warnings()
-        check_spaces(env.observation_space, env.action_space)
+        space = without_text(env.observation_space, name)
+        check_spaces(space, env.action_space)
         try:
-            info = first_info(env.observation_space, bare.reset(seed=0))
+            returned, limit = bare.reset(seed=0), _time_limit(env)
+            if space is not env.observation_space and is_minigrid(env):
+                space = with_minigrid_codes(space, returned[0])  # type: ignore[arg-type]
+                limit = limit or env.unwrapped.max_steps  # type: ignore[attr-defined]
+            info = first_info(space, returned)
             info = info if env is bare else env.reset(seed=0)[1]
             masked = "action_mask" in info and not isinstance(env.action_space, spaces.Box)
+        except UsageError:
+            raise
         except Exception as error:
             raise failure(name, "reset", error) from error
         warn_of_mask(env.action_space, info.get("action_mask"))
         spec = EnvSpec(
-            observation_space=env.observation_space,
+            observation_space=space,
             action_space=env.action_space,
             name=name,
-            max_episode_steps=_time_limit(env),
+            max_episode_steps=limit,
             masked=masked,
             settings=settings,
             info=info_names(settings),
+            goals=goals_of(bare, functools.partial(make, 0, False)),
         )
 
-    def start(seeds: Sequence[int], render: bool) -> GymnasiumBatch:
-        envs = [with_mask_in_info(make(index, render)) for index in range(len(seeds))]
+    def start(seeds: Sequence[int], render: bool, first: int = 0) -> GymnasiumBatch:
+        envs = [with_mask_in_info(make(first + index, render)) for index in range(len(seeds))]
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise UsageError("the factory returned one environment twice; make a new one each call")
         return GymnasiumBatch(spec, envs, seeds)
 
     describe = functools.partial(fingerprint_of, [lambda: make(0, False)])
-    return HostTask(spec, start, fingerprint=describe if is_users(type(bare.unwrapped)) else None)
+    is_own = is_users(type(bare.unwrapped))
+    return HostTask(spec, start, fingerprint=describe if is_own else None, divisible=True)

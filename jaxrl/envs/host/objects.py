@@ -23,7 +23,7 @@ from jaxrl.errors import UsageError
 from jaxrl.settings import CUSTOM
 
 
-def object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
+def object_task(task: Any, settings: Mapping[str, Any], name: str = CUSTOM) -> HostTask:
     """A task from objects. Training and evaluation need their own instances, so it copies."""
     is_factory = not isinstance(task, gymnasium.Env | VectorEnv)
     example = _call(task) if is_factory else task
@@ -42,7 +42,7 @@ def object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
     if not has_members:
         factories = [task if is_factory else _copier(task)]
     if has_members or isinstance(example, gymnasium.Env):
-        made = _plain_task(factories, settings)
+        made = _plain_task(factories, settings, name)
     elif settings.get("max_episode_steps") is not None:
         raise UsageError(
             "max_episode_steps cannot be imposed on a vector environment; set it in make_vec"
@@ -66,14 +66,16 @@ def _fingerprint(factories: Sequence[Callable[[], Any]], recipe: Any) -> str:
     return fingerprints.labelled(fingerprints.split(text)[0], [text, recipe])
 
 
-def _plain_task(factories: Sequence[Callable[[], Any]], settings: Mapping[str, Any]) -> HostTask:
+def _plain_task(
+    factories: Sequence[Callable[[], Any]], settings: Mapping[str, Any], name: str
+) -> HostTask:
     limit = settings.get("max_episode_steps")
 
     def make(index: int, render: bool) -> GymnasiumEnv:
         env = _call(factories[index % len(factories)])
         return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
-    return gymnasium_task(make, name=CUSTOM, settings=settings)
+    return gymnasium_task(make, name=name, settings=settings)
 
 
 def _call(factory: Callable[[], Any]) -> Any:

@@ -12,12 +12,29 @@ from jaxrl.envs.host.instances import gymnasium_task
 from jaxrl.envs.host.masks import GymnasiumEnv
 from jaxrl.envs.host.outputs import failure
 from jaxrl.envs.host.task import HostTask
-from jaxrl.errors import UsageError, import_extra, missing_extra, unknown
+from jaxrl.errors import UsageError, import_extra, missing_extra, one_line, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import TASKS
 
 PREFIX = "gymnasium:"
 _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
+_ROBOTICS = "gymnasium_robotics"
+# How the ids of other packages start, and the module and the extra that register them.
+_PACKAGES = {
+    ("MiniGrid-", "BabyAI-"): ("minigrid", "minigrid"),
+    (
+        "Fetch",
+        "HandReach",
+        "HandManipulate",
+        "AdroitHand",
+        "PointMaze",
+        "AntMaze",
+        "FrankaKitchen",
+    ): (
+        _ROBOTICS,
+        "robotics",
+    ),
+}
 
 
 def find_registered(name: str) -> registration.EnvSpec:
@@ -29,6 +46,11 @@ def find_registered(name: str) -> registration.EnvSpec:
         register_tasks()
     elif module or env_id.upper().startswith("ALE/") or "NoFrameskip" in env_id:
         import_extra("ale_py", purpose="Atari", extra="atari")
+    for starts, (package, extra) in _PACKAGES.items():
+        if env_id not in gymnasium.registry and env_id.lower().startswith(
+            tuple(map(str.lower, starts))
+        ):
+            import_extra(package, purpose=env_id, extra=extra)
     if env_id not in gymnasium.registry:
         ours = TASKS if env_id == name else ()
         prefix = name.removesuffix(env_id)
@@ -40,6 +62,9 @@ def registered_task(name: str, settings: Mapping[str, Any]) -> HostTask:
     """The task with a Gymnasium id. Its settings, but for our own, go to `gymnasium.make`."""
     # The loop resets in order and checks every output, so Gymnasium's guards would only cost time.
     entry = replace(find_registered(name), order_enforce=False, disable_env_checker=True)
+    if str(entry.entry_point).startswith("__main__:"):  # A worker process has another `__main__`.
+        creator: Any = registration.load_env_creator(str(entry.entry_point))
+        entry = replace(entry, entry_point=creator)
     keywords = {key: value for key, value in settings.items() if key not in ("hide", "log_info")}
 
     def make(index: int, render: bool) -> GymnasiumEnv:
@@ -52,17 +77,17 @@ def registered_task(name: str, settings: Mapping[str, Any]) -> HostTask:
             for package, extra in _EXTRAS.items():
                 if str(entry.entry_point).startswith(package):
                     raise missing_extra(name, extra) from error
-            raise UsageError(f"{name} cannot be made: {_one_line(error)}") from error
+            raise UsageError(f"{name} cannot be made: {one_line(error)}") from error
         except Exception as error:
+            if isinstance(error, AssertionError) and str(entry.entry_point).startswith(_ROBOTICS):
+                raise missing_extra(
+                    f"{name}, which fails on MuJoCo 3.12 or later,", "robotics"
+                ) from error
             if keywords or render:
                 cause = error.__cause__ or error
                 raise UsageError(
-                    f"{name} cannot be made with {keywords | drawn}: {_one_line(cause)}"
+                    f"{name} cannot be made with {keywords | drawn}: {one_line(cause)}"
                 ) from error
             raise failure(name, "its constructor", error) from error
 
     return gymnasium_task(make, name=name, settings=settings)
-
-
-def _one_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {' '.join(str(error).split())}"

@@ -26,17 +26,26 @@ class HostTask:
         kept: The indices of the observation that stay, or None for all of it.
         fingerprint: Tells the task from others, where its name and settings cannot.
         vectorized: Its instances are members of vector environments.
+        divisible: `start` also takes the index of the first instance, so that a share of them can
+            be made alone.
     """
 
     spec: EnvSpec
-    start: Callable[[Sequence[int], bool], Instances]
+    start: Callable[..., Instances]
     kept: np.ndarray | None = None
     fingerprint: Callable[[], str] | None = None
     vectorized: bool = False
+    divisible: bool = False
 
     def open(self, seeds: Sequence[int], *, render: bool = False) -> Any:
         """Make one instance for each seed; with `render`, ones that `batch.render()` can draw."""
-        instances = self.start([int(seed) for seed in seeds], render)
+        return self._hiding(self.start([int(seed) for seed in seeds], render))
+
+    def open_share(self, seeds: Sequence[int], first: int) -> Any:
+        """Make the instances that `open` would have from the index `first` on."""
+        return self._hiding(self.start(seeds, False, first))
+
+    def _hiding(self, instances: Instances) -> Any:
         return instances if self.kept is None else _Hidden(instances, self.kept)
 
 

@@ -14,6 +14,20 @@ from jaxrl.types import EnvSpec, PyTree
 RAW_KEY = jax.ShapeDtypeStruct((2,), np.uint32)
 
 
+def raw_key(key: Array) -> Array:
+    """A key as two integers, for a state that keeps one: it can be saved like any array."""
+    return jax.random.bits(key, RAW_KEY.shape, jnp.uint32)
+
+
+def numbers_in(metrics: Any, *, skipping: tuple[str, ...] = ()) -> dict[str, Array]:
+    """Those of a library's own metrics that are single numbers, under names that `info` allows."""
+    return {
+        f"task_{name}" if name in ("return", "length") else name: jnp.reshape(value, ())
+        for name, value in (metrics or {}).items()
+        if name not in skipping and not hasattr(value, "items") and jnp.size(value) == 1
+    }
+
+
 def strongly_typed(leaf: Any) -> Array:
     """An array without a weak type, which a loop would otherwise change."""
     array = jnp.asarray(leaf)

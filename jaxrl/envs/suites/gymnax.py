@@ -1,5 +1,6 @@
-"""A gymnax environment as an `Env`. gymnax itself is not imported."""
+"""A gymnax or Craftax environment as an `Env`. Neither library is imported here."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from jax import Array
 
-from jaxrl.envs.suites.conversions import conform, in_dtypes_of, strongly_typed
+from jaxrl.envs.suites.conversions import conform, in_dtypes_of, numbers_in, raw_key, strongly_typed
 from jaxrl.errors import UsageError
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
@@ -29,12 +30,29 @@ def from_gymnax(env: Any, params: Any = None) -> Env:
         )
     params = env.default_params if params is None else params
     limit = getattr(params, "max_steps_in_episode", None)
-    spec = EnvSpec(
+    return _Gymnax(env, params, _spec_of(env, params, limit))
+
+
+def named_gymnax(gymnax: Any, name: str, keywords: Mapping[str, Any]) -> Env:
+    """gymnax's task of this name. `keywords` are its parameters, or else go to its constructor."""
+    fields = vars(gymnax.make(name)[1])
+    env, params = gymnax.make(name, **{k: x for k, x in keywords.items() if k not in fields})
+    return from_gymnax(env, params.replace(**{k: x for k, x in keywords.items() if k in fields}))
+
+
+def named_craftax(craftax_env: Any, name: str, keywords: Mapping[str, Any]) -> Env:
+    """Craftax's task of this name. `keywords` are its parameters."""
+    env = craftax_env.make_craftax_env_from_name(f"Craftax-{name}", auto_reset=False)
+    params = env.default_params.replace(**keywords)
+    return _Craftax(env, params, _spec_of(env, params, params.max_timesteps))
+
+
+def _spec_of(env: Any, params: Any, limit: int | None) -> EnvSpec:
+    return EnvSpec(
         observation_space=_gymnasium_space(env.observation_space(params)),
         action_space=_gymnasium_space(env.action_space(params)),
         max_episode_steps=None if limit is None else int(limit),
     )
-    return _Gymnax(env, params, spec)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +79,26 @@ class _Gymnax:
             jnp.reshape(reward, ()),
             terminated=jnp.reshape(terminated, ()),
             truncated=jnp.reshape(truncated, ()),
+        )
+        return in_dtypes_of(state, after), row
+
+
+@dataclass(frozen=True, eq=False)
+class _Craftax:
+    env: Any
+    params: Any
+    spec: EnvSpec
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        obs, state = self.env.reset_env(raw_key(key), self.params)
+        return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, obs))
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        obs, after, reward, done, info = self.env.step_env(raw_key(key), state, action, self.params)
+        terminated = self.env.is_terminal(after, self.params.replace(max_timesteps=_NO_LIMIT))
+        info = numbers_in(info, skipping=("discount",))
+        row = TimeStep.arrive(
+            conform(self.spec, obs), reward, terminated=terminated, truncated=done, info=info
         )
         return in_dtypes_of(state, after), row
 

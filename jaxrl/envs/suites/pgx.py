@@ -1,5 +1,6 @@
 """A pgx game as an `Env`. pgx itself is not imported."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +17,7 @@ def from_pgx(env: Any) -> Env:
     """A pgx game for one player. Its legal actions become the action mask."""
     if env.num_players != 1:
         raise UsageError(
-            f"from_pgx needs a game for one player, but {env.id} has {env.num_players}; "
+            f"jaxrl needs a game for one player, but {env.id} has {env.num_players}; "
             "write an Env that plays the opponents"
         )
     state = jax.eval_shape(env.init, RAW_KEY)
@@ -26,6 +27,12 @@ def from_pgx(env: Any) -> Env:
         masked=True,
     )
     return _Pgx(env, spec)
+
+
+def named_pgx(pgx: Any, name: str, keywords: Mapping[str, Any]) -> Env:
+    """pgx's game of this name. `keywords` go to its constructor."""
+    env = pgx.make(name)
+    return from_pgx(type(env)(**keywords) if keywords else env)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,7 @@
 """A MuJoCo Playground environment as an `Env`. Playground itself is not imported."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -8,7 +9,15 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.suites.conversions import RAW_KEY, conform, in_dtypes_of, space_of, strongly_typed
+from jaxrl.envs.suites.conversions import (
+    RAW_KEY,
+    conform,
+    in_dtypes_of,
+    numbers_in,
+    raw_key,
+    space_of,
+    strongly_typed,
+)
 from jaxrl.envs.wrappers import COMMON_SETTINGS, jax_task
 from jaxrl.errors import UsageError
 from jaxrl.settings import CUSTOM, check_settings
@@ -27,6 +36,19 @@ def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
         env: An environment without training wrappers, loaded with `impl="jax"`.
         max_episode_steps: By default the episode length in its configuration.
     """
+    task, own_limit = _adapted(env)
+    limit = {"max_episode_steps": own_limit if max_episode_steps is None else max_episode_steps}
+    return jax_task(task, CUSTOM, check_settings(COMMON_SETTINGS, limit, owner=CUSTOM))
+
+
+def named_playground(registry: Any, name: str, keywords: Mapping[str, Any]) -> Env:
+    """Playground's task of this name, which reports its metrics. `keywords` change its config."""
+    task, limit = _adapted(registry.load(name, config_overrides={"impl": "jax", **keywords}))
+    return jax_task(_SummingMetrics(task), CUSTOM, {"max_episode_steps": limit})
+
+
+def _adapted(env: Any) -> tuple["_Playground", int | None]:
+    """The task without a time limit, and the limit in its configuration."""
     if env.mjx_model.impl.value != "jax":
         raise UsageError(
             "from_playground needs MJX's JAX implementation; "
@@ -34,16 +56,14 @@ def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
         )
     config = env.unwrapped._config
     repeat = config.get("action_repeat", 1)
-    if max_episode_steps is None and "episode_length" in config:
-        max_episode_steps = -(-config.episode_length // repeat)
+    limit = -(-config.episode_length // repeat) if "episode_length" in config else None
     space = space_of(jax.eval_shape(env.reset, RAW_KEY).obs)
     spec = EnvSpec(
         observation_space=space,
         action_space=spaces.Box(-1, 1, (env.action_size,)),
         critic_only=(_PRIVILEGED,) if _PRIVILEGED in getattr(space, "spaces", ()) else (),
     )
-    limit = check_settings(COMMON_SETTINGS, {"max_episode_steps": max_episode_steps}, owner=CUSTOM)
-    return jax_task(_Playground(env, repeat, spec), CUSTOM, limit)
+    return _Playground(env, repeat, spec), limit
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +73,8 @@ class _Playground:
     spec: EnvSpec
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        # The state keeps its key, and a raw one can be saved and selected like any array.
         with jax.default_matmul_precision(_PRECISION):
-            state = self.env.reset(jax.random.bits(key, (2,), jnp.uint32))
+            state = self.env.reset(raw_key(key))
         return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, state.obs))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
@@ -75,3 +94,24 @@ class _Playground:
             (conform(self.spec, state.obs), reward),
         )
         return state, TimeStep.arrive(obs, reward, terminated=done.any())
+
+
+@dataclass(frozen=True, eq=False)
+class _SummingMetrics:
+    """Playground's metrics describe one step, so like Brax this reports their sums so far."""
+
+    task: _Playground
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.task.spec
+
+    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+        state, row = self.task.reset(key)
+        return (state, dict.fromkeys(numbers_in(state.metrics), jnp.float32(0))), row
+
+    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+        (inner, row), sums = self.task.step(key, state[0], action), state[1]
+        latest = numbers_in(inner.metrics)
+        sums = {name: total + jnp.nan_to_num(latest[name]) for name, total in sums.items()}
+        return (inner, sums), replace(row, info=sums or None)

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from jaxrl.envs.tasks import block_arrange, classic, deep_sea, minatar, probes
+from jaxrl.envs.tasks import bit_flip, block_arrange, classic, deep_sea, minatar, probes
 from jaxrl.envs.wrappers import COMMON_SETTINGS, JaxTask, jax_task
 from jaxrl.settings import Setting, check_settings, settings_of
 
 _MODULES = {
     "": classic,
+    "BitFlip": bit_flip,
     "DeepSea": deep_sea,
     "MinAtar": minatar,
     "BlockArrange": block_arrange,

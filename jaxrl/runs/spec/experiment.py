@@ -4,17 +4,22 @@ import dataclasses
 import json
 import platform
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from jaxrl import __version__
 from jaxrl.agents.recipes.recipe import UnusedSetting
 from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
+from jaxrl.envs.host.parallel import takes_workers
 from jaxrl.envs.make import is_named, settings_of_task, with_settings
-from jaxrl.errors import UsageError
+from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.learner import Plan
 from jaxrl.learner.starting import Start
 from jaxrl.runs.spec import identity
@@ -111,8 +116,27 @@ class Experiment:
         return json.dumps([jsonable(fixed), traced]), traced
 
     def _traces(self, name: str, value: Any) -> bool:
-        setting, outside = self.declared.get(name), self.on_host and name.startswith(TASK)
-        return setting is not None and setting.traces and value is not None and not outside
+        setting = self.declared.get(name)
+        is_float = setting is not None and setting.traces and value is not None
+        return is_float and (not name.startswith(TASK) or name in self._traceable_in_task)
+
+    @cached_property
+    def _traceable_in_task(self) -> set[str]:
+        """The task's varied floats that need no concrete value, as one that sizes a space does."""
+
+        def run(name: str, value: Any) -> None:
+            env, key = self.task({name: value}), jax.random.key(0)
+            space = env.spec.action_space
+            action = jnp.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
+            env.step(key, env.reset(key)[0], action)
+
+        found = set()
+        for name in () if self.on_host else self.search.names:
+            if name.startswith(TASK) and getattr(self.declared.get(name), "traces", False):
+                with suppress(TypeError, ValueError, EnvFailure):
+                    jax.eval_shape(partial(run, name), jnp.float32(0))
+                    found.add(name)
+        return found
 
     def task(self, point: Point) -> Any:
         """The task at a point."""
@@ -150,6 +174,9 @@ class Experiment:
             num_envs=first.get("num_envs") or self.options.num_envs or build({})[0].num_envs,
             floats={name: [point[name] for point in points] for name in traced},
             data_parallel=self.options.data_parallel,
+            policy_lag=self.options.policy_lag,
+            env_workers=self.options.env_workers,
+            env_timeout=self.options.env_timeout,
         )
 
     def starts(self, point: Point, seeds: Sequence[int]) -> Start | None:
@@ -206,6 +233,10 @@ class Experiment:
         for _, dropped in self._built:
             for name in dropped.keys() - {name for agent in built for name in agent.settings}:
                 found[name] = str(dropped[name])
+        if not takes_workers(self.env):
+            reason = "has no effect on a task that runs in JAX or is vectorised already"
+            given = [name for name in ("env_workers", "env_timeout") if getattr(self.options, name)]
+            found |= {name: f"{name} {reason}" for name in given}
         return list(found.values())
 
     @cached_property
@@ -245,8 +276,9 @@ class Experiment:
             options = {name: x for name, x in options.items() if name not in SWEEP_OPTIONS}
         flat, varied = options | self._resolved_settings(), self.search.names
         of_task, typed = dict(self.env.spec.settings), settings_of_task(self.env)
-        if is_named(self.env) and not typed:  # They go to `gymnasium.make`, and may be anything.
-            of_task |= {k: encoded(x) for k, x in of_task.items() if k not in GYMNASIUM_SETTINGS}
+        if is_named(self.env):  # An untyped keyword may be anything.
+            untyped = of_task.keys() - {*typed, *GYMNASIUM_SETTINGS}
+            of_task |= {name: encoded(of_task[name]) for name in untyped}
         return jsonable(
             {
                 "format_version": FORMAT_VERSION,

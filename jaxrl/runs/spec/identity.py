@@ -6,7 +6,7 @@ from typing import Any
 
 from jaxrl import agents
 from jaxrl.envs.host.task import HostTask
-from jaxrl.envs.make import is_named
+from jaxrl.envs.make import is_named, module_of_task
 from jaxrl.envs.wrappers import JaxTask
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest, fingerprint, label_of, labelled, split
@@ -61,7 +61,7 @@ def task_fingerprints(env: Any) -> dict[str, str]:
     """That of a task which its name and settings do not settle, and of any built keyword."""
     if isinstance(env, HostTask):
         return {} if env.fingerprint is None else {"env": env.fingerprint()}
-    if is_named(env):
+    if is_named(env) and module_of_task(env.spec.name) is None:  # Else the user's code made it.
         return {}
     while isinstance(env, JaxTask):  # Its settings are recorded by name.
         env = env.env

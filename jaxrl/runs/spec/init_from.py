@@ -66,7 +66,9 @@ def read_starts(
 
 def _part_of(name: str) -> str:
     kind, _, rest = name.partition("/")
-    return {"params": rest.partition("/")[0], "batch_stats": "torso"}.get(kind, kind)
+    return {"params": rest.partition("/")[0], "batch_stats": "torso", "head_stats": "head"}.get(
+        kind, kind
+    )
 
 
 def _taken(

@@ -66,6 +66,25 @@ class RunOptions:
             at_most=1024,
         ),
     ] = None
+    env_workers: Annotated[
+        int | None,
+        About(
+            "Processes that step a Gymnasium task, 0 for none; by default chosen by timing it",
+            at_least=0,
+            at_most=256,
+        ),
+    ] = None
+    env_timeout: Annotated[
+        float | None,
+        About(
+            "Seconds until such a process has hung; by default 60, or 100 of its slowest steps",
+            above=0,
+            at_most=10**7,
+        ),
+    ] = None
+    policy_lag: Annotated[
+        int, About("With 1, collect each rollout while the last is learned", at_least=0, at_most=1)
+    ] = 0
 
     samples: Annotated[int, About("Draws of the random settings", at_least=1)] = 16
     sampler: Annotated[
@@ -91,6 +110,8 @@ SWEEP_OPTIONS = ("samples", "sampler", "exploit_every", "round_size", "confirm_s
 FREE_OPTIONS = frozenset(
     {
         "env.log_info",
+        "env_timeout",
+        "env_workers",
         "eval_every",
         "log_every",
         "checkpoint_every",

@@ -6,9 +6,9 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.agents.recipes.tuning import default_steps
+from jaxrl.agents.recipes.tuning import PRESETS, default_steps
 from jaxrl.envs import make_env, task_settings
-from jaxrl.envs.make import is_named, module_of_task
+from jaxrl.envs.make import is_named, module_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS
 from jaxrl.networks.observations import stacks_channels_first
@@ -26,9 +26,12 @@ from jaxrl.types import EnvSpec
 def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
     """`make_env`, for settings that may still be text."""
     declared = task_settings(task.strip()) if isinstance(task, str) else {}
-    if declared:
-        return make_env(task.strip(), **read_values(declared, settings, owner=task))
-    return make_env(task, **{name: decoded(guess(x)) for name, x in settings.items()})
+    if not declared:
+        return make_env(task, **{name: decoded(guess(x)) for name, x in settings.items()})
+    settings, others = respell(settings, declared), {}
+    if takes_any_keyword(task.strip()):
+        others = {name: decoded(guess(settings.pop(name))) for name in settings.keys() - declared}
+    return make_env(task.strip(), **read_values(declared, settings, owner=task), **others)
 
 
 def agent_settings(config: Mapping[str, Any]) -> dict[str, Any]:
@@ -121,9 +124,11 @@ def resolve(
     if options.init_from is not None and not stored:
         inherited = normalisers_of(Path(options.init_from)).items()
         flat = {name: x for name, x in inherited if name in declared} | respell(flat, declared)
-    if is_named(env) and not task_settings(env.spec.name):  # Keywords for `gymnasium.make`.
+    if is_named(env) and takes_any_keyword(env.spec.name):
         tables = [flat_names(table) for table in (grid, random) if isinstance(table, Mapping)]
-        declared |= {name: None for table in tables for name in table if name.startswith(TASK)}
+        typed = set(map(plain_name, declared))
+        asked = [name for table in tables for name in table if plain_name(name) not in typed]
+        declared |= {name: None for name in asked if name.startswith(TASK)}
     search = Search.read(grid, random, declared, options)
     if not search.names and (extra := [name for name in explicit if name in SWEEP_OPTIONS]):
         raise UsageError(f"{extra[0]} belongs to a sweep; remove it, or give grid or random")
@@ -133,7 +138,7 @@ def resolve(
             name = build_leniently(agent, env.spec, flat, tuned=options.tuned)[0].name
         name = name if name in AGENTS else ""
         preset = flat.get("preset") if isinstance(agent, Builder) else agent.settings.get("preset")
-        preset = "accelerator" if str(preset).lower() == "accelerator" else None
+        preset = str(preset).lower() if str(preset).lower() in PRESETS else None
         options = dataclasses.replace(
             options, steps=default_steps(name, env.spec.name, options.tuned, preset)
         )

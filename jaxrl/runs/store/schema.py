@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxrl.addons.wrapping import WrappedState
-from jaxrl.agents.actor_critic.agent import ActorCriticState, NetworkState
+from jaxrl.agents.actor_critic.state import ActorCriticState, ActorMemory, NetworkState
 from jaxrl.agents.deictic_learning.agent import DeicticState
 from jaxrl.agents.deictic_learning.descriptors import Descriptor, Scene
 from jaxrl.agents.deictic_learning.table import Table
@@ -39,19 +39,20 @@ Arrays = dict[str, np.ndarray]
 
 # For each of our classes, the stored name of each of its array fields, in the order of the fields.
 STORED_NAMES: dict[type, str] = {
-    RunState: "identity agent collector episodes log",
+    RunState: "identity agent collector episodes log lagged",
     Identity: "seed floats",
     Collector: "envs timestep memory",
     KeyData: "data",
     TimeStep: "obs reward discount first last action_mask info",
     Rollout: "timestep action extras memory",
     Memory: "frames core",
-    Weights: "params batch_stats moments",
+    ActorMemory: "frames core action noise",
+    Weights: "params batch_stats moments head_stats",
     Moments: "count mean variance",
     AdamState: "adam/count adam/mean adam/square",
-    ReturnStatistics: "running moments",
+    ReturnStatistics: "running moments largest",
     PolicyState: "weights reward_scale",
-    ReplayState: "timestep action memory sampler arrival",
+    ReplayState: "timestep action memory sampler arrival probability",
     Priorities: "tree largest",
     WrappedState: "inner own",
     QState: "weights target optimizer returns replay",

@@ -1,0 +1,221 @@
+"""What an actor-critic does differently for continuous and for discrete actions.
+
+A critic's outputs are `[R, C, N]` for a continuous action that it is given, and `[R, A, C, N]` for
+all A discrete actions at once.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxrl.agents.actor_critic.actors import Actor
+from jaxrl.agents.q_learning.value_models import Atoms, taken
+from jaxrl.cpu import random
+from jaxrl.distributions import Categorical
+from jaxrl.types import Metrics, PyTree
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """One action for each sample, in [-1, 1], which stands for the policy's whole distribution."""
+
+    code: Array
+    log_prob: Array
+
+    @property
+    def entropy(self) -> Array:
+        """An estimate of the policy's, `[R]`."""
+        return -self.log_prob
+
+    def mean(self, function: Callable[[Array], Array], outputs: Array) -> Array:
+        """The policy's average of `function([R, C, N]) -> [R]`."""
+        return function(outputs)
+
+    def soft(self, pool: Callable[[Array], Atoms], outputs: Array, temperature: Array) -> Atoms:
+        """The policy's return, with the pay for its entropy, `[R, M]`."""
+        return pool(outputs).map(lambda values: values - temperature * self.log_prob[:, None])
+
+
+@dataclass(frozen=True)
+class Enumerated:
+    """Every discrete action, weighed by its probability. Its methods are those of `Drawn`."""
+
+    policy: Categorical
+
+    @property
+    def code(self) -> Array:
+        return self.policy.probs
+
+    @property
+    def entropy(self) -> Array:
+        return self.policy.entropy()
+
+    def mean(self, function: Callable[[Array], Array], outputs: Array) -> Array:
+        return (self.policy.probs * jax.vmap(function, 1, 1)(outputs)).sum(1)
+
+    def soft(self, pool: Callable[[Array], Atoms], outputs: Array, temperature: Array) -> Atoms:
+        rows, probs = len(outputs), self.policy.probs
+        each = pool(outputs.reshape(-1, *outputs.shape[2:]))
+        bonus = -temperature * jnp.where(probs > 0, self.policy.log_probs, 0).reshape(-1, 1)
+        shares = 1 / each.values.shape[-1] if each.probs is None else each.probs
+        mixed = jnp.broadcast_to(probs.reshape(-1, 1) * shares, each.values.shape)
+        return Atoms((each.values + bonus).reshape(rows, -1), mixed.reshape(rows, -1))
+
+
+@dataclass(frozen=True)
+class RepeatedNoise:
+    """Holds an actor's Gaussian noise for n steps, with `P(n)` in proportion to `1 / n**2`.
+
+    One n serves all environments, and the end of an episode does not cut it short.
+    """
+
+    most_steps: int
+
+    def init(self, blank: Array) -> tuple[Array, Array]:
+        """The noise, shaped as the actions `blank`, and how many more steps it is held."""
+        return jnp.zeros_like(blank), jnp.zeros(len(blank), jnp.int32)
+
+    def __call__(self, key: Array, held: PyTree, choice: Any) -> tuple[Array, PyTree]:
+        """An action from a `Gaussian` or a `TanhGaussian`, and what is held after it."""
+        (noise, left), (noise_key, length_key) = held, random.split(key)
+        logits = -2 * jnp.log(jnp.arange(1, self.most_steps + 1))
+        fresh = jax.random.normal(random.fused(noise_key), noise.shape)
+        noise = jnp.where(jnp.expand_dims(left > 0, range(1, noise.ndim)), noise, fresh)
+        left = jnp.where(left > 0, left - 1, Categorical(logits).sample(length_key))
+        moved = replace(choice, mean=choice.mean + jnp.exp(choice.log_std) * noise)
+        return moved.mode(), (noise, left)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ContinuousActions:
+    """Actions in a bounded Box.
+
+    Networks see them scaled to [-1, 1], and entropy is measured there, so the size of the bounds
+    changes nothing.
+
+    Attributes:
+        centre: Of the action bounds, `[1, *shape]`.
+        radius: Half their width.
+        entropy_per_element: What a tuned temperature aims at.
+        repeated_noise: How exploring holds its noise; None draws it afresh at each step.
+    """
+
+    actor: Actor
+    centre: np.ndarray
+    radius: np.ndarray
+    entropy_per_element: float = -1.0
+    repeated_noise: RepeatedNoise | None = None
+
+    @property
+    def has_target(self) -> bool:
+        """Whether targets use a target network of the actor. If not, its entropy is logged."""
+        return self.actor.has_target
+
+    @property
+    def code_size(self) -> int:
+        """How many numbers `encode` gives for one action."""
+        return math.prod(self.centre.shape)
+
+    def blank(self, batch: int) -> Array:
+        """Actions of zeros."""
+        return jnp.zeros((batch, *self.centre.shape[1:]))
+
+    def encode(self, action: Array) -> Array:
+        """Actions, `[R, ...]`, as networks see them."""
+        return (action - self.centre) / self.radius
+
+    def of_taken(self, outputs: Array, action: Array) -> Array:
+        """The critics' outputs for the actions taken, `[R, C, N]`."""
+        return outputs
+
+    def distribution(self, output: Any, mask: Array | None) -> Any:
+        """The policy that an actor's output stands for."""
+        return self.actor.distribution(output, self.centre, self.radius)
+
+    def initial_noise(self, batch: int) -> PyTree:
+        """What exploring carries from step to step."""
+        return self.repeated_noise and self.repeated_noise.init(self.blank(batch))
+
+    def explore(
+        self, key: Array, choice: Any, noise: PyTree, warming_up: Array
+    ) -> tuple[Array, PyTree]:
+        """An action from the policy, or a uniform one while `warming_up`; and the new noise."""
+        if self.repeated_noise is None:
+            action = choice.sample(key)
+        else:
+            action, noise = self.repeated_noise(key, noise, choice)
+        action = jnp.clip(action, self.centre - self.radius, self.centre + self.radius)
+        uniform = jax.random.uniform(random.fused(key), action.shape, minval=-1.0)
+        return jnp.where(warming_up, self.centre + self.radius * uniform, action), noise
+
+    def improve(self, output: Any, mask: Array | None, key: Array) -> Drawn:
+        """What the actor's loss averages over."""
+        return Drawn(*self.actor.improve(output, key))
+
+    def target(self, output: Any, mask: Array | None, key: Array) -> Drawn:
+        """What the critics' target averages over."""
+        return Drawn(*self.actor.target(output, key))
+
+    def target_entropy(self, mask: Array | None) -> Array | float:
+        """What a tuned temperature aims at, for each sample."""
+        return self.entropy_per_element * self.code_size
+
+    def describe(self, code: Array) -> Metrics:
+        """The metrics of a target's actions, each `[R]`."""
+        return {"action_mean": (self.centre + self.radius * code).reshape(len(code), -1).mean(-1)}
+
+
+@dataclass(frozen=True)
+class DiscreteActions:
+    """A softmax over the legal actions, averaged over exactly (Christodoulou, 2019).
+
+    Its methods are those of `ContinuousActions`.
+
+    Attributes:
+        code_size: The number of actions.
+        entropy_share: A tuned temperature aims at this share of the entropy of a uniform choice
+            among the legal actions.
+    """
+
+    code_size: int
+    entropy_share: float
+    has_target = False
+
+    def blank(self, batch: int) -> Array:
+        return jnp.zeros(batch, jnp.int32)
+
+    def encode(self, action: Array) -> Array:
+        return jax.nn.one_hot(action, self.code_size)
+
+    def of_taken(self, outputs: Array, action: Array) -> Array:
+        return taken(outputs, action)
+
+    def distribution(self, output: Array, mask: Array | None) -> Categorical:
+        return Categorical(output, mask)
+
+    def initial_noise(self, batch: int) -> None:
+        return None
+
+    def explore(
+        self, key: Array, choice: Categorical, noise: None, warming_up: Array
+    ) -> tuple[Array, None]:
+        return replace(choice, logits=jnp.where(warming_up, 0.0, choice.logits)).sample(key), None
+
+    def improve(self, output: Array, mask: Array | None, key: Array) -> Enumerated:
+        return Enumerated(Categorical(output, mask))
+
+    def target(self, output: Array, mask: Array | None, key: Array) -> Enumerated:
+        return self.improve(output, mask, key)
+
+    def target_entropy(self, mask: Array | None) -> Array | float:
+        legal = self.code_size if mask is None else jnp.maximum(mask.sum(-1), 1)
+        return self.entropy_share * jnp.log(legal)
+
+    def describe(self, code: Array) -> Metrics:
+        return {}

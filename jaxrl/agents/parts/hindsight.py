@@ -1,0 +1,92 @@
+"""Hindsight experience replay (Andrychowicz et al., 2017): learning from the goals reached."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.cpu import random
+from jaxrl.errors import UsageError
+from jaxrl.replay import Replay, ReplayState
+from jaxrl.types import Goals, Step, TimeStep
+
+Strategy: TypeAlias = Literal["future", "final", "episode"]
+ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hindsight:
+    """Gives a share of the sampled windows a goal that their own episode achieved.
+
+    An episode under way, or one whose start has been overwritten, counts as far as replay holds it.
+
+    Attributes:
+        goals: The task's judgement of a goal. A policy that is only loaded needs none.
+        strategy: The goal is that after any later transition ("future", the sampled one included),
+            after the last ("final"), or after any of the episode ("episode").
+        share: The chance that a window is relabelled.
+        horizon: The most steps in an episode.
+    """
+
+    goals: Goals | None
+    strategy: Strategy
+    share: float
+    horizon: int
+
+    def __call__(
+        self,
+        key: Array,
+        replay: Replay,
+        ring: ReplayState,
+        index: Array,
+        step: Step,
+        rows: TimeStep,
+    ) -> TimeStep:
+        """The `rows`, `[window, batch]`, of the windows at `index`, with new goals and rewards."""
+        if self.goals is None:
+            raise UsageError(
+                "hindsight needs a task with compute_reward(achieved_goal, desired_goal); "
+                "give it that method, and build the agent from the spec that make_env gives"
+            )
+        share_key, goal_key = random.split(key)
+        goal = self._goal(goal_key, replay, ring, index, step)
+        chosen = jax.random.uniform(random.fused(share_key), index.shape) < self.share
+        episode = jnp.cumsum(rows.first, 0)
+        changes = chosen[None] & (episode == episode[replay.window.before][None])
+        achieved, before = rows.obs[ACHIEVED], rows.obs[DESIRED]
+        desired = jnp.where(jnp.expand_dims(changes, range(2, before.ndim)), goal[None], before)
+
+        def judged(judge: Any, desired: Array) -> Array:
+            return jax.vmap(jax.vmap(judge))(achieved, desired).reshape(changes.shape)
+
+        changes &= ~rows.first
+        reward = jnp.where(changes, judged(self.goals.reward, desired), rows.reward)
+        discount = rows.discount
+        if (ends := self.goals.terminated) is not None:
+            # An end that the old goal does not explain, such as a fall, stays an end.
+            goes_on = jnp.where(judged(ends, before), 1.0, discount)
+            discount = jnp.where(changes, jnp.where(judged(ends, desired), 0.0, goes_on), discount)
+        return replace(rows, obs=rows.obs | {DESIRED: desired}, reward=reward, discount=discount)
+
+    def _goal(
+        self, key: Array, replay: Replay, ring: ReplayState, index: Array, step: Step
+    ) -> Array:
+        earlier, later = replay.rows_held(ring, index, step)
+        reach = min(self.horizon, ring.rows)
+
+        def until_first(offsets: range) -> Array:
+            """How many of the rows at these offsets come before an episode's first."""
+            first = replay.read(ring, index, offsets)[0].first
+            return jnp.where(first.any(0), first.argmax(0), reach)
+
+        last = jnp.minimum(until_first(range(1, reach + 1)), later)
+        least = {
+            "future": lambda: jnp.minimum(1, last),
+            "final": lambda: last,
+            "episode": lambda: 1 - jnp.minimum(until_first(range(0, -reach, -1)), earlier + 1),
+        }[self.strategy]()
+        offset = jax.random.randint(random.fused(key), index.shape, least, last + 1)
+        rows, _ = replay.read(ring, index + jnp.minimum(offset, last) * ring.num_envs, range(1))
+        return rows.obs[ACHIEVED][0].astype(rows.obs[DESIRED].dtype)  # type: ignore[no-any-return]

@@ -1,0 +1,95 @@
+"""A few steps of one instance, which show how dear a task is and what it does."""
+
+import random
+import statistics
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxrl.fingerprints import digest
+from jaxrl.spaces import action_choices, mask_size
+from jaxrl.types import HostEnv
+
+_LEAST_STEPS, _MOST_STEPS, _MOST_SECONDS = 3, 24, 0.25
+
+
+@dataclass(frozen=True, kw_only=True)
+class Trial:
+    """What one instance did in its first steps.
+
+    Attributes:
+        steps: How many it took.
+        seconds: The median time of one.
+        waits: Most of that time passed without work on a core.
+        rows: A digest of all that it returned.
+        draws_globally: It used the random generator of NumPy's or Python's module.
+    """
+
+    steps: int
+    seconds: float
+    waits: bool
+    rows: str
+    draws_globally: bool
+
+
+def random_action(space: Any, mask: Any) -> Any:
+    """A legal action, from the space's own generator."""
+    if mask is None or np.shape(mask) != (mask_size(space),):
+        return space.sample()
+    parts = np.split(np.asarray(mask, bool), np.cumsum(action_choices(space))[:-1])
+    legal = [space.np_random.choice(np.flatnonzero(part | ~part.any())) for part in parts]
+    return (np.reshape(legal, space.shape) + getattr(space, "start", 0)).astype(space.dtype)
+
+
+def seed_globally(seed: int) -> None:
+    """Seed the generators that a careless task draws from."""
+    random.seed(seed)
+    np.random.seed(seed)
+
+
+def _global_states() -> tuple[Any, Any]:
+    return random.getstate(), np.random.get_state()
+
+
+@contextmanager
+def _global_states_kept() -> Iterator[None]:
+    of_python, of_numpy = _global_states()
+    try:
+        yield
+    finally:
+        random.setstate(of_python)
+        np.random.set_state(of_numpy)
+
+
+def try_out(task: HostEnv, steps: int | None = None) -> Trial:
+    """Take `steps` seeded random steps, or as many as fit in a moment."""
+    space = deepcopy(task.spec.action_space)
+    space.seed(0)
+    walls: list[float] = []
+    works = []
+    with _global_states_kept():
+        seed_globally(0)
+        with closing(task.open([0])) as instance:
+            untouched, rows = digest(_global_states()), [instance.reset()]
+            while len(walls) < (steps or _MOST_STEPS):
+                if steps is None and len(walls) >= _LEAST_STEPS and sum(walls) > _MOST_SECONDS:
+                    break
+                action = random_action(space, jax.tree.map(lambda x: x[0], rows[-1].action_mask))
+                wall, work = time.perf_counter(), time.process_time()
+                rows.append(instance.step(np.asarray(action)[None]))
+                works.append(time.process_time() - work)
+                walls.append(time.perf_counter() - wall)
+            draws_globally = digest(_global_states()) != untouched
+    return Trial(
+        steps=len(walls),
+        seconds=statistics.median(walls),
+        waits=statistics.median(works) < statistics.median(walls) / 2,
+        rows=digest(jax.tree.leaves(rows)),
+        draws_globally=draws_globally,
+    )
