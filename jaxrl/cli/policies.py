@@ -33,7 +33,9 @@ class _Evaluation(_Shared):
 
 @dataclass(frozen=True)
 class _Export(_Shared):
-    out: Annotated[str | None, About("The file to write")] = None
+    out: Annotated[str | None, About("The file to write: NAME.onnx, or else a jax.export one")] = (
+        None
+    )
 
 
 def _parse(
@@ -116,17 +118,16 @@ def evaluate(arguments: Sequence[str]) -> int:
 
 
 def export(arguments: Sequence[str]) -> int:
-    """Write a stored policy as a `jax.export` artifact."""
+    """Write a stored policy as an ONNX model or a `jax.export` artifact."""
     if (found := _parse("export", arguments, settings_of(_Export))) is None:
         return 0
     folder, parsed, flags = found
     if flags["out"] is None:
-        raise UsageError("name the file to write, as in --out policy.jax")
+        raise UsageError("name the file to write, as in --out policy.onnx")
     path = new_file(flags["out"], overwrite=flags["overwrite"])
     policy, _ = _load(folder, parsed, flags, needs_task=False)
 
     from jaxrl.runs.export import export_policy
 
-    path.parent.mkdir(parents=True, exist_ok=True)
     print(f"wrote {path}: {export_policy(policy, path)}")
     return 0

@@ -1,0 +1,32 @@
+"""A greedy policy as a file that runs without jaxrl: ONNX, or a `jax.export` artifact."""
+
+from pathlib import Path
+
+import jax
+
+from jaxrl.runs.export.acting import Acting
+from jaxrl.runs.export.onnx_model import to_onnx
+from jaxrl.runs.policy import Policy
+from jaxrl.runs.store.files import replacing
+
+_PLATFORMS = ("cpu", "cuda", "tpu")
+
+
+def export_policy(policy: Policy, path: Path) -> str:
+    """Write the function from raw observations to actions, and return its signature.
+
+    A name that ends in `.onnx` gives an ONNX model, and any other a `jax.export` artifact.
+    """
+    acting = Acting.of(policy)
+    content, signature = (to_onnx if path.suffix.lower() == ".onnx" else _to_artifact)(acting)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, "wb") as file:
+        file.write(content)
+    return signature
+
+
+def _to_artifact(acting: Acting) -> tuple[bytes, str]:
+    act = jax.jit(lambda *values: acting(dict(zip(acting.arguments, values, strict=True))))
+    exported = jax.export.export(act, platforms=_PLATFORMS)(*acting.arguments.values())
+    results = "action, memory" if "memory" in acting.arguments else "action"
+    return bytes(exported.serialize()), f"({', '.join(acting.arguments)}) -> {results}"
