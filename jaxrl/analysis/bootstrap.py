@@ -1,12 +1,13 @@
 """Confidence intervals by the stratified percentile bootstrap."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxrl.analysis.statistics import Floats, aligned, as_scores
+from jaxrl.analysis.statistics import Floats, Scores, as_scores
+from jaxrl.analysis.tables import by_name
 from jaxrl.errors import UsageError
 
 _NUMBERS_AT_ONCE = 200_000
@@ -22,13 +23,13 @@ class Interval(NamedTuple):
 
 def bootstrap_interval(
     statistic: Callable[..., ArrayLike],
-    *scores: ArrayLike,
+    *scores: Scores,
     confidence: float = 0.95,
     resamples: int = 10_000,
     seed: int = 0,
     vectorized: bool = False,
-) -> Interval:
-    """A statistic with its interval, from redrawing the runs of each task with replacement.
+) -> Any:
+    """A statistic's `Interval`, from redrawing the runs of each task with replacement.
 
     With fewer than about ten runs the interval is too narrow. One run says nothing of the spread,
     so the ends are then NaN.
@@ -37,6 +38,8 @@ def bootstrap_interval(
         statistic: A function of as many arrays as `scores` has, such as `iqm`.
         *scores: Each `[runs]` or `[..., runs, tasks]`, and each redrawn on its own. A run is
             drawn with all its entries on the leading axes, such as a whole learning curve.
+            Scores by name give an `Interval` for each name, and a name's tuple of arrays
+            counts as that many arguments, as in rliable.
         confidence: The share of the redrawn statistics that the interval holds.
         resamples: How many times the runs are redrawn.
         seed: Of the draws.
@@ -49,7 +52,29 @@ def bootstrap_interval(
         raise UsageError(f"resamples must be at least 1, not {resamples}")
     if not scores:
         raise UsageError("bootstrap_interval needs scores after the statistic")
-    arrays = [as_scores(array) for array in aligned(*scores)]
+
+    def interval(*own: Any) -> Any:
+        if (
+            is_by_name
+            and isinstance(own[0], tuple)
+            and all(hasattr(x, "shape") and x.ndim for x in own[0])
+        ):
+            return by_name(interval, *own[0])
+        return _interval(statistic, own, confidence, resamples, seed, vectorized)
+
+    is_by_name = len(scores) == 1 and isinstance(scores[0], Mapping)
+    return by_name(interval, *scores)
+
+
+def _interval(
+    statistic: Callable[..., ArrayLike],
+    scores: Sequence[ArrayLike],
+    confidence: float,
+    resamples: int,
+    seed: int,
+    vectorized: bool,
+) -> Interval:
+    arrays = [as_scores(array) for array in scores]
     shapes = [np.shape(array) for array in (arrays if vectorized else scores)]
 
     def measure(*samples: Floats) -> Floats:

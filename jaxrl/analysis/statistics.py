@@ -1,13 +1,16 @@
 """Summaries of scores, `[..., runs, tasks]`. Over several tasks, normalise the scores first."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from jaxrl.analysis.tables import by_name, for_each_name
 from jaxrl.errors import UsageError
 
 Floats: TypeAlias = NDArray[np.float64] | Any  # A NumPy scalar where no axes are left.
+Scores: TypeAlias = Any  # An array, a pandas table, or a dict of those by name.
 
 
 def as_scores(scores: ArrayLike) -> Floats:
@@ -23,22 +26,13 @@ def as_scores(scores: ArrayLike) -> Floats:
     if not np.isfinite(array).all():
         raise UsageError(
             "scores must be finite; give a diverged run a score, such as a random policy's, "
-            "since leaving it out flatters the rest"
+            "since leaving it out flatters the rest. In a table, give every task as many runs"
         )
     return array[:, None] if array.ndim == 1 else array
 
 
-def aligned(*tables: Any) -> list[Any]:
-    """Tables of scores, of which those that name their tasks have them in one order."""
-    named = [list(table.columns) for table in tables if hasattr(table, "columns")]
-    if all(names == named[0] for names in named):
-        return list(tables)
-    if any(set(names) != set(named[0]) or len(set(names)) < len(names) for names in named):
-        raise UsageError(f"the tables need the same tasks, each once, but they have {named}")
-    return [table[named[0]] if hasattr(table, "columns") else table for table in tables]
-
-
-def iqm(scores: ArrayLike) -> Floats:
+@for_each_name
+def iqm(scores: Scores) -> Floats:
     """The interquartile mean: the mean of all runs on all tasks, less the outer quarters.
 
     A quarter is rounded down, so with three scores or fewer this is their mean.
@@ -48,12 +42,14 @@ def iqm(scores: ArrayLike) -> Floats:
     return pooled[..., count // 4 : count - count // 4].mean(-1)
 
 
-def mean(scores: ArrayLike) -> Floats:
+@for_each_name
+def mean(scores: Scores) -> Floats:
     """The mean over tasks of each task's mean score."""
     return _pooled(scores).mean(-1)
 
 
-def median(scores: ArrayLike) -> Floats:
+@for_each_name
+def median(scores: Scores) -> Floats:
     """The median over tasks of each task's mean score, as is usual for a benchmark suite.
 
     With one task, that would be its mean; there it is the median of the runs instead.
@@ -62,23 +58,36 @@ def median(scores: ArrayLike) -> Floats:
     return np.median(array[..., 0] if array.shape[-1] == 1 else array.mean(-2), axis=-1)
 
 
-def optimality_gap(scores: ArrayLike, target: float = 1.0) -> Floats:
+@for_each_name
+def optimality_gap(scores: Scores, target: float = 1.0) -> Floats:
     """How far a run falls short of `target` on average. Passing it earns nothing more."""
     return np.maximum(target - _pooled(scores), 0).mean(-1)
 
 
-def performance_profile(scores: ArrayLike, thresholds: ArrayLike) -> Floats:
+@for_each_name
+def performance_profile(scores: Scores, thresholds: ArrayLike) -> Floats:
     """The share of all runs that score above each threshold, `[..., len(thresholds)]`."""
     return (_pooled(scores)[..., None, :] > np.reshape(thresholds, (-1, 1))).mean(-1)
 
 
-def probability_of_improvement(scores: ArrayLike, other_scores: ArrayLike) -> Floats:
+def probability_of_improvement(scores: Scores, other_scores: Scores = None) -> Floats:
     """The chance that a run of one agent beats a run of another on a task drawn at random.
 
     A tie counts as half. The two need the same tasks, but not the same number of runs. Tables
-    with named columns are matched by those names.
+    with named columns are matched by those names. Without `other_scores`, `scores` is a pair of
+    them, or pairs by name as rliable has them: `{"ours,theirs": (ours, theirs)}`.
     """
-    ours, theirs = map(as_scores, aligned(scores, other_scores))
+    if other_scores is not None:
+        return by_name(_chance, scores, other_scores)
+    if isinstance(scores, Mapping):
+        return {name: probability_of_improvement(pair) for name, pair in scores.items()}
+    if not (isinstance(scores, tuple) and len(scores) == 2):
+        raise UsageError("probability_of_improvement compares two agents; give the scores of both")
+    return probability_of_improvement(*scores)
+
+
+def _chance(scores: ArrayLike, other_scores: ArrayLike) -> Floats:
+    ours, theirs = as_scores(scores), as_scores(other_scores)
     if ours.shape[-1] != theirs.shape[-1]:
         raise UsageError(
             f"both agents need the same tasks, but they have {ours.shape[-1]} and "

@@ -104,3 +104,63 @@ def test_tables_are_matched_by_the_names_of_their_tasks():
     assert analysis.bootstrap_interval(analysis.probability_of_improvement, first, second).low == 1
     with pytest.raises(UsageError, match="same tasks"):
         analysis.probability_of_improvement(first, second.rename(columns={"small": "other"}))
+
+
+def tidy(scores_by_name):
+    rows = [
+        {"Algorithm": name, "Game": f"game {task}", "Seed": 10 + run, "step": 99, "Return": x}
+        for name, scores in scores_by_name.items()
+        for (run, task), x in np.ndenumerate(scores)
+    ]
+    return pd.DataFrame(rows).sample(frac=1, random_state=0)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda named: named,
+        lambda named: {
+            name: pd.DataFrame(x).assign(seed=range(len(x))) for name, x in named.items()
+        },
+        tidy,
+        lambda named: tidy(named).drop(columns="Seed"),
+        lambda named: tidy(named).set_index(["Algorithm", "Game", "Seed"]),
+        lambda named: tidy(named).pivot(
+            index=["Algorithm", "Seed"], columns="Game", values="Return"
+        ),
+    ],
+)
+def test_scores_by_name_and_in_tables_give_rliables_answers(form):
+    named = {"ours": SCORES, "theirs": OTHERS}
+    expected = {name: metrics.aggregate_median(x) for name, x in named.items()}
+    assert analysis.median(form(named)) == pytest.approx(expected)
+    intervals = analysis.bootstrap_interval(analysis.median, form(named), resamples=20)
+    assert {name: x.estimate for name, x in intervals.items()} == pytest.approx(expected)
+
+
+def test_pairs_are_compared_as_rliable_writes_them():
+    pairs, expected = {"a,b": (SCORES, OTHERS)}, metrics.probability_of_improvement(SCORES, OTHERS)
+    assert analysis.probability_of_improvement(pairs) == {"a,b": pytest.approx(expected)}
+    interval = analysis.bootstrap_interval(analysis.probability_of_improvement, pairs, resamples=9)
+    assert interval["a,b"].estimate == pytest.approx(expected)
+    against_one = analysis.probability_of_improvement({"a": SCORES, "b": OTHERS}, OTHERS)
+    assert against_one == pytest.approx({"a": expected, "b": 0.5})
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (pd.concat([tidy({"a": SCORES})] * 2), "several scores for one run"),
+        (
+            pd.DataFrame({"task": "A", "step": [1, 2], "score": [0, 9]}),
+            "several scores for one run",
+        ),
+        (tidy({"a": SCORES})[1:], "give every task as many runs"),
+        (tidy({"a": SCORES, "b": SCORES[:, 1:]}), "same tasks"),
+        (pd.DataFrame({"task": ["A", "B"], "ppo": [1, 2]}), "needs one called score"),
+        (pd.DataFrame({"name": ["a", None], "score": [1, 2]}), "has no name"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused(table, message):
+    with pytest.raises(UsageError, match=message):
+        analysis.iqm(table)
