@@ -10,6 +10,8 @@ nav:
   - extending.md
   - runs.md
   - sweeps.md
+  - benchmarks.md
+  - reports.md
   - accelerators.md
   - networks.md
   - deictic.md

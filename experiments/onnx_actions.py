@@ -1,7 +1,7 @@
 """Whether onnxruntime, without JAX, takes the actions of the policies that were exported.
 
-python -m venv /tmp/plain && /tmp/plain/bin/pip install onnxruntime
-python -m experiments.onnx_actions /tmp/plain/bin/python
+python -m venv plain && plain/bin/pip install onnxruntime
+python -m experiments.onnx_actions plain/bin/python      # or name some rows after it
 """
 
 import subprocess
@@ -84,7 +84,8 @@ if __name__ == "__main__":
         if sys.argv[2:] and words not in sys.argv[2:]:
             continue
         folder = OUTPUT / "onnx" / words.replace("/", "-").replace(" ", "_")
-        main(["train", *words.split(), *budget.split(), "--eval-episodes=0", f"--out={folder}"])
+        if main(["train", *words.split(), *budget.split(), "--eval-episodes=0", f"--out={folder}"]):
+            continue  # It has said why.
         own, exported = both_actions(folder, folder.parent, sys.argv[1], steps=500)
         row = {
             "`jaxrl train ...`": f"`{words}`",

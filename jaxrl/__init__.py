@@ -25,13 +25,24 @@ if TYPE_CHECKING:
     from jaxrl.envs import make_env
     from jaxrl.errors import UsageError
     from jaxrl.learner import PureLearner, fit, make_learner
-    from jaxrl.runs import Policy, Result, SweepResult, load_policy, load_result, sweep, train
+    from jaxrl.runs import (
+        BenchmarkResult,
+        Policy,
+        Result,
+        SweepResult,
+        benchmark,
+        load_policy,
+        load_result,
+        sweep,
+        train,
+    )
     from jaxrl.types import Agent, Env, EnvSpec, Rollout, Step, TimeStep
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Agent",
+    "BenchmarkResult",
     "Env",
     "EnvSpec",
     "Policy",
@@ -45,6 +56,7 @@ __all__ = [
     "addons",
     "agents",
     "analysis",
+    "benchmark",
     "check",
     "distributions",
     "envs",
@@ -66,9 +78,8 @@ __all__ = [
 
 _HOMES = {
     **dict.fromkeys(["Agent", "Env", "EnvSpec", "Rollout", "Step", "TimeStep"], "types"),
-    **dict.fromkeys(
-        ["Policy", "Result", "SweepResult", "load_policy", "load_result", "sweep", "train"], "runs"
-    ),
+    **dict.fromkeys(["BenchmarkResult", "Policy", "Result", "SweepResult"], "runs"),
+    **dict.fromkeys(["benchmark", "load_policy", "load_result", "sweep", "train"], "runs"),
     "UsageError": "errors",
     "check": "checks",
     "PureLearner": "learner",

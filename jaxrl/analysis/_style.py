@@ -35,15 +35,23 @@ def plain(text: str, width: int = 60) -> str:
 def new_axes(title: str, x_label: str, y_label: str, *, height: float = 3.7) -> tuple[Figure, Axes]:
     figure = Figure(figsize=(WIDTH, height), layout="constrained")
     axes = figure.add_subplot()
-    axes.set_title(plain(title), loc="left", color=INK, fontsize=11, fontweight="bold", pad=9)
+    dress(axes, title, x_label, y_label)
+    return figure, axes
+
+
+def dress(axes: Axes, title: str, x_label: str, y_label: str, *, title_width: int = 60) -> None:
+    axes.set_title(
+        plain(title, title_width), loc="left", color=INK, fontsize=11, fontweight="bold", pad=9
+    )
     axes.set_xlabel(plain(x_label), color=MUTED, fontsize=9.5)
-    axes.set_ylabel(plain(y_label, 40), color=MUTED, fontsize=9.5)
+    y_label = "\n".join(plain(line, 40) for line in y_label.split("\n"))
+    axes.set_ylabel(y_label, color=MUTED, fontsize=9.5)
     axes.tick_params(which="both", colors=MUTED, labelsize=9, length=0, pad=5)
+    axes.ticklabel_format(axis="x", useOffset=False)  # Else 499.9 reads as -0.1 + 5e2.
     axes.grid(color=GRID, linewidth=0.8)
     axes.set_axisbelow(True)
     axes.spines[["top", "right", "left"]].set_visible(False)
     axes.spines["bottom"].set_color(MUTED)
-    return figure, axes
 
 
 def label_steps(axes: Axes) -> None:

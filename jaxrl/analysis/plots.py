@@ -11,11 +11,11 @@ from typing import IO, Any
 
 import matplotlib
 import numpy as np
-from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from jaxrl.analysis import _marks as marks
 from jaxrl.analysis import _style as style
 from jaxrl.analysis.bootstrap import Interval
 
@@ -23,6 +23,7 @@ __all__ = [
     "heat_map",
     "intervals",
     "learning_curves",
+    "palette",
     "performance_profiles",
     "return_distributions",
     "save",
@@ -30,11 +31,13 @@ __all__ = [
     "sensitivity",
 ]
 
-_Curve = tuple[ArrayLike, ArrayLike]
-_Band = tuple[ArrayLike, Interval]
-_Entry = tuple[Artist, str]
 _MOST_RUNS_NAMED = 8
 _MOST_CELLS_LABELLED = 12
+
+
+def palette(names: Sequence[str]) -> dict[str, str]:
+    """A colour for each name. Give it as `colors`, and a name looks the same in every figure."""
+    return {name: style.color(index) for index, name in enumerate(names)}
 
 
 def save(
@@ -47,14 +50,14 @@ def save(
 
 
 def save_learning_curve(
-    path: str | os.PathLike[str] | IO[bytes], curves: Mapping[str, _Curve], *, title: str
+    path: str | os.PathLike[str] | IO[bytes], curves: Mapping[str, marks.Curve], *, title: str
 ) -> None:
     """Write a picture with one thin line for each run; `curves` maps a name to (steps, returns)."""
     figure, axes = style.new_axes(title, "Environment steps", "Episode return")
     named = len(curves) <= _MOST_RUNS_NAMED
-    entries: list[_Entry] = []
+    entries: list[marks.LegendEntry] = []
     for index, (name, curve) in enumerate(curves.items()):
-        steps, returns = _known(*curve)
+        steps, returns = marks.known(*curve)
         if len(steps):
             (line,) = axes.plot(
                 steps,
@@ -75,12 +78,14 @@ def save_learning_curve(
 
 
 def learning_curves(
-    curves: Mapping[str, _Band],
+    curves: Mapping[str, marks.Band],
     *,
     title: str = "",
     y_label: str = "Episode return",
-    diverged: Mapping[str, Sequence[_Curve]] | None = None,
+    diverged: Mapping[str, Sequence[marks.Curve]] | None = None,
     references: Mapping[str, float] | None = None,
+    x_label: str = "Environment steps",
+    colors: Mapping[str, str] | None = None,
 ) -> Figure:
     """Lines with shaded intervals over environment steps.
 
@@ -90,14 +95,16 @@ def learning_curves(
         y_label: Beside them.
         diverged: For names in `curves`, single runs as (steps, returns); each ends in a cross.
         references: Scores to mark with level lines, such as published ones.
+        x_label: Under the axes, if the curves run over something else.
+        colors: By name; see `palette`.
     """
-    figure, axes = style.new_axes(title, "Environment steps", y_label)
-    entries = _bands(axes, curves)
+    figure, axes = style.new_axes(title, x_label, y_label)
+    entries = marks.bands(axes, curves, colors)
     crosses = []
     for index, name in enumerate(curves):
         for run in (diverged or {}).get(name, ()):
-            steps, returns = _known(*run)
-            axes.plot(steps, returns, ":", color=style.color(index), linewidth=1)
+            steps, returns = marks.known(*run)
+            axes.plot(steps, returns, ":", color=marks.color_of(name, index, colors), linewidth=1)
             crosses += axes.plot(steps[-1:], returns[-1:], "x", color=style.ALERT, mew=1.6)
     entries += [(cross, "a run diverged") for cross in crosses[:1]]
     if not any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
@@ -111,11 +118,15 @@ def learning_curves(
 
 
 def performance_profiles(
-    profiles: Mapping[str, _Band], *, title: str = "", x_label: str = "Normalised score"
+    profiles: Mapping[str, marks.Band],
+    *,
+    title: str = "",
+    x_label: str = "Normalised score",
+    colors: Mapping[str, str] | None = None,
 ) -> Figure:
     """For each name, the thresholds and the `Interval` of its `performance_profile` at them."""
     figure, axes = style.new_axes(title, x_label, "Share of runs above it")
-    style.add_legend(figure, _bands(axes, profiles))
+    style.add_legend(figure, marks.bands(axes, profiles, colors))
     axes.set_ylim(-0.02, 1.02)
     return figure
 
@@ -127,27 +138,20 @@ def intervals(
     x_label: str = "",
     scores: Mapping[str, ArrayLike] | None = None,
     reference: float | None = None,
+    colors: Mapping[str, str] | None = None,
 ) -> Figure:
     """A row for each name, with its interval as a bar and its single `scores`, if any, as dots.
 
     `reference` marks a value with an upright line, such as 0.5 for a probability of improvement.
     """
-    labels = [style.plain(name, 32) for name in estimates]
-    row_height = 0.18 + 0.15 * max((label.count("\n") + 1 for label in labels), default=1)
-    height = max(2.0, 1.1 + row_height * len(labels))
-    figure, axes = style.new_axes(title, x_label, "", height=height)
-    for row, (name, (estimate, low, high)) in enumerate(estimates.items()):
-        color = style.color(row)
-        axes.fill_betweenx([row - 0.28, row + 0.28], low, high, color=color, alpha=0.3, lw=0)
-        axes.plot([estimate] * 2, [row - 0.28, row + 0.28], color=color, lw=2.4, zorder=3)
+    figure, axes = style.new_axes(title, x_label, "", height=marks.height_of_rows([*estimates]))
+    marks.interval_rows(axes, estimates, colors)
+    for row, name in enumerate(estimates):
         dots = np.ravel((scores or {}).get(name, []))
         spread = np.linspace(-0.2, 0.2, len(dots) + 2)[1:-1]
         axes.plot(dots, row + spread, "o", color=style.INK, ms=2.6, alpha=0.55, mew=0, zorder=4)
     if reference is not None:
         axes.axvline(reference, color=style.MUTED, linewidth=1, linestyle="--")
-    axes.set_yticks(range(len(labels)), labels, color=style.INK)
-    axes.set_ylim(len(labels) - 0.4, -0.6)
-    axes.grid(visible=False, axis="y")
     return figure
 
 
@@ -177,7 +181,7 @@ def sensitivity(
         axes.set_xscale("log")
     # A random search gives each value one point, and a line through those would mean nothing.
     joined = numeric and len(values) <= _MOST_CELLS_LABELLED
-    entries: list[_Entry] = []
+    entries: list[marks.LegendEntry] = []
     crosses = []
     for index, (name, interval) in enumerate(lines.items()):
         estimate, low, high = (np.asarray(part, float) for part in interval)
@@ -256,30 +260,13 @@ def return_distributions(
     Quantiles are drawn in the order given, so any that cross show as a line turning back.
     """
     figure, axes = style.new_axes(title, "Discounted return", "Cumulative probability")
-    entries: list[_Entry] = []
+    entries: list[marks.LegendEntry] = []
     for index, (name, values) in enumerate(quantiles.items()):
         (line,) = axes.plot(values, taus, color=style.color(index), ls=style.dashes(index), lw=1.8)
         entries.append((line, name))
     axes.set_ylim(0, 1)
     style.add_legend(figure, entries)
     return figure
-
-
-def _bands(axes: Axes, bands: Mapping[str, _Band]) -> list[_Entry]:
-    entries: list[_Entry] = []
-    for index, (name, (x, interval)) in enumerate(bands.items()):
-        x, estimate, low, high = _known(x, *interval)
-        color, marker = style.color(index), "o" if len(x) == 1 else None
-        (line,) = axes.plot(x, estimate, color=color, ls=style.dashes(index), lw=1.8, marker=marker)
-        axes.fill_between(x, low, high, color=color, alpha=0.16, linewidth=0)
-        entries.append((line, name))
-    return entries
-
-
-def _known(x: ArrayLike, y: ArrayLike, *others: ArrayLike) -> list[np.ndarray]:
-    """The arrays without the points where `y` is missing, so that a line runs on across them."""
-    known = np.isfinite(np.asarray(y, float))
-    return [np.asarray(array, float)[known] for array in (x, y, *others)]
 
 
 def _are_apart(axes: Axes, x: np.ndarray) -> bool:

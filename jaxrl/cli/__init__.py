@@ -15,7 +15,8 @@ __all__ = ["main"]
 
 _COMMANDS = {
     "train": ("training", "train", "Train an agent on a task"),
-    "sweep": ("training", "sweep", "Train a grid or a random search of settings"),
+    "sweep": ("training", "sweep", "Train a grid, a random search or a population of settings"),
+    "benchmark": ("benchmarking", "benchmark", "Train several agents on several tasks"),
     "eval": ("policies", "evaluate", "Score a trained policy, or film it"),
     "export": ("policies", "export", "Write a policy that runs without jaxrl"),
     "report": ("reporting", "report", "Compare runs in one page, with intervals"),
@@ -26,7 +27,7 @@ _FAILED, _BAD_INPUT = 1, 2
 
 
 def _help() -> str:
-    commands = "\n".join(f"  {name:<8}{about}" for name, (*_, about) in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<11}{about}" for name, (*_, about) in _COMMANDS.items())
     return (
         "usage: jaxrl COMMAND [ARGUMENTS]\n\nFunctional reinforcement learning on JAX.\n\n"
         f"{commands}\n\nTry: jaxrl train iqn CartPole-v1\nMore: jaxrl COMMAND --help"

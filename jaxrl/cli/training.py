@@ -11,22 +11,27 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli.distributed import DISTRIBUTED, join_machines, leave_at_once
 from jaxrl.cli.parsing import Arguments, find_setting, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
+from jaxrl.runs.launch.watching import describe_scores
 from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.spec.values import guess, read_value, read_values, respell
 from jaxrl.runs.store.folder import SUMMARY, describe_point, read_config, read_summary
+from jaxrl.runs.store.lineage import winners
 from jaxrl.settings import Setting
+
+if TYPE_CHECKING:
+    from jaxrl.runs.launch.execution import Launch
 
 ALL_DIVERGED = 3
 _MOST_LINES = 12
-_OWN = {
+OWN_FLAGS = {
     name: Setting(name=name, kind=kind)
     for name, kind in {"out": str, "config": str, "progress": bool}.items()
 }
@@ -57,7 +62,7 @@ def sweep(arguments: Sequence[str]) -> int:
 def _run(command: str, arguments: Sequence[str]) -> int:
     parsed = parse(
         arguments,
-        OPTIONS | DISTRIBUTED | _OWN,
+        OPTIONS | DISTRIBUTED | OWN_FLAGS,
         repeatable=("grid", "random", "slurm", "import"),
         find=partial(find_setting, arguments),
     )
@@ -65,32 +70,23 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     if parsed.wants_help:
         print(_help(command, given.get("agent"), given.get("env")))
         return 0
-    out, progress = given.pop("out", None), guess(given.pop("progress", True))
+    out = given.pop("out", None)
     name = str(given.get("agent", "dqn")).strip()
     if ":" not in name and name.lower() not in AGENTS:  # Before the seconds that importing takes.
         raise unknown("agent", name, AGENTS)
-    cluster = {name: given.pop(name) for name in DISTRIBUTED if name in given}
-    if cluster and out is None:
+    is_spread = any(name in given for name in DISTRIBUTED)
+    if is_spread and out is None:
         raise UsageError("several machines need an --out folder that they share; give one")
-    if command == "sweep" or "workers" in given:  # This process may only plan, while others train.
-        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    share_runs = bool(cluster) and command == "train" and _is_data_parallel(given, Path(str(out)))
-    process = join_machines(read_values(DISTRIBUTED, cluster, owner=command), share_runs=share_runs)
+    share_runs = is_spread and command == "train" and _is_data_parallel(given, Path(str(out)))
+    may_only_plan = command == "sweep" or "workers" in given
+    launch, imports = set_up(parsed, given, may_only_plan=may_only_plan, share_runs=share_runs)
 
-    from jaxrl.runs.launch.execution import Launch
     from jaxrl.runs.training import carry_out
 
-    # Tracing makes many objects. Collect them seldom, and never walk those of the libraries.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    imports = [import_module(name).__name__ for name in parsed.lists.get("import", ())]
-    slurm = None
-    if "slurm" in parsed.lists:
-        slurm = guess(dict(pairs("slurm", parsed.lists["slurm"], "partition=gpu")))
-    launch = Launch(progress=bool(progress), slurm=slurm, process=process)
     folder = Path(str(out)).expanduser() if out else Path()
+    title = f"{given.get('agent')}-{given.get('env')}"
     try:
-        with nullcontext(folder) if out else _new_folder(given) as folder:
+        with nullcontext(folder) if out else new_folder(title) as folder:
             result = carry_out(given, folder, launch, sweeping=command == "sweep", imports=imports)
     except (KeyboardInterrupt, SystemExit, Stopped, EnvFailure, OSError) as error:
         if (folder / SUMMARY).exists():
@@ -101,6 +97,40 @@ def _run(command: str, arguments: Sequence[str]) -> int:
         raise
     print(*_outcome(result.summary), f"saved in {folder}", sep="\n")
     return ALL_DIVERGED * all(run["status"] == "diverged" for run in result.summary["runs"])
+
+
+def set_up(
+    parsed: Arguments, given: dict[str, Any], *, may_only_plan: bool, share_runs: bool = False
+) -> tuple["Launch", list[str]]:
+    """Ready this process to train, and take the flags that say how out of `given`.
+
+    Args:
+        parsed: The command line.
+        given: The entries of its config, and its flags.
+        may_only_plan: Other processes may do the training, so this one must leave them the GPU.
+        share_runs: Several machines train each run together.
+
+    Returns:
+        How to run, and the modules that the user allowed.
+    """
+    cluster = {name: given.pop(name) for name in DISTRIBUTED if name in given}
+    if may_only_plan:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    process = join_machines(
+        read_values(DISTRIBUTED, cluster, owner="cluster"), share_runs=share_runs
+    )
+
+    from jaxrl.runs.launch.execution import Launch
+
+    # Tracing makes many objects. Collect them seldom, and never walk those of the libraries.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    imports = [import_module(name).__name__ for name in parsed.lists.get("import", ())]
+    slurm = None
+    if "slurm" in parsed.lists:
+        slurm = guess(dict(pairs("slurm", parsed.lists["slurm"], "partition=gpu")))
+    progress = bool(guess(given.pop("progress", True)))
+    return Launch(progress=progress, slurm=slurm, process=process), imports
 
 
 def _is_data_parallel(given: Mapping[str, Any], folder: Path) -> bool:
@@ -121,12 +151,10 @@ def _resuming(command: str, folder: Path) -> str:
     return shlex.join(["jaxrl", command, "--out", str(folder), *imports])
 
 
-def _given(command: str, parsed: Arguments) -> dict[str, Any]:
-    """The entries of the config file, under those of the command line."""
+def with_config(parsed: Arguments) -> dict[str, Any]:
+    """The entries of the config file, under the flags of the command line."""
     flags = dict(parsed.flags)
     config = read_config_file(flags.pop("config")) if "config" in flags else {}
-    words = parsed.at_most(2, f"jaxrl {command} AGENT ENV [FLAGS]")
-    flags |= {name: word for name, word in zip(("agent", "env"), words, strict=True) if word}
     if parsed.task:
         stored = config.get("env_settings", {})
         flags["env_settings"] = stored | respell(parsed.task, stored)
@@ -136,10 +164,15 @@ def _given(command: str, parsed: Arguments) -> dict[str, Any]:
     return config | flags
 
 
+def _given(command: str, parsed: Arguments) -> dict[str, Any]:
+    given, words = with_config(parsed), parsed.at_most(2, f"jaxrl {command} AGENT ENV [FLAGS]")
+    return given | {name: word for name, word in zip(("agent", "env"), words, strict=True) if word}
+
+
 @contextmanager
-def _new_folder(given: Mapping[str, Any]) -> Iterator[Path]:
+def new_folder(title: str) -> Iterator[Path]:
     """A folder that no other command has taken. It goes again if it stays empty."""
-    name = re.sub(r"[^\w.-]+", "-", f"{given.get('agent')}-{given.get('env')}")
+    name = re.sub(r"[^\w.-]+", "-", title)
     had_parent = Path("runs").exists()
     for number in itertools.count(1):
         with suppress(FileExistsError):
@@ -153,6 +186,29 @@ def _new_folder(given: Mapping[str, Any]) -> Iterator[Path]:
 
 
 def _outcome(summary: Mapping[str, Any]) -> list[str]:
+    head = (
+        f"{summary['agent']} on {summary['env']}: compiled in {summary['compile_seconds']:.1f} s, "
+        f"trained in {summary['train_seconds']:.1f} s"
+    )
+    is_population = "copies" in summary["runs"][0]
+    return [head, *(_of_populations(summary["runs"]) if is_population else _of_points(summary))]
+
+
+def _of_populations(runs: Sequence[Mapping[str, Any]]) -> list[str]:
+    lines = [
+        f"  seed {runs[i]['seed']}: run {i} won, ending with "
+        f"{describe_point(runs[i]['final_settings'])}: {describe_scores([runs[i]])}"
+        for i in winners(runs)[:_MOST_LINES]
+    ]
+    copies, steps = sum(len(run["copies"]) for run in runs), sum(run["steps"] for run in runs)
+    return [
+        *lines,
+        f"all members: {describe_scores(runs, 'runs')}",
+        f"they made {copies} copies, and took {steps:,} steps between them",
+    ]
+
+
+def _of_points(summary: Mapping[str, Any]) -> list[str]:
     by_point: dict[str, list[Any]] = {}
     for run in summary["runs"]:
         by_point.setdefault(describe_point(run["settings"]), []).append(run)
@@ -163,12 +219,8 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
 
     ranked = sorted(by_point, key=lambda point: -mean(by_point[point]))
     lines = [
-        f"{summary['agent']} on {summary['env']}: compiled in {summary['compile_seconds']:.1f} s, "
-        f"trained in {summary['train_seconds']:.1f} s",
-        *(
-            f"  {point}{': ' * bool(point)}{_scores(by_point[point])}"
-            for point in ranked[:_MOST_LINES]
-        ),
+        f"  {point}{': ' * bool(point)}{describe_scores(by_point[point])}"
+        for point in ranked[:_MOST_LINES]
     ]
     if len(ranked) > _MOST_LINES:
         lines.append(f"  and {len(ranked) - _MOST_LINES} more settings in results.csv")
@@ -178,21 +230,6 @@ def _outcome(summary: Mapping[str, Any]) -> list[str]:
             outcome = f"return {best['eval_return']:.4g} on {len(best['seeds'])} fresh seed(s)"
         lines.append(f"best: {describe_point(best['settings'])}: {outcome}")
     return lines
-
-
-def _scores(runs: Sequence[Mapping[str, Any]]) -> str:
-    scores = [run["eval_return"] for run in runs if run["eval_return"] is not None]
-    parts = [f"return {statistics.fmean(scores):.4g}"] if scores else []
-    if len(scores) > 1:
-        spread = f"from {min(scores):.4g} to {max(scores):.4g}"
-        parts[0] += (
-            f" (mean of {len(scores)} seeds; median {statistics.median(scores):.4g}, {spread})"
-        )
-    if diverged := sum(run["status"] == "diverged" for run in runs):
-        parts.append(f"{diverged} of {len(runs)} diverged")
-    if cut := sum(run.get("eval_episodes_cut", 0) for run in runs):
-        parts.append(f"{cut} episodes cut at --eval-max-steps")
-    return "; ".join(parts) or "not evaluated"
 
 
 def _help(command: str, agent: str | None, env: str | None) -> str:

@@ -1,22 +1,29 @@
 """From run folders to one page, with figures and tables for a paper."""
 
+import itertools
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal
 
+from jaxrl.analysis.plots import palette
 from jaxrl.errors import UsageError
-from jaxrl.report import figures, page, tables
+from jaxrl.report import figures, overview, page, tables
+from jaxrl.report.aggregates import Aggregate
 from jaxrl.report.baselines import read_baselines
 from jaxrl.report.curves import plot_curves
-from jaxrl.report.entries import cautions, gather
-from jaxrl.runs.store.files import replacing, write_table
+from jaxrl.report.drawing import MOST_LINES, save_all
+from jaxrl.report.entries import as_places, cautions, gather, leaders
+from jaxrl.report.entry import View
+from jaxrl.report.scales import scale_for
+from jaxrl.runs.store.files import replacing
 
 __all__ = ["plot_curves", "write_report"]
 
 _PathLike = str | os.PathLike[str]
-_OWN_FIGURE = re.compile(r"figure-\d+-[a-z-]+\.(png|pdf)")
+_MAY_BE_STALE = re.compile(r"figure-\d+-[a-z-]+\.(png|pdf)|(aggregate|normalised)\.(csv|tex)")
 
 
 def write_report(
@@ -25,16 +32,28 @@ def write_report(
     *,
     baseline: _PathLike | None = None,
     best: bool = False,
+    labels: Mapping[str, _PathLike | Sequence[_PathLike]] | None = None,
+    reference: _PathLike | None = None,
+    metric: str = "episode_return",
+    window: int | None = None,
+    x_axis: Literal["steps", "time"] = "steps",
 ) -> Path:
     """Write a self-contained HTML page, and return the folder of its figures and tables.
 
     Args:
-        folders: Runs and sweeps, finished or not, or folders that hold them.
+        folders: Runs and sweeps, finished or not, or folders that hold them at any depth.
         out: The page. Only an earlier report is ever replaced.
         baseline: A CSV file of published scores.
         best: Show each sweep only by its best setting, on the fresh seeds that confirmed it.
+        labels: For each name, the folders to call by it. They need not be among `folders`.
+        reference: What normalises the tasks: a CSV file with the columns `env`, `random` and
+            `expert`, or a suite's name. By default it is the suite that a benchmark ran.
+        metric: A column of `metrics.csv`. "success" stands for `episode_success`.
+        window: The episodes that a point of a curve averages; by default 20, or one for each of
+            the run's environments if that is more.
+        x_axis: Draw curves against environment "steps", or the wall "time" of training.
     """
-    out = Path(out).expanduser()
+    out, view = Path(out).expanduser(), View(metric=metric, window=window, x_axis=x_axis)
     files = out.with_name(f"{out.stem}_files")
     if out.suffix.lower() not in (".html", ".htm"):
         raise UsageError(f"the report is a web page, so its name must end in .html, unlike {out}")
@@ -42,8 +61,11 @@ def write_report(
         raise UsageError(f"{out} exists and is not a report; choose another name")
     if files.exists() and not (files / page.MARK).exists():
         raise UsageError(f"{files} exists and is not a report's; choose another name")
-    entries = gather([folders] if isinstance(folders, str | os.PathLike) else folders, best=best)
-    published, notes = [], cautions(entries)
+    entries = gather(as_places(folders), view, labels=labels, best=best)
+    tasks = leaders(entries)
+    scale = scale_for(tasks, reference, view)
+    aggregate = Aggregate(tasks, scale) if scale else None
+    published, notes = [], cautions(entries, view) + (aggregate.cautions() if aggregate else [])
     if baseline is not None:
         published = read_baselines(Path(baseline).expanduser(), {one.env for one in entries})
         if not published:
@@ -54,13 +76,16 @@ def write_report(
     files.mkdir(parents=True, exist_ok=True)
     (files / page.MARK).touch()
     for old in files.iterdir():
-        if _OWN_FIGURE.fullmatch(old.name):
+        if _MAY_BE_STALE.fullmatch(old.name):
             old.unlink()
-    rows = tables.comparison(entries, published)
-    write_table(files / "table.csv", rows)
-    with replacing(files / "table.tex") as file:
-        file.write(tables.latex(rows))
-    drawn = figures.save_all(figures.draw(entries, published), files)
+    written = tables.write_all(entries, published, aggregate, files)
+    sources = list(dict.fromkeys(entry.source for entry in entries))
+    colors = palette(sources) if len(sources) <= MOST_LINES else {}  # Else each figure picks.
+    drawings = itertools.chain(
+        overview.draw(aggregate, view, colors) if aggregate else (),
+        figures.draw(entries, published, view, colors),
+    )
+    text = page.render(entries, view, aggregate, written, save_all(drawings, files), notes, files)
     with replacing(out) as file:
-        file.write(page.render(entries, rows, drawn, notes, files))
+        file.write(text)
     return files

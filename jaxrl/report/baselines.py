@@ -1,25 +1,30 @@
-"""Published scores from a CSV file, as any spreadsheet saves it."""
+"""Published and reference scores from a CSV file, as any spreadsheet saves it."""
 
 import csv
 import io
 import re
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from jaxrl.analysis.tables import NAME_WORDS, SCORE_WORDS, TASK_WORDS, as_word
 from jaxrl.errors import UsageError
 from jaxrl.runs.spec.config import read_text
 
-_TASK_WORDS = ("env", "task", "environment", "game", "env_id")
-_NAME_WORDS = ("name", "agent", "algorithm", "algo", "method", "model", "source")
-_SCORE_WORDS = ("score", "return", "eval_return", "reward", "mean")
+_Rows = list[tuple[int, list[str]]]
+_Cell = tuple[int, str, str, str]  # Its line, its task, its name and its text.
+_Layout = Callable[[list[str], _Rows], Iterator[_Cell]]
+
+_NAME_WORDS, _SCORE_WORDS = (*NAME_WORDS, "source"), (*SCORE_WORDS, "mean")
+_END_WORDS = {"random": ("random", "min"), "expert": ("expert", "human", "max")}
 _ABOUT_SCORE = ("std", "sd", "se", "sem", "stderr", "ci", "low", "high", "seeds", "steps", "year")
 _ABOUT_SCORE += ("note", "notes", "comment", "url")  # type: ignore[assignment]
 _MISSING = ("", "-", "\N{EN DASH}", "\N{EM DASH}", "na", "n/a", "#n/a", "nan", "null", "none")
 _NUMBER = re.compile(r"[+-]?(\d[\d.,]*|[.,]\d+)(e[+-]?\d{1,2})?")
 _ONE_GROUP = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _FORM = "it needs the columns env, name and score; or env, then a column for each name"
+_REFERENCE_FORM = "it needs the columns env, random and expert"
 
 
 @dataclass(frozen=True)
@@ -31,75 +36,105 @@ class Baseline:
     score: float
 
 
+def is_task(written: str, ours: str) -> bool:
+    """Whether a file's name for a task is that of a run's."""
+    ours = unicodedata.normalize("NFC", ours).lower()
+    return written.lower() in (ours, ours.removeprefix("gymnasium:"))
+
+
 def read_baselines(path: Path, envs: Collection[str]) -> list[Baseline]:
     """The file's scores on any of the tasks `envs`."""
-    try:
-        text = unicodedata.normalize("NFC", read_text(path))
-        separator, cells = _cells(text)
-        mark = _decimal_mark([_tidy(cell) for *_, cell in cells], separator)
-        found = [(env, name, _number(cell, mark, line)) for line, env, name, cell in cells]
-        scores = {(env, name): score for env, name, score in found}
-        if twice := [(env, name) for env, name, score in found if scores[env, name] != score]:
-            raise ValueError(
-                "{1} has two scores on {0}; give each a name of its own".format(*twice[0])
-            )
-    except OSError as error:
-        raise UsageError(f"cannot read the baseline {path}: {error.strerror}") from error
-    except (ValueError, csv.Error) as error:
-        raise UsageError(f"cannot read the baseline {path}: {error}") from error
     return [
         Baseline(ours, name, score)
-        for env, name, score in found
+        for env, name, score in _read(path, "baseline", _FORM, _scores)
         for ours in sorted(envs)
-        if env.lower() in (ours.lower(), ours.lower().removeprefix("gymnasium:"))
+        if is_task(env, ours)
     ]
 
 
-def _word(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.lower())
+def read_references(path: Path) -> dict[str, tuple[float, float]]:
+    """The random and the expert score of each task that has both, under its name in lower case."""
+    cells = _read(path, "reference", _REFERENCE_FORM, _ends)
+    scores = {(env.lower(), name): score for env, name, score in cells}
+    return {
+        env: (scores[env, "random"], scores[env, "expert"])
+        for env, _ in scores
+        if {(env, "random"), (env, "expert")} <= scores.keys()
+    }
 
 
-def _cells(text: str) -> tuple[str, list[tuple[int, str, str, str]]]:
-    """The separator, and each score as its line, task, name and text. Titles may come first."""
+def _read(path: Path, what: str, form: str, layout: _Layout) -> list[tuple[str, str, float]]:
+    try:
+        separator, header, rows = _table(unicodedata.normalize("NFC", read_text(path)), form)
+        cells = [cell for cell in layout(header, rows) if cell[-1].lower() not in _MISSING]
+        mark = _decimal_mark([_tidy(cell) for *_, cell in cells], separator)
+        found = [(env, name, _number(cell, mark, line)) for line, env, name, cell in cells]
+        scores = {(env.lower(), name): score for env, name, score in found}
+        for env, name, score in found:
+            if scores[env.lower(), name] != score:
+                raise ValueError(f"{name} has two scores on {env}; rename or remove one")
+    except OSError as error:
+        raise UsageError(f"cannot read the {what} {path}: {error.strerror}") from error
+    except (ValueError, csv.Error) as error:
+        raise UsageError(f"cannot read the {what} {path}: {error}") from error
+    return found
+
+
+def _table(text: str, form: str) -> tuple[str, list[str], _Rows]:
+    """The separator, the header, and the rows as wide as it. Titles may come first."""
     for separator in ",;\t|":
         reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
         rows = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
         for at, (_, header) in enumerate(rows):
-            if sum(map(bool, header)) > 1 and set(map(_word, header)) & set(_TASK_WORDS):
-                return separator, list(_scores(header, rows[at + 1 :]))
-    raise ValueError(_FORM)
+            if sum(map(bool, header)) > 1 and set(map(as_word, header)) & set(TASK_WORDS):
+                body = [(line, row) for line, row in rows[at + 1 :] if row != header]
+                if wide := [line for line, row in body if any(row[len(header) :])]:
+                    raise ValueError(
+                        f"line {wide[0]} has more cells than the header; quote its numbers"
+                    )
+                return separator, header, [(line, row + [""] * len(header)) for line, row in body]
+    raise ValueError(form)
 
 
-def _scores(
-    header: list[str], rows: list[tuple[int, list[str]]]
-) -> Iterator[tuple[int, str, str, str]]:
-    words = [_word(cell) for cell in header]
-    task, name, score = (
-        next((words.index(word) for word in choices if word in words), None)
-        for choices in (_TASK_WORDS, _NAME_WORDS, _SCORE_WORDS)
+def _column(header: list[str], choices: Collection[str]) -> int | None:
+    words = [as_word(cell) for cell in header]
+    return next((words.index(word) for word in choices if word in words), None)
+
+
+def _ends(header: list[str], rows: _Rows) -> Iterator[_Cell]:
+    task, plain = (
+        _column(header, TASK_WORDS) or 0,
+        [as_word(x).removesuffix("_score") for x in header],
     )
+    for name, words in _END_WORDS.items():
+        if (column := _column(plain, words)) is None:
+            raise ValueError(_REFERENCE_FORM)
+        if plain.count(plain[column]) > 1:
+            raise ValueError(f"it has two columns called {header[column]}; remove one")
+        yield from ((line, row[task], name, row[column]) for line, row in rows)
+
+
+def _scores(header: list[str], rows: _Rows) -> Iterator[_Cell]:
+    words = [as_word(cell) for cell in header]
+    task, name, score = (_column(header, x) for x in (TASK_WORDS, _NAME_WORDS, _SCORE_WORDS))
     if name is not None and score is None:
         raise ValueError(_FORM)
     others = [i for i, word in enumerate(words) if word and i not in (task, name, score)]
     others = [i for i in others if words[i] not in _ABOUT_SCORE]
-    naming = [i for i in others if score is not None and _holds_text(i, header, rows)]
+    naming = [i for i in others if score is not None and _holds_text(i, rows)]
     if name is not None or naming:
         naming, columns = [name] if name is not None else naming, [score or 0]
     else:
         columns = others if score is None else sorted([*others, score])
     for line, row in rows:
-        if any(row[len(header) :]):
-            raise ValueError(f"line {line} has more cells than the header; quote its numbers")
-        row = row + [""] * (len(header) - len(row))
-        for column in columns if row != header else ():
+        for column in columns:
             label = " ".join(row[i] for i in naming) or header[column]
             label = "baseline" if not naming and columns == [score] else label
-            if row[column].lower() not in _MISSING:
-                yield line, row[task or 0], label, row[column]
+            yield line, row[task or 0], label, row[column]
 
 
-def _holds_text(column: int, header: list[str], rows: list[tuple[int, list[str]]]) -> bool:
-    cells = [row[column] for _, row in rows if row != header and len(row) > column]
+def _holds_text(column: int, rows: _Rows) -> bool:
+    cells = [row[column] for _, row in rows]
     return any(
         cell.lower() not in _MISSING and not _NUMBER.fullmatch(_tidy(cell)) for cell in cells
     )

@@ -1,23 +1,28 @@
 """Curves over training: the IQM over seeds, with its interval."""
 
 import os
-from collections.abc import Mapping
-from dataclasses import replace
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from jaxrl.analysis import Interval, plots
-from jaxrl.errors import UsageError, unknown
-from jaxrl.report.entries import Entry, gather, iqm_interval
-from jaxrl.runs.store.folder import KEY_COLUMNS, curves, read_metrics
+from jaxrl.errors import UsageError
+from jaxrl.report.entries import gather
+from jaxrl.report.entry import Entry, View, iqm_interval
+from jaxrl.runs.store.curves import RETURN
 
 _POINTS = 100
-_RETURN = "episode_return"
 
 
-def plot_curves(folders: Mapping[str, str | os.PathLike[str]], metric: str = _RETURN) -> Figure:
+def plot_curves(
+    folders: Mapping[str, str | os.PathLike[str]],
+    metric: str = RETURN,
+    *,
+    window: int | None = None,
+    x_axis: Literal["steps", "time"] = "steps",
+) -> Figure:
     """A Matplotlib figure of one column of `metrics.csv`: the IQM over seeds and its 95% interval.
 
     A diverged run is drawn apart. It counts at the lowest return seen, and not in other metrics.
@@ -25,42 +30,70 @@ def plot_curves(folders: Mapping[str, str | os.PathLike[str]], metric: str = _RE
     Args:
         folders: A run folder for each label. A sweep shows its best setting, on its fresh seeds.
         metric: The column.
+        window: As in `write_report`.
+        x_axis: As in `write_report`.
     """
-    entries = gather(list(folders.values()), best=True)
+    view = View(metric=metric, window=window, x_axis=x_axis)
+    entries = gather(list(folders.values()), view, best=True)
     if len(entries) != len(folders):
         raise UsageError("give each label one run folder of its own")
-    if metric != _RETURN:
-        entries = [_of_metric(entry, metric) for entry in entries]
+    labelled = dict(zip(folders, entries, strict=True))
+    if silent := [k for k, x in labelled.items() if x.column is None and not view.is_return]:
+        raise UsageError(f"{silent[0]} logged no {metric}; leave it out")
     return draw_curves(
-        dict(zip(folders, entries, strict=True)),
+        labelled,
+        view,
         title=", ".join(dict.fromkeys(entry.task for entry in entries)),
-        y_label=metric.replace("_", " ").capitalize(),
     )
 
 
-def _of_metric(entry: Entry, metric: str) -> Entry:
-    metrics = read_metrics(entry.folder)
-    if metric not in metrics:
-        raise unknown(f"metric of {entry.source}", metric, metrics.keys() - KEY_COLUMNS)
-    own = {index: curve for index, curve in curves(metrics, metric).items() if index in entry.runs}
-    return replace(entry, curves=own, floor=np.nan)
-
-
-def draw_curves(entries: Mapping[str, Entry], **options: Any) -> Figure:
+def draw_curves(entries: Mapping[str, Entry], view: View, **options: Any) -> Figure:
     """A line for each labelled entry. The options are those of `plots.learning_curves`."""
     diverged = {
         label: [x for index, x in entry.curves.items() if index in _diverged(entry)]
         for label, entry in entries.items()
     }
-    bands = {label: _band(entry) for label, entry in entries.items()}
-    return plots.learning_curves(bands, diverged=diverged, **options)
+    return plots.learning_curves(
+        {label: band(entry) for label, entry in entries.items()},
+        diverged=diverged,
+        x_label=view.x_label,
+        y_label=y_label([*entries.values()], view),
+        **options,
+    )
+
+
+def _windows(entries: Sequence[Entry]) -> str:
+    sizes = sorted({entry.window for entry in entries if entry.window})
+    return " to ".join(map(str, dict.fromkeys(sizes[:1] + sizes[-1:])))
+
+
+def y_label(entries: Sequence[Entry], view: View) -> str:
+    """The metric and its window."""
+    return view.noun.capitalize() + f"\n(last {_windows(entries)} episodes)" * bool(
+        _windows(entries)
+    )
+
+
+def caption(entries: Sequence[Entry], view: View) -> str:
+    """How to read these entries' curves."""
+    is_greedy = any(entry.column == "eval_return" for entry in entries)
+    text = "In greedy evaluations" if is_greedy else "In training, exploration included"
+    text += ": the IQM over seeds and its 95% interval."
+    if windows := _windows(entries):
+        text += f" Each point averages a run's last {windows} episodes"
+        text += (
+            ", which is at least one for each of its environments." if view.window is None else "."
+        )
+    if view.x_axis == "time":
+        text += " Time is that of the seeds that trained together, less compilation and evaluation."
+    return text
 
 
 def _diverged(entry: Entry) -> set[int]:
     return {index for index, run in entry.runs.items() if run["status"] == "diverged"}
 
 
-def _band(entry: Entry) -> tuple[np.ndarray, Interval]:
+def band(entry: Entry) -> tuple[np.ndarray, Interval]:
     """The IQM over seeds, where all have a value. A diverged run goes on at the floor, if any."""
     diverged, nothing = _diverged(entry), (np.zeros(0), Interval(*np.zeros((3, 0))))
     living = {index: x for index, x in entry.curves.items() if index not in diverged}

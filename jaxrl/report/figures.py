@@ -1,104 +1,93 @@
-"""A report's figures."""
+"""The figures of each task."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from jaxrl import analysis
-from jaxrl.analysis import Interval, plots
+from jaxrl.analysis import Interval, panels, plots
 from jaxrl.errors import EnvFailure, UsageError
+from jaxrl.report import curves
 from jaxrl.report.baselines import Baseline
-from jaxrl.report.curves import draw_curves
-from jaxrl.report.entries import Entry, by_task, iqm_interval
-from jaxrl.runs.store.files import replacing
+from jaxrl.report.drawing import MOST_LINES, Drawing, chances
+from jaxrl.report.entries import by_task, leaders
+from jaxrl.report.entry import Entry, View, iqm_interval
+from jaxrl.runs.store.lineage import ancestry
 
-_MOST_LINES, _MOST_HEAT_MAPS, _MOST_ACTIONS = 8, 3, 6
+_MOST_HEAT_MAPS, _MOST_ACTIONS = 3, 6
 _TAUS = (np.arange(100) + 0.5) / 100
 
 
-@dataclass(frozen=True)
-class Drawing:
-    """A figure, the section that it belongs to, a word for its file's name, and how to read it."""
-
-    section: str
-    kind: str
-    caption: str
-    figure: Figure
-
-
-def draw(entries: Sequence[Entry], published: Sequence[Baseline]) -> Iterator[Drawing]:
-    """Every figure, section by section."""
-    tasks = by_task(entries)
-    yield from _across_tasks(tasks)
-    for task, ranked in tasks.items():
+def draw(
+    entries: Sequence[Entry], published: Sequence[Baseline], view: View, colors: Mapping[str, str]
+) -> Iterator[Drawing]:
+    """Every task's figures. `colors` are by source, and a sweep's settings pick their own."""
+    tasks = leaders(entries)
+    for task, ranked in by_task(entries).items():
         references = {one.name: one.score for one in published if one.env == ranked[0].env}
-        leaders = _leaders(ranked)
-        shown = leaders + [entry for entry in ranked if entry.name not in {x.name for x in leaders}]
-        yield _curves(task, shown[: max(_MOST_LINES, len(leaders))], len(ranked), references)
-        yield from _final_scores(task, shown[: max(_MOST_LINES, len(leaders))], leaders)
-        for leader in leaders:
-            yield from _sweep(task, [entry for entry in ranked if entry.source == leader.source])
+        best = [entry for entry in ranked if entry is tasks[task][entry.source]]
+        others = [entry for entry in ranked if entry is not tasks[task][entry.source]]
+        shown = {one.name: one for one in (best + others)[: max(MOST_LINES, len(best))]}
+        own = (
+            plots.palette([*shown])
+            if others or not colors
+            else {x.name: colors[x.source] for x in best}
+        )
+        figure = curves.draw_curves(shown, view, title=task, references=references, colors=own)
+        caption = curves.caption([*shown.values()], view)
+        caption += f" The best {len(shown)} of {len(ranked)} settings." * (len(shown) < len(ranked))
+        yield Drawing(task, "curves", caption, figure)
+        yield from _final_scores(task, shown, view, own)
+        first, *rivals = [entry for entry in best if entry.scores.size > 1] or best[:1]
+        if rivals and len(tasks) == 1:  # With more tasks, the overview compares over them all.
+            pairs = {rival.name: (first.scores, rival.scores) for rival in rivals}
+            yield chances(
+                task, f"Chance that {first.source} scores above", pairs, "drawn at random", own
+            )
+        for leader in best:
+            yield from _sweep(task, [one for one in ranked if one.source == leader.source], view)
+            yield from _schedules(task, leader)
             yield from _returns(task, leader)
 
 
-def save_all(drawings: Iterator[Drawing], folder: Path) -> list[tuple[str, str, Path]]:
-    """Write each as PDF and PNG, and give its section, its caption and its PNG file."""
-    saved = []
-    for number, drawing in enumerate(drawings, 1):
-        for suffix in "pdf", "png":
-            path = folder / f"figure-{number}-{drawing.kind}.{suffix}"
-            with replacing(path, "wb") as file:
-                plots.save(drawing.figure, file, suffix)
-        saved.append((drawing.section, drawing.caption, path))
-    return saved
-
-
-def _leaders(ranked: Sequence[Entry]) -> list[Entry]:
-    """The best entry of each folder."""
-    firsts: dict[str, Entry] = {}
-    for entry in ranked:
-        firsts.setdefault(entry.source, entry)
-    return list(firsts.values())
-
-
-def _curves(task: str, shown: Sequence[Entry], count: int, references: dict[str, float]) -> Drawing:
-    figure = draw_curves({entry.name: entry for entry in shown}, title=task, references=references)
-    caption = "Training return, exploration included: the IQM over seeds and its 95% interval."
-    caption += f" The best {len(shown)} of {count} settings." * (len(shown) < count)
-    return Drawing(task, "curves", caption, figure)
-
-
-def _final_scores(task: str, shown: Sequence[Entry], leaders: Sequence[Entry]) -> Iterator[Drawing]:
-    if scored := [entry for entry in shown if entry.scores.size]:
+def _final_scores(
+    task: str, shown: Mapping[str, Entry], view: View, colors: Mapping[str, str]
+) -> Iterator[Drawing]:
+    if scored := {name: entry for name, entry in shown.items() if entry.scores.size}:
         figure = plots.intervals(
-            {entry.name: entry.interval for entry in scored},
+            {name: entry.interval for name, entry in scored.items()},
             title="Final score",
-            x_label="Greedy return",
-            scores={entry.name: entry.scores for entry in scored},
+            x_label="Greedy return" if view.is_return else view.noun.capitalize(),
+            scores={name: entry.scores for name, entry in scored.items()},
+            colors=colors,
         )
         yield Drawing(task, "scores", "The IQM and its 95% interval. Each dot is a seed.", figure)
-    first, *others = [entry for entry in leaders if entry.scores.size > 1] or [leaders[0]]
-    if others:
-        chances = {
-            other.name: analysis.bootstrap_interval(
-                analysis.probability_of_improvement,
-                *(first.scores, other.scores),
-                resamples=1000,
-                vectorized=True,
-            )
-            for other in others
-        }
-        figure = plots.intervals(
-            chances, title=f"Chance that {first.source} beats", x_label="Probability", reference=0.5
-        )
-        caption = "One seed of each, drawn at random. An interval that spans 0.5 decides nothing."
-        yield Drawing(task, "improvement", caption, figure)
+
+
+def _schedules(task: str, entry: Entry) -> Iterator[Drawing]:
+    """Nothing, unless the entry is the winners of population-based training."""
+    for name in entry.members[0]["settings"] if entry.members else ():
+        winners = {}
+        for index, run in list(entry.runs.items())[:MOST_LINES]:
+            changes = [(x.start, x.settings) for x in ancestry(entry.members, index)]
+            winners[f"winner of seed {run['seed']}"] = _held(changes, name, run["steps"])
+        members = []
+        for run in entry.members:
+            changes = [(copy["step"], copy["settings"]) for copy in run.get("copies", ())]
+            members.append(_held([(0, run["settings"]), *changes], name, run["steps"]))
+        is_log = str(entry.config["random"][name]).startswith("log")
+        figure = panels.schedules(winners, members, setting=name, title=entry.source, is_log=is_log)
+        caption = "The values that trained each winner's weights, followed back through its copies."
+        yield Drawing(task, "schedule", caption, figure)
+
+
+def _held(changes: Sequence[tuple[int, Any]], name: str, end: int) -> tuple[list[int], list[float]]:
+    """The steps at which a setting changed and its values, with the last one again at the end."""
+    values = [settings[name] for _, settings in changes]
+    return [*(step for step, _ in changes), end], [*values, values[-1]]
 
 
 def _tried(entries: Sequence[Entry], name: str) -> list[Any]:
@@ -114,8 +103,8 @@ def _pooled(entries: Sequence[Entry], **where: Any) -> tuple[np.ndarray, bool]:
     return scores, any(entry.count("diverged") for entry in chosen)
 
 
-def _sweep(task: str, entries: Sequence[Entry]) -> Iterator[Drawing]:
-    source = entries[0].source
+def _sweep(task: str, entries: Sequence[Entry], view: View) -> Iterator[Drawing]:
+    source, label = entries[0].source, f"Final {'return' if view.is_return else view.noun}"
     axes = {name: _tried(entries, name) for name in entries[0].point}
     axes = {name: values for name, values in axes.items() if len(values) > 1}
     if not any(entry.scores.size for entry in entries):
@@ -124,7 +113,7 @@ def _sweep(task: str, entries: Sequence[Entry]) -> Iterator[Drawing]:
         scores, diverged = zip(*(_pooled(entries, **{name: x}) for x in values), strict=True)
         line = Interval(*np.transpose([iqm_interval(one) for one in scores]))
         figure = plots.sensitivity(
-            values, {"": line}, setting=name, title=source, diverged={"": diverged}
+            values, {"": line}, setting=name, title=source, y_label=label, diverged={"": diverged}
         )
         caption = "The IQM and its 95% interval" + ", over the other settings too" * (len(axes) > 1)
         yield Drawing(task, "sensitivity", f"{caption}.", figure)
@@ -138,6 +127,7 @@ def _sweep(task: str, entries: Sequence[Entry]) -> Iterator[Drawing]:
             rows=(down, axes[down]),
             columns=(across, axes[across]),
             title=source,
+            label=label,
             diverged=[[diverged for _, diverged in row] for row in cells],
         )
         yield Drawing(task, "heat-map", "The IQM of the final scores in each cell.", figure)
@@ -162,41 +152,3 @@ def _returns(task: str, entry: Entry) -> Iterator[Drawing]:
     figure = plots.return_distributions(_TAUS, lines, title=entry.name)
     caption = f"What seed {entry.runs[index]['seed']} expects at the start of an episode."
     yield Drawing(task, "returns", caption, figure)
-
-
-def _across_tasks(tasks: dict[str, list[Entry]]) -> Iterator[Drawing]:
-    """For the agents that have one folder on every task."""
-    columns: dict[str, list[np.ndarray]] = {}
-    for ranked in tasks.values():
-        leaders = [entry for entry in _leaders(ranked) if entry.scores.size]
-        for entry in leaders:
-            if sum(other.agent == entry.agent for other in leaders) == 1:
-                span = max(one.scores.max() for one in leaders) - entry.floor
-                columns.setdefault(entry.agent, []).append(
-                    (entry.scores - entry.floor) / (span or 1)
-                )
-    scores = {
-        agent: np.stack([column[: min(map(len, own))] for column in own], -1)
-        for agent, own in columns.items()
-        if len(own) == len(tasks) > 1
-    }
-    if not scores:
-        return
-    scale = (
-        "On each task, 0 is the lowest return seen and 1 the best final score. An agent uses as "
-        "many seeds on every task as on its scarcest."
-    )
-    intervals = {agent: iqm_interval(own) for agent, own in scores.items()}
-    figure = plots.intervals(intervals, title="All tasks", x_label="Normalised score, IQM")
-    yield Drawing("All tasks", "aggregate", f"Stratified bootstrap intervals. {scale}", figure)
-    levels = np.linspace(0, 1, 51)
-
-    def profile(own: np.ndarray) -> np.ndarray:
-        return analysis.performance_profile(own, levels)
-
-    profiles = {
-        agent: (levels, analysis.bootstrap_interval(profile, own, resamples=1000, vectorized=True))
-        for agent, own in scores.items()
-    }
-    figure = plots.performance_profiles(profiles, title="Performance profiles")
-    yield Drawing("All tasks", "profiles", "A curve that lies above another is better.", figure)

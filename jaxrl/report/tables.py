@@ -1,19 +1,25 @@
-"""The comparison table, and the settings that differ."""
+"""A report's tables: as numbers for CSV, and as text for the page and for LaTeX."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jaxrl.analysis import Interval
+from jaxrl.report.aggregates import HEADINGS, Aggregate, finite
 from jaxrl.report.baselines import Baseline
-from jaxrl.report.entries import Entry, by_task
+from jaxrl.report.entries import by_task, leaders
+from jaxrl.report.entry import Entry
 from jaxrl.runs.spec.options import FREE_OPTIONS
+from jaxrl.runs.store.files import replacing, write_rows, write_table
 
 Row = dict[str, Any]
+Cell = str | Interval
 
 _COLUMNS = ("task", "name", "agent", "steps", "seeds", "diverged", "unfinished")
-_COLUMNS += ("iqm", "low", "high", "mean", "median", "fresh_seeds_mean", "published")  # type: ignore[assignment]
+_COLUMNS += ("iqm", "low", "high", "mean", "median", "fresh_seeds_mean", "published", "folder")  # type: ignore[assignment]
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # After a line break they would be its options.
@@ -27,7 +33,56 @@ _LATEX = {
 }
 
 
-def comparison(entries: Sequence[Entry], published: Sequence[Baseline]) -> list[Row]:
+@dataclass(frozen=True)
+class Table:
+    """Cells under headings. Its first `words` columns hold text, and the others numbers."""
+
+    headings: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    words: int
+
+    @staticmethod
+    def of(rows: Sequence[Mapping[str, str]], words: int) -> "Table":
+        """From rows that have the headings as their keys."""
+        return Table([*rows[0]], [[*row.values()] for row in rows], words)
+
+
+def write_all(
+    entries: Sequence[Entry],
+    published: Sequence[Baseline],
+    aggregate: Aggregate | None,
+    folder: Path,
+) -> dict[str, Table]:
+    """Write each table as CSV and LaTeX, and return them under their files' stem."""
+    rows, by_agent = _comparison(entries, published), _tasks_by_agents(entries)
+    written = {"table": _readable(rows), "tasks": by_agent}
+    write_table(folder / "table.csv", rows)
+    ends = [f"{name}{end}" for name in by_agent.headings[1:] for end in ("", " low", " high")]
+    numbers = [[task, *(finite(x) for cell in own for x in cell)] for task, *own in by_agent.rows]
+    write_rows(folder / "tasks.csv", [["task", *ends], *numbers])
+    if aggregate and aggregate.scores:
+        write_table(folder / "aggregate.csv", aggregate.rows())
+        write_table(folder / "normalised.csv", aggregate.score_rows())
+        cells: list[list[Cell]] = [
+            [x, *(own[x] for own in aggregate.intervals.values())] for x in aggregate.scores
+        ]
+        written["aggregate"] = Table(["Agent", *HEADINGS.values()], cells, 1)
+    for stem, table in written.items():
+        with replacing(folder / f"{stem}.tex") as file:
+            file.write(_latex(table))
+    return written
+
+
+def _tasks_by_agents(entries: Sequence[Entry]) -> Table:
+    sources, nothing = dict.fromkeys(x.source for x in entries), Interval(np.nan, np.nan, np.nan)
+    rows: list[list[Cell]] = [
+        [task, *(own[source].interval if source in own else nothing for source in sources)]
+        for task, own in leaders(entries).items()
+    ]
+    return Table(["Task", *sources], rows, 1)
+
+
+def _comparison(entries: Sequence[Entry], published: Sequence[Baseline]) -> list[Row]:
     """A row for each entry and each published score, by task, best first. Missing is None."""
     rows: list[Row] = []
     for task, ranked in by_task(entries).items():
@@ -45,13 +100,14 @@ def _row(entry: Entry) -> Row:
     numbers = *entry.interval, scores.mean(), np.median(scores)
     values = (
         *(entry.task, entry.name, entry.agent),
-        max(run.get("steps") or 0 for run in entry.runs.values()),
+        entry.steps,
         len(entry.runs),
         entry.count("diverged"),
         entry.count("running", "interrupted", "failed"),
-        *(float(x) if math.isfinite(x) else None for x in numbers),
-        entry.best and entry.best["eval_return"],
+        *map(finite, numbers),
+        entry.best["eval_return"] if entry.best and np.isfinite(entry.floor) else None,
         None,
+        str(entry.folder),
     )
     return dict(zip(_COLUMNS, values, strict=True))
 
@@ -62,7 +118,20 @@ def _number(value: float | None) -> str:
     return f"{value:.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def readable(rows: Sequence[Row]) -> list[dict[str, str]]:
+def as_text(row: Sequence[Cell]) -> list[str | tuple[str, str]]:
+    """Each interval as its estimate and its ends, all to one precision. Missing is empty."""
+    numbers = [abs(x) for cell in row if isinstance(cell, Interval) for x in cell if np.isfinite(x)]
+    size = max(numbers, default=0) or 1
+    decimals = 3 if 0.1 <= size < 1 else int(np.clip(3 - np.floor(np.log10(size)), 0, 12))
+
+    def text(interval: Interval) -> tuple[str, str]:
+        estimate, low, high = (f"{x:z.{decimals}f}" if np.isfinite(x) else "" for x in interval)
+        return estimate, f"[{low}, {high}]" * bool(low)
+
+    return [cell if isinstance(cell, str) else text(cell) for cell in row]
+
+
+def _readable(rows: Sequence[Row]) -> Table:
     """The rows as text under headings, without the columns that say nothing."""
     shown = [
         {
@@ -84,20 +153,24 @@ def readable(rows: Sequence[Row]) -> list[dict[str, str]]:
         for row in rows
     ]
     kept = [heading for heading in shown[0] if any(row[heading] for row in shown)]
-    return [{heading: row[heading] for heading in kept} for row in shown]
+    return Table.of([{heading: row[heading] for heading in kept} for row in shown], 2)
 
 
-def latex(rows: Sequence[Row]) -> str:
+def _latex(table: Table) -> str:
     """A `tabular` that needs the booktabs package."""
 
-    def line(cells: Any) -> str:
-        return " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in cells) + r" \\"
+    def text(cell: str | tuple[str, str]) -> str:
+        if isinstance(cell, str):
+            return cell.translate(str.maketrans(_LATEX)).replace("--", "-{}-{}")
+        estimate, ends = cell
+        return f"${estimate}$" * bool(estimate) + rf" {{\scriptsize${ends}$}}" * bool(ends)
 
-    shown = readable(rows)
-    columns = "ll" + "r" * (len(shown[0]) - 2)
-    head = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(shown[0]), r"\midrule"]
-    body = [line(row.values()) for row in shown]
-    return "\n".join([*head, *body, r"\bottomrule", r"\end{tabular}", ""])
+    head, *body = (
+        " & ".join(map(text, as_text(row))) + r" \\" for row in (table.headings, *table.rows)
+    )
+    columns = "l" * table.words + "r" * (len(table.headings) - table.words)
+    lines = rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _lacks(config: dict[str, str], name: str, others: Iterable[dict[str, str]]) -> bool:
@@ -105,8 +178,8 @@ def _lacks(config: dict[str, str], name: str, others: Iterable[dict[str, str]]) 
     return name not in config and any(x["agent"] == config["agent"] and name in x for x in others)
 
 
-def differing_settings(entries: Sequence[Entry]) -> list[dict[str, str]]:
-    """A row for each setting that differs among the folders, with a column for each folder."""
+def differing_settings(entries: Sequence[Entry]) -> Table:
+    """A row for each setting that differs among one task's folders, and a column for each."""
 
     def flat(config: Mapping[str, Any]) -> dict[str, str]:
         tables = {"env_settings": "env.", "versions": "version of ", "grid": "", "random": ""}
@@ -117,9 +190,10 @@ def differing_settings(entries: Sequence[Entry]) -> list[dict[str, str]]:
 
     configs = {entry.source: flat(entry.config) for entry in entries}
     names = dict.fromkeys(name for config in configs.values() for name in config)
-    return [
-        {"": name, **{source: config.get(name, "") for source, config in configs.items()}}
+    rows = [
+        [name, *(config.get(name, "") for config in configs.values())]
         for name in names
         if len({config[name] for config in configs.values() if name in config}) > 1
         or any(_lacks(config, name, configs.values()) for config in configs.values())
     ]
+    return Table(["", *configs], rows, len(configs) + 1)

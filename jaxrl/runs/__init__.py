@@ -1,4 +1,4 @@
-"""Runs and sweeps: their settings, folders, checkpoints and policies.
+"""Runs, sweeps and benchmarks: their settings, folders, checkpoints and policies.
 
 Names load on first use, so that reading a config or a run folder does not import JAX.
 """
@@ -7,17 +7,30 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from jaxrl.runs.benchmarking.running import BenchmarkResult, benchmark
     from jaxrl.runs.loading import load_policy, load_result
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.results import Result, SweepResult
     from jaxrl.runs.training import sweep, train
 
-__all__ = ["Policy", "Result", "SweepResult", "load_policy", "load_result", "sweep", "train"]
+__all__ = [
+    "BenchmarkResult",
+    "Policy",
+    "Result",
+    "SweepResult",
+    "benchmark",
+    "load_policy",
+    "load_result",
+    "sweep",
+    "train",
+]
 
 _HOMES = {
+    "BenchmarkResult": "benchmarking.running",
     "Policy": "policy",
     "Result": "results",
     "SweepResult": "results",
+    "benchmark": "benchmarking.running",
     "load_policy": "loading",
     "load_result": "loading",
     "sweep": "training",

@@ -220,7 +220,8 @@ def stored_policy(
     if other is not None:
         limit = other.max_episode_steps or spec.max_episode_steps  # REINFORCE is built with one.
         spec = dataclasses.replace(other, max_episode_steps=limit)
-    agent = agent_for(spec, read_summary(folder)["runs"][run]["settings"])
+    entry = read_summary(folder)["runs"][run]
+    agent = agent_for(spec, entry.get("final_settings", entry["settings"]))
     init = partial(agent.init, jax.random.key(0))
     shapes = jax.eval_shape(lambda: without_keys(agent.policy(init(zero_timestep(spec, 1)))))
     try:

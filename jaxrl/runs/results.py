@@ -10,10 +10,10 @@ import numpy as np
 
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.spec.search import Point
+from jaxrl.runs.store.curves import averaged, default_window, lines_by_run
 from jaxrl.runs.store.files import replacing
 from jaxrl.runs.store.folder import (
     PICTURE,
-    curves,
     describe_point,
     read_config,
     read_metrics,
@@ -83,7 +83,9 @@ class SweepResult(Result):
     def best(self) -> dict[str, Any] | None:
         """The best `settings`, their `sweep_return`, and their `eval_return` on fresh `seeds`.
 
-        It is None if every setting had a run that diverged.
+        It is None if every setting had a run that diverged. After population-based training,
+        `runs` lists each seed's winner, `eval_return` is their mean, and `settings` are the last
+        of the best one.
         """
         return self.summary.get("best")
 
@@ -93,6 +95,7 @@ def tidy_table(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
     names = "seed", "status", "steps", "eval_return"
     return [
         {"run": index, **run["settings"], **{name: run[name] for name in names}}
+        | {f"final_{name}": value for name, value in run.get("final_settings", {}).items()}
         for index, run in enumerate(summary["runs"])
     ]
 
@@ -110,8 +113,14 @@ def draw_learning_curve(folder: Path) -> None:
     """Replace a run folder's picture."""
     from jaxrl.analysis.plots import save_learning_curve  # Late, since Matplotlib loads slowly.
 
-    summary = read_summary(folder)
-    names = [describe_point({**run["settings"], "seed": run["seed"]}) for run in summary["runs"]]
-    lines = {names[run]: curve for run, curve in curves(read_metrics(folder)).items()}
+    summary, config = read_summary(folder), read_config(folder)
+    curves, windows = {}, set()
+    for index, lines in lines_by_run(read_metrics(folder)).items():
+        run = summary["runs"][index]
+        windows.add(window := default_window(config | run["settings"]))
+        curves[describe_point({**run["settings"], "seed": run["seed"]})] = averaged(lines, window)
+    title = f"{summary['agent']} on {summary['env']}"
+    if windows:
+        title += f", mean of the last {' or '.join(map(str, sorted(windows)))} episodes"
     with replacing(folder / PICTURE, "wb") as file:
-        save_learning_curve(file, lines, title=f"{summary['agent']} on {summary['env']}")
+        save_learning_curve(file, curves, title=title)

@@ -19,8 +19,9 @@ from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.search import Search
 from jaxrl.runs.store.files import write_table
-from jaxrl.runs.store.folder import CONFIRMATION, read_summary
+from jaxrl.runs.store.folder import CONFIRMATION, LINEAGE, read_summary
 from jaxrl.runs.store.ledger import Ledger
+from jaxrl.runs.store.lineage import lineage_table, winners
 
 _TABLE = "results.csv"
 
@@ -87,6 +88,7 @@ def sweep(
         progress: As in `train`.
         slurm: submitit's parameters, such as `{"partition": "gpu"}`, to run as a job array.
         **settings: The other options of `jaxrl sweep`, such as `samples`, and fixed settings.
+            `sampler="pbt"` trains the samples of each seed as a population.
     """
     if is_agent(agent):
         own = keywords_to_rebuild(agent, "a sweep builds its agents")
@@ -129,40 +131,69 @@ def carry_out(
     with compilation_cache():
         worked = execute(experiment, folder, launch)
         if sweeping:
-            worked |= _confirm_best(experiment, folder, launch, anew=worked)
+            worked |= _record_best(experiment, folder, launch, anew=worked)
     if not worked:
         Watcher().say(f"{folder} is already finished; a larger steps would extend it")
     return (SweepResult if sweeping else Result)(folder, experiment.agent_for, temporary)
 
 
-def _confirm_best(experiment: Experiment, folder: Path, launch: Launch, *, anew: bool) -> bool:
-    """Train the best point on fresh seeds: the largest of many noisy scores is too high."""
+def _record_best(experiment: Experiment, folder: Path, launch: Launch, *, anew: bool) -> bool:
+    """Add the sweep's outcome to its folder, unless it is there."""
     summary, options = read_summary(folder), experiment.options
     if not anew and summary.get("best_at_steps") == options.steps:
         return False
-    points = point_scores(summary["runs"], options.seeds)
-    scored = [(score, -index) for index, (_, score) in enumerate(points) if score is not None]
-    best = None
-    if scored:
-        score, index = max(scored)
-        point, count = points[-index][0], options.confirm_seeds
-        best = {"settings": point, "sweep_return": score, "eval_return": None}
-        if count != 0:
-            fresh = dataclasses.replace(
-                options, seed=options.seed + options.seeds, seeds=count or options.seeds
-            )
-            alone = dataclasses.replace(
-                experiment,
-                options=dataclasses.replace(fresh, sampler="random", wandb=None),
-                search=Search(grid={name: [value] for name, value in point.items()}, random={}),
-            )
-            inner = folder / CONFIRMATION / f"setting-{-index}"
-            execute(alone, inner, dataclasses.replace(launch, callback=None))
-            runs = read_summary(inner)["runs"]
-            best["eval_return"] = point_scores(runs, len(runs))[0][1]
-            best |= {"seeds": [run["seed"] for run in runs]}
-            best |= {"eval_returns": [run["eval_return"] for run in runs]}
+    runs = summary["runs"]
+    is_population = options.sampler == "pbt"
+    best = _winners(runs) if is_population else _confirmed_best(experiment, folder, launch, runs)
     with Ledger(folder).summary() as summary:
         summary |= {"best": best, "best_at_steps": options.steps}
         write_table(folder / _TABLE, tidy_table(summary))
+        if copies := lineage_table(runs):
+            write_table(folder / LINEAGE, copies)
     return True
+
+
+def _scores_of(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    return {
+        "eval_return": point_scores(runs, len(runs))[0][1],
+        "seeds": [run["seed"] for run in runs],
+        "eval_returns": [run["eval_return"] for run in runs],
+    }
+
+
+def _winners(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+    """Training returns chose each population's winner, so its evaluation needs no confirming."""
+    places = winners(runs)
+    chosen = [runs[place] for place in places]
+    best = chosen[winners([{**run, "seed": 0} for run in chosen])[0]]
+    if best["status"] == "diverged":
+        return None
+    head = {"settings": best["final_settings"], "sweep_return": best["recent_return"]}
+    return head | _scores_of(chosen) | {"runs": places}
+
+
+def _confirmed_best(
+    experiment: Experiment, folder: Path, launch: Launch, runs: Sequence[Mapping[str, Any]]
+) -> dict[str, Any] | None:
+    """Train the best point on fresh seeds: the largest of many noisy scores is too high."""
+    options = experiment.options
+    points = point_scores(runs, options.seeds)
+    scored = [(score, -index) for index, (_, score) in enumerate(points) if score is not None]
+    if not scored:
+        return None
+    score, index = max(scored)
+    point, count = points[-index][0], options.confirm_seeds
+    best = {"settings": point, "sweep_return": score, "eval_return": None}
+    if count == 0:
+        return best
+    fresh = dataclasses.replace(
+        options, seed=options.seed + options.seeds, seeds=count or options.seeds
+    )
+    alone = dataclasses.replace(
+        experiment,
+        options=dataclasses.replace(fresh, sampler="random", wandb=None),
+        search=Search(grid={name: [value] for name, value in point.items()}, random={}),
+    )
+    inner = folder / CONFIRMATION / f"setting-{-index}"
+    execute(alone, inner, dataclasses.replace(launch, callback=None))
+    return best | _scores_of(read_summary(inner)["runs"])

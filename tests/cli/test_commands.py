@@ -1,4 +1,6 @@
+import json
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +34,16 @@ from jaxrl.runs.store.folder import read_config, read_summary
         ("train --config none.toml", "No such file"),
         ("sweep dqn CartPole-v1 --grid gamma", "NAME=VALUE"),
         ("sweep dqn CartPole-v1 --grid gamma=0.5 --process-id 0 --out x", "--coordinator"),
+        ("benchmark --agents ppo", "name the agents and the tasks"),
+        ("benchmark --agents ppo --suite minatari", "did you mean 'minatar'"),
+        ("benchmark --agents ppo,PPO --suite classic", "ppo is given twice"),
+        ("benchmark --agents a=ppo,A=dqn --suite classic", "would share a folder"),
+        ("benchmark --agents ppo(epochs) --suite classic", "cannot read 'ppo(epochs)'"),
+        ("benchmark --agents ppo --suite classic --grid gamma=0.9", "belongs to a sweep"),
+        ("benchmark --agents a2c,dqn --envs CartPole-v1,Pendulum-v1", "dqn on Pendulum-v1: dqn"),
+        ("benchmark --agents dqn(gama=1) --suite classic", "2 more: unknown dqn setting 'gama'"),
+        ("report --label runs", "NAME=DIR"),
+        ("report . --window 0", "at least 1"),
         ("eval nowhere", "no folder"),
         ("export .", "not a run folder"),
         ("report", "at least one run folder"),
@@ -83,7 +95,7 @@ def test_help_and_list_do_not_import_jax():
     script = """
 import sys
 from jaxrl.cli import main
-for command in "--help", "list", "train", "sweep", "eval", "export", "report", "check":
+for command in "--help", "list", "train", "sweep", "benchmark", "eval", "export", "report", "check":
     assert main([command, "-h"]) == 0
 assert "jax" not in sys.modules
 """
@@ -117,3 +129,22 @@ def test_the_exit_code_says_when_every_run_diverged(command):
     (run,) = read_summary("nan")["runs"]
     assert (run["eval_return"], run["divergence"]) == (None, {"step": 32, "quantity": "loss"})
     assert "diverged" in command("eval", "nan", "--import", "tests.tiny")[2]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda summary: summary.pop("batches"), "it has no valid 'batches'"),
+        (lambda summary: summary["batches"].clear(), "do not hold each run once"),
+        (lambda summary: summary["batches"][0].pop("process"), "a batch has no valid 'process'"),
+        (lambda summary: summary["runs"][0].pop("steps"), "a run has no valid 'steps'"),
+        (lambda summary: summary["runs"][0].update(eval_return="9"), "no valid 'eval_return'"),
+    ],
+)
+def test_a_damaged_summary_is_named(command, damage, message):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format-1" / "a2c", "run")
+    summary = read_summary("run")
+    damage(summary)
+    Path("run/summary.json").write_text(json.dumps(summary))
+    code, _, err = command("train", "--out", "run")
+    assert (code, message in err) == (2, True)

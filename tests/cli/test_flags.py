@@ -63,7 +63,7 @@ def test_wandb_can_be_turned_off_in_a_config(value):
 
 
 def test_two_commands_never_take_one_folder(command):
-    with training._new_folder({}) as first, training._new_folder({}) as second:
+    with training.new_folder("run") as first, training.new_folder("run") as second:
         assert first != second
 
 

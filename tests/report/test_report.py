@@ -1,4 +1,3 @@
-import csv
 import json
 import re
 from pathlib import Path
@@ -8,46 +7,18 @@ import pytest
 from jaxrl import UsageError
 from jaxrl.report import plot_curves
 from jaxrl.report.baselines import Baseline, read_baselines
+from tests.report.folders import kinds, table, write_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
-def write_run(name, scores, agent="dqn", env="CartPole-v1", points=({},), **config):
-    """A folder with a run for each score at each point: a number, or a status."""
-    Path(name).mkdir(parents=True)
-    runs = [
-        {"seed": seed, "settings": point, "steps": 20}
-        | (
-            {"status": x, "eval_return": None}
-            if isinstance(x, str)
-            else {"status": "finished", "eval_return": x}
-        )
-        for point in points
-        for seed, x in enumerate(scores)
-    ]
-    head = {"format_version": 1, "agent": agent, "env": env}
-    Path(name, "summary.json").write_text(json.dumps(head | {"runs": runs}))
-    Path(name, "config.json").write_text(json.dumps(head | {"env_settings": {}} | config))
-    rows = [
-        f"{i},{run['seed']},{step},{step + i}\n" for i, run in enumerate(runs) for step in (10, 20)
-    ]
-    Path(name, "metrics.csv").write_text("run,seed,step,episode_return\n" + "".join(rows) + "0,0,3")
-
-
-def table():
-    return {row["name"]: row for row in csv.DictReader(Path("report_files/table.csv").open())}
-
-
-def kinds():
-    return {re.sub(r"figure-\d+-", "", path.stem) for path in Path("report_files").glob("*.pdf")}
-
-
 def test_diverged_and_unfinished_runs_are_shown_and_names_stay_text(command):
-    write_run("<script>", [100, 200, 300, "diverged"], gamma=0.5)
-    write_run("=1+1", [50, 60, "running"], gamma=0.9)
-    write_run("a_b&$c%", ["running"], gamma=0.9)
+    write_run("a", [100, 200, 300, "diverged"], gamma=0.5)
+    write_run("b=c", [50, 60, "running"], gamma=0.9)
+    write_run("<b>", ["running"], gamma=0.9)
     Path("paper.csv").write_text("env;name;score\nCartPole-v1;<b>;499,5\n")
-    assert command("report", ".", "--baseline", "paper.csv")[0] == 0
+    labels = "--label=<script>=a", "--label==1+1=b=c", "--label=a_b&$c%=<b>"
+    assert command("report", *labels, "--baseline", "paper.csv")[0] == 0
     rows, page = table(), Path("report.html").read_text()
     assert [rows["<script>"][x] for x in ("iqm", "mean", "diverged")] == ["150.0", "152.5", "1"]
     assert [rows["'=1+1"][x] for x in ("iqm", "unfinished")] == ["55.0", "1"]
@@ -66,7 +37,7 @@ def test_sweeps_and_several_tasks_get_their_figures(command):
     points = [{"gamma": gamma, "noisy": noisy} for gamma in (0.5, 0.9) for noisy in (False, True)]
     write_run("sweep", [1, 2], points=points, grid={"gamma": [], "noisy": []})
     write_run("other", [3, 4], env="Acrobot-v1")
-    assert command("report", "sweep", "other")[0] == 0
+    assert command("report", "--label", "DQN=.")[0] == 0
     assert kinds() >= {"sensitivity", "heat-map", "aggregate", "profiles"}
     assert len(table()) == 5
 
@@ -125,8 +96,8 @@ def test_best_shows_a_sweep_by_its_winner_on_fresh_seeds(command):
     Path("sweep/summary.json").write_text(json.dumps(summary))
     assert command("report", "--best", "sweep", "plain")[0] == 0
     assert {name: row["mean"] for name, row in table().items()} == {
-        "sweep (gamma=0.9)": "15.0",
-        "plain": "6.0",
+        "dqn sweep (gamma=0.9)": "15.0",
+        "dqn": "6.0",
     }
     assert "biased" not in Path("report.html").read_text()
 

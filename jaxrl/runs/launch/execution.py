@@ -10,7 +10,7 @@ from typing import Any
 
 from jaxrl.errors import UsageError
 from jaxrl.runs.launch import workers
-from jaxrl.runs.launch.group import Workplace, train_group
+from jaxrl.runs.launch.group import train_group
 from jaxrl.runs.launch.grouping import Programs, group_runs
 from jaxrl.runs.launch.hardware import count_workers, idle_gpu_notice
 from jaxrl.runs.launch.interrupts import Interrupts
@@ -20,6 +20,7 @@ from jaxrl.runs.launch.memory import room_here
 from jaxrl.runs.launch.slurm import check_slurm, train_on_slurm
 from jaxrl.runs.launch.slurm_request import Request
 from jaxrl.runs.launch.watching import Watcher
+from jaxrl.runs.launch.workplace import Workplace
 from jaxrl.runs.results import draw_learning_curve, point_scores
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.resolve import resolve
@@ -48,6 +49,7 @@ class Launch:
         slurm: submitit's parameters, to train each group as a workplace.
         process: This one's number and their count; by default as `jax.distributed` says.
         keep: Whether the folder outlives this process.
+        interrupts: The signals to stop at, if not only the usual ones.
     """
 
     progress: bool = True
@@ -55,6 +57,7 @@ class Launch:
     slurm: Mapping[str, Any] | None = None
     process: tuple[int, int] | None = None
     keep: bool = True
+    interrupts: Interrupts | None = None
     programs: Programs = field(default_factory=Programs)
 
 
@@ -71,11 +74,21 @@ def stored_config(folder: Path) -> dict[str, Any] | None:
     return None
 
 
-def prepare(given: Mapping[str, Any], folder: Path, imports: Collection[str] = ()) -> Experiment:
+def prepare(
+    given: Mapping[str, Any],
+    folder: Path,
+    imports: Collection[str] = (),
+    *,
+    may_add_seeds: bool = False,
+) -> Experiment:
     """The experiment that `given` asks for in a folder, checked before anything is written."""
     stored = stored_config(folder)
+    if (folder / SUMMARY).exists():
+        read_summary(folder, to_train=True)
     experiment = resolve(given, stored, imports)
     if stored is not None:
+        if may_add_seeds and stored.get("seeds") in range(experiment.options.seeds):
+            stored["seeds"] = experiment.options.seeds
         check_unchanged(stored, experiment, folder)
     else:
         _ = experiment.config  # Finding it checks every setting.
@@ -221,7 +234,7 @@ class _Execution:
                 ledger=self._ledger,
                 programs=launch.programs,
                 watcher=stack.enter_context(Watcher(launch.progress and leads, listeners)),
-                interrupts=stack.enter_context(Interrupts()),
+                interrupts=stack.enter_context(launch.interrupts or Interrupts()),
                 process=self._machines.index,
                 machines=self._machines,
                 keep=launch.keep,

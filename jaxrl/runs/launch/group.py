@@ -11,56 +11,32 @@ from contextlib import (
     nullcontext,
     suppress,
 )
-from dataclasses import dataclass, field
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 
 from jaxrl.errors import Stopped
 from jaxrl.learner import Evaluation, Evaluator
 from jaxrl.learner.episodes import EPISODE
-from jaxrl.runs.launch.grouping import Programs
 from jaxrl.runs.launch.hardware import describe_hardware
-from jaxrl.runs.launch.interrupts import Interrupts
-from jaxrl.runs.launch.machines import Machines
 from jaxrl.runs.launch.memory import naming_what_to_lower
-from jaxrl.runs.launch.watching import Watcher
-from jaxrl.runs.spec.experiment import Experiment
+from jaxrl.runs.launch.population import Member, Populations, default_exploit_every
+from jaxrl.runs.launch.scoring import scored
+from jaxrl.runs.launch.workplace import Workplace
 from jaxrl.runs.spec.options import default_eval_episodes, default_log_every
 from jaxrl.runs.store.checkpoints import Checkpoints, group_folder
 from jaxrl.runs.store.files import claimed
 from jaxrl.runs.store.folder import read_summary
-from jaxrl.runs.store.ledger import Ledger
 from jaxrl.runs.store.policy_file import policy_path, write_policy
 from jaxrl.runs.store.schema import named_arrays
 
 _PAUSE_SECONDS = 0.25  # How long a signal may wait.
 _WRITE_SECONDS = 2.0
 _MOST_STEPS_TALLIED = 2**30  # The device counts in int32.
+_CLOCK_READINGS = 100
 _COUNTS = ("updates", "transitions", "episodes")
-
-
-@dataclass(frozen=True, kw_only=True)
-class Workplace:
-    """What all the groups of one process share.
-
-    Attributes:
-        process: Its number among those that work on the folder.
-        keep: Whether the folder outlives this process; if not, checkpoints are pointless.
-        machines: Those that work on the folder together.
-    """
-
-    experiment: Experiment
-    ledger: Ledger
-    programs: Programs
-    watcher: Watcher
-    interrupts: Interrupts
-    process: int = 0
-    keep: bool = True
-    machines: Machines = field(default_factory=lambda: Machines(Path(), 0, 1))
 
 
 def train_group(workplace: Workplace, number: int, tracing_seconds: float = 0.0) -> None:
@@ -104,8 +80,7 @@ class _Group:
         self._episodes = self._options.eval_episodes
         if self._episodes is None:
             self._episodes = default_eval_episodes(on_host=plan.on_host)
-        limit = self._options.eval_max_steps
-        self._evaluate = Evaluator(plan, episodes=max(self._episodes, 1), max_steps=limit)
+        self._evaluate = self._evaluator(plan.floats)
         self._log_every = min(
             self._options.log_every or default_log_every(plan.steps), _MOST_STEPS_TALLIED
         )
@@ -116,6 +91,20 @@ class _Group:
         self._lines: list[dict[str, Any]] = []
         self._reported: set[str] = set()
         self._written_at = time.monotonic()
+        self._clock: dict[str, float] = summary["batches"][number].get("clock", {})
+        self._populations: Populations | None = None
+        self._exploit_every: int | None = None
+        if self._options.sampler == "pbt":
+            self._exploit_every = self._options.exploit_every or default_exploit_every(plan.steps)
+            members = [
+                Member(run=index, seed=run["seed"], settings=run["settings"])
+                for index, run in zip(self._indices, self._runs, strict=True)
+            ]
+            self._populations = Populations(members=members, num_envs=plan.num_envs)
+
+    def _evaluator(self, floats: Any) -> Evaluator:
+        plan, limit = replace(self._plan, floats=floats), self._options.eval_max_steps
+        return Evaluator(plan, episodes=max(self._episodes or 0, 1), max_steps=limit)
 
     @property
     def _step(self) -> int:
@@ -155,7 +144,11 @@ class _Group:
             self._totals, self._reported = record["totals"], set(record.get("reported", ()))
             self._seconds = {name: x + record[name] for name, x in self._seconds.items()}
             self._state = self._trainer.resume(snapshot, self._iteration)
+            if self._populations:
+                self._populations = Populations.from_record(record["populations"])
+                self._evaluate = self._evaluator(self._populations.floats)
             self._workplace.watcher.say(f"resuming from step {self._step:,}")
+        self._clock = {step: x for step, x in self._clock.items() if int(step) <= self._step}
         if self._machines.writes:  # Only now, when nothing is left that could refuse the command.
             self._workplace.ledger.adopt(self._workplace.experiment.config)
             self._workplace.ledger.rewind(self._indices, self._step)
@@ -163,17 +156,18 @@ class _Group:
         self._write("running")
 
     def train(self) -> None:
-        """Advance in pieces that end wherever a line, an evaluation or a checkpoint is due."""
+        """Advance in pieces that end wherever a line, evaluation, checkpoint or ranking is due."""
         self._workplace.watcher.doing("training")
         options, piece = self._options, 1
         while self._iteration < self._plan.iterations and not self._all_diverged():
             piece, is_due = self._decide(piece)
-            log, evaluate, save = map(
-                self._next, (self._log_every, options.eval_every, options.checkpoint_every)
-            )
+            periods = self._log_every, options.eval_every, options.checkpoint_every
+            log, evaluate, save, rank = map(self._next, (*periods, self._exploit_every))
             with self._timed("train_seconds"):
-                piece = self._advance(min(self._iteration + piece, log, evaluate, save), piece)
-                if self._iteration in (log, evaluate):
+                self._exploit()
+                stop = min(self._iteration + piece, log, evaluate, save, rank)
+                piece = self._advance(stop, piece)
+                if self._iteration in (log, evaluate, rank):
                     self._log(evaluating=self._iteration == evaluate and bool(options.eval_every))
                 self._workplace.watcher.reached(self._indices, self._step)
                 is_due = self._workplace.keep and (is_due or self._iteration == save)
@@ -181,6 +175,27 @@ class _Group:
                     self._save()
                 if time.monotonic() - self._written_at > _WRITE_SECONDS:
                     self._write("running")
+            last_read = int(next(reversed(self._clock), 0))
+            if self._has_passed(-(-self._plan.steps // _CLOCK_READINGS), since=last_read):
+                self._clock[str(self._step)] = round(self._seconds["train_seconds"], 4)
+
+    def _has_passed(self, period: int, since: int) -> bool:
+        return self._step // period > since // period
+
+    def _exploit(self) -> None:
+        """Rank the populations if that is due. A save before this leaves it to the resumed run."""
+        before, period = self._populations, self._exploit_every
+        if not (before and period and self._has_passed(period, since=before.ranked_at)):
+            return
+        diverged = ["divergence" in totals for totals in self._totals]
+        after, sources = before.ranked(self._step, diverged, self._workplace.experiment.search)
+        if sources:
+            state = after.copied(self._trainer.snapshot(self._state), sources)
+            self._state = self._trainer.resume(state, self._iteration)
+            self._evaluate = self._evaluator(after.floats)
+        self._populations = after
+        for place in sources:  # It no longer counts as diverged.
+            self._totals[place] = {name: self._totals[place][name] for name in _COUNTS}
 
     def _decide(self, piece: int) -> tuple[int, bool]:
         """Stop if a signal has come; else, how far to go next and whether to save after that."""
@@ -218,6 +233,7 @@ class _Group:
             with self._timed("train_seconds", -1):
                 scores = self._evaluate(self._trainer.policies(self._state))
         self._state, reports = self._trainer.drain(self._state)
+        self._populations = self._populations and self._populations.after(reports)
         self._reported |= self._trainer.reported_info()
         silent = {
             EPISODE + name for name in self._plan.example[1].spec.info if name not in self._reported
@@ -251,31 +267,22 @@ class _Group:
         if not self._machines.writes:
             return
         self._flush()
-        entries = []
+        entries, of_members = [], self._populations and self._populations.entries()
         for i, totals in enumerate(self._totals):
             entry = {"steps": self._step, "eval_return": None, "status": status} | totals
             entry |= {name: self._hardware[name] for name in ("device", "matmul_precision")}
             if "divergence" in totals:
                 entry["status"] = "diverged"
-            elif scores and not np.isfinite(scores[i].returns).all():
-                entry["status"] = "diverged"
-                entry["divergence"] = {"step": self._step, "quantity": "eval_return"}
-                warnings.warn(
-                    f"run {self._indices[i]} (seed {self._runs[i]['seed']}) has no score: "
-                    "a reward in its evaluation was not finite, so it counts as diverged",
-                    stacklevel=1,
-                )
             elif scores:
-                entry["eval_return"] = float(scores[i].returns.mean())
-                entry |= {"eval_episodes": self._episodes, "eval_episodes_cut": scores[i].cut}
-                means = {name: float(values.mean()) for name, values in scores[i].info.items()}
-                entry["eval_info"] = dict.fromkeys(sorted(self._reported), 0.0) | means
-            entries.append(entry)
+                run = f"run {self._indices[i]} (seed {self._runs[i]['seed']})"
+                entry |= scored(scores[i], self._reported, run, self._step)
+            entries.append(entry | (of_members[i] if of_members else {}))
         self._workplace.ledger.update(
             self._number,
             entries,
             process=self._workplace.process,
             hardware=self._hardware,
+            clock=self._clock,
             **self._seconds,
         )
         self._written_at = time.monotonic()
@@ -295,6 +302,8 @@ class _Group:
             return
         record = {"iteration": self._iteration, "totals": totals, **self._seconds}
         record["reported"] = sorted(self._reported)
+        if self._populations:
+            record["populations"] = self._populations.to_record()
         snapshot = partial(self._trainer.snapshot, self._state)
         self._checkpoints.save(self._step, snapshot, record, write_policies)
         self._saved_iteration = self._iteration

@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from jaxrl.errors import UsageError
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import RunProgram
 from jaxrl.learner.trainer import Trainer
-from jaxrl.runs.launch.memory import Room
+from jaxrl.runs.launch.memory import Room, largest_setting
 from jaxrl.runs.spec.experiment import Experiment
 
 Run = Mapping[str, Any]
@@ -59,11 +60,27 @@ def group_runs(
         _, program = programs.program(experiment, [runs[index] for index in alike])
         one_device = experiment.on_host or experiment.options.data_parallel
         most = room.most_runs(program.footprint, one_device=one_device)
+        units = _inseparable(experiment, runs, alike)
+        if most < len(units[0]):
+            raise UsageError(
+                f"a population trains as one, but only {most} of its {len(units[0])} members fit "
+                f"in memory; lower samples or {largest_setting(program.footprint)}"
+            )
         most = min(most, _MOST_HOST_RUNS) if experiment.on_host else most
-        waves = max(-(-len(alike) // most), min(-(-processes // len(by_program)), len(alike)))
-        groups += [
-            alike[len(alike) * i // waves : len(alike) * (i + 1) // waves] for i in range(waves)
-        ]
+        most_units = max(most // len(units[0]), 1)
+        waves = max(-(-len(units) // most_units), min(-(-processes // len(by_program)), len(units)))
+        for wave in range(waves):
+            together = units[len(units) * wave // waves : len(units) * (wave + 1) // waves]
+            groups.append(sorted(index for unit in together for index in unit))
         for index in alike:
             counted[index] = {**runs[index], "parameters": program.parameters}
     return counted, groups
+
+
+def _inseparable(experiment: Experiment, runs: Sequence[Run], alike: list[int]) -> list[list[int]]:
+    """The indices in sets that must share a group: each run alone, or each seed's population."""
+    units: dict[int, list[int]] = {}
+    for index in alike:
+        unit = runs[index]["seed"] if experiment.options.sampler == "pbt" else index
+        units.setdefault(unit, []).append(index)
+    return list(units.values())

@@ -1,19 +1,21 @@
-"""Training each group as a job of a Slurm array, through submitit."""
+"""Training in the jobs of a Slurm array, through submitit."""
 
 import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import Stopped, UsageError, import_extra
-from jaxrl.runs.launch.group import Workplace
 from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.slurm_request import Request
+from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.launch.workers import Job, follow
+from jaxrl.runs.launch.workplace import Workplace
 from jaxrl.runs.store.folder import describe_point, read_summary
 from jaxrl.runs.store.ledger import unfinished_groups
 
@@ -71,36 +73,33 @@ def _executor(folder: Path, cluster: str, parameters: Mapping[str, Any]) -> Any:
     return executor
 
 
-def train_on_slurm(workplace: Workplace, groups: Sequence[int], request: Request) -> None:
-    """Submit a job for each group, and wait. Stopping this process cancels them."""
+@contextmanager
+def submitted(
+    jobs: Sequence[Job],
+    request: Request,
+    parameters: Mapping[str, Any],
+    logs: Path,
+    watcher: Watcher,
+) -> Iterator[Callable[[], bool]]:
+    """Submit an array, and give a function that says if any of it is left. An error cancels it."""
     import submitit
 
-    experiment, summary = workplace.experiment, read_summary(workplace.ledger.folder)
-    runs = [[summary["runs"][i] for i in summary["batches"][group]["runs"]] for group in groups]
-    programs = [workplace.programs.program(experiment, together) for together in runs]
-    parameters = request.parameters([(plan, program.footprint) for plan, program in programs])
-    folder = workplace.ledger.folder / "slurm"
-    executor = _executor(folder.absolute(), request.cluster, parameters)
+    executor = _executor(logs.absolute(), request.cluster, parameters)
     try:
-        jobs = executor.submit_array([SlurmJob(Job.of(workplace, [one], one)) for one in groups])
+        handles = executor.submit_array([SlurmJob(job) for job in jobs])
     except submitit.core.utils.FailedJobError as error:
         raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
-    array = jobs[0].job_id.partition("_")[0]
-    workplace.watcher.say(
-        f"submitted {len(jobs)} jobs as {array}, each with {describe_point(parameters)}; "
-        f"their logs are in {folder}"
+    array = handles[0].job_id.partition("_")[0]
+    watcher.say(
+        f"submitted {len(handles)} jobs as {array}, each with {describe_point(parameters)}; "
+        f"their logs are in {logs}"
     )
     asked_at = time.monotonic()
 
-    def work_is_left() -> bool:
-        return bool(unfinished_groups(read_summary(workplace.ledger.folder), experiment.steps))
-
-    def is_working() -> bool:
+    def is_queued() -> bool:
         nonlocal asked_at
-        if not work_is_left():
-            return False
         if executor.cluster != "slurm":
-            return not all(one.done() for one in jobs)
+            return not all(one.done() for one in handles)
         if time.monotonic() - asked_at < _POLL_SECONDS:
             return True
         # submitit would ask the accounting service, which many clusters do not run.
@@ -109,10 +108,26 @@ def train_on_slurm(workplace: Workplace, groups: Sequence[int], request: Request
         return bool(queue.stdout) or (bool(queue.returncode) and "Invalid job" not in queue.stderr)
 
     try:
-        follow(workplace, is_working)
+        yield is_queued
     except BaseException:
-        for one in jobs:
+        for one in handles:
             one.cancel(check=False)
         raise
+
+
+def train_on_slurm(workplace: Workplace, groups: Sequence[int], request: Request) -> None:
+    """Submit a job for each group, and wait. Stopping this process cancels them."""
+    experiment, summary = workplace.experiment, read_summary(workplace.ledger.folder)
+    runs = [[summary["runs"][i] for i in summary["batches"][group]["runs"]] for group in groups]
+    programs = [workplace.programs.program(experiment, together) for together in runs]
+    parameters = request.parameters([(plan, program.footprint) for plan, program in programs])
+    jobs = [Job.of_groups(workplace, [group], group) for group in groups]
+    logs = workplace.ledger.folder / "slurm"
+
+    def work_is_left() -> bool:
+        return bool(unfinished_groups(read_summary(workplace.ledger.folder), experiment.steps))
+
+    with submitted(jobs, request, parameters, logs, workplace.watcher) as is_queued:
+        follow(workplace, lambda: work_is_left() and is_queued())
     if work_is_left():
-        raise Stopped(f"some jobs ended before their runs did; see the logs in {folder}")
+        raise Stopped(f"some jobs ended before their runs did; see the logs in {logs}")

@@ -1,5 +1,6 @@
 """Showing a run as it goes: a progress bar, and lines of metrics for whoever listens."""
 
+import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,10 +19,18 @@ class Watcher:
     Args:
         show: Show progress on the standard error: a bar on a terminal, else plain lines.
         listeners: Each gets every line of metrics.
+        of_one_task: Whether the runs' returns share a scale, so that their mean is worth showing.
     """
 
-    def __init__(self, show: bool = False, listeners: Sequence[Callable[[Any], Any]] = ()) -> None:
-        self._show, self._listeners = show, listeners
+    def __init__(
+        self,
+        show: bool = False,
+        listeners: Sequence[Callable[[Any], Any]] = (),
+        *,
+        of_one_task: bool = True,
+    ) -> None:
+        self.shows, self._listeners = show, listeners
+        self._of_one_task = of_one_task
         self._bar: Any = None
         self._steps: dict[int, int] = {}
         self._returns: dict[int, float] = {}
@@ -30,7 +39,7 @@ class Watcher:
         self._printed_at = time.monotonic()
 
     def __enter__(self) -> "Watcher":
-        if self._show and sys.stderr.isatty():
+        if self.shows and sys.stderr.isatty():
             from rich import progress
             from rich.console import Console
 
@@ -76,7 +85,7 @@ class Watcher:
         for run in runs:
             self._worked += max(step - self._steps.get(run, 0), 0) * working
             self._steps[run] = step
-        if not (self._show and working):
+        if not (self.shows and working):
             return
         share, now = min(sum(self._steps.values()) / self._total, 1.0), time.monotonic()
         if self._bar:
@@ -93,4 +102,21 @@ class Watcher:
         left = timedelta(seconds=round(min((1 - share) * self._total / max(rate, 1e-9), 1e9)))
         returns = self._returns.values()
         score = f"{sum(returns) / len(returns):.4g}" if returns else "-"
-        return f"{share:4.0%}  return {score:<7} {rate:,.0f} steps/s  {left} left"
+        shown = f"return {score:<7} " * self._of_one_task
+        return f"{share:4.0%}  {shown}{rate:,.0f} steps/s  {left} left"
+
+
+def describe_scores(runs: Sequence[Mapping[str, Any]], unit: str = "seeds") -> str:
+    """The final scores of some runs, in a few words."""
+    scores = [run["eval_return"] for run in runs if run["eval_return"] is not None]
+    parts = [f"return {statistics.fmean(scores):.4g}"] if scores else []
+    if len(scores) > 1:
+        spread = f"from {min(scores):.4g} to {max(scores):.4g}"
+        parts[0] += (
+            f" (mean of {len(scores)} {unit}; median {statistics.median(scores):.4g}, {spread})"
+        )
+    if diverged := sum(run["status"] == "diverged" for run in runs):
+        parts.append(f"{diverged} of {len(runs)} diverged")
+    if cut := sum(run.get("eval_episodes_cut", 0) for run in runs):
+        parts.append(f"{cut} episodes cut at --eval-max-steps")
+    return "; ".join(parts) or "not evaluated"

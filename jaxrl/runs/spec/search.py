@@ -1,4 +1,4 @@
-"""What a sweep varies: a grid, random draws, or Optuna's suggestions."""
+"""What a sweep varies: a grid, random draws, Optuna's suggestions or a population."""
 
 import itertools
 import math
@@ -11,13 +11,15 @@ import numpy as np
 from jaxrl.errors import UsageError, import_extra, unknown
 from jaxrl.runs.spec.keywords import decoded, encoded
 from jaxrl.runs.spec.options import MOST_RUNS, RunOptions
-from jaxrl.runs.spec.values import Bare, guess, read_number, read_value, respell
+from jaxrl.runs.spec.values import guess, read_number, read_value, respell, split_list
 from jaxrl.settings import Setting
 
 Point = dict[str, Any]
 
 _SCALES = ("uniform", "log")
 _DIGITS = 6  # Of a drawn value, so that it can be typed again.
+_CHANCE_OF_REDRAW, _FACTORS = 0.25, (0.8, 1.2)
+_DISCOUNTS = ("gamma", "gae_lambda", "trace_decay")  # What matters is their distance from 1.
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,10 @@ class Search:
             raise UsageError(f"{min(twice)} is in both grid and random; remove one")
         if options.sampler == "optuna" and (axes or not drawn):
             raise UsageError("optuna searches the random settings alone; move the grid's there")
+        if options.sampler == "pbt":
+            _check_population(axes, drawn, declared, options)
+        elif options.exploit_every is not None:
+            raise UsageError("exploit_every has no effect without sampler pbt; remove it")
         points = math.prod(map(len, axes.values())) * (options.samples if drawn else 1)
         if points * options.seeds > MOST_RUNS:
             raise UsageError(
@@ -85,14 +91,23 @@ class Search:
         """The grid's combinations in order, each with every sample."""
         random = np.random.default_rng(options.seed)
         samples = [
-            {
-                name: x.draw(random) if isinstance(x, Range) else x[int(random.integers(len(x)))]
-                for name, x in self.random.items()
-            }
+            {name: _draw(prior, random) for name, prior in self.random.items()}
             for _ in range(options.samples if self.random else 1)
         ]
         cells = itertools.product(*self.grid.values())
         return [dict(zip(self.grid, cell, strict=True)) | one for cell in cells for one in samples]
+
+    def perturbed(self, point: Point, random: np.random.Generator) -> Point:
+        """Each setting drawn afresh with a chance of 0.25, or else moved a step within its range.
+
+        A step multiplies it by 0.8 or 1.2, or moves to a neighbour among its choices.
+        """
+        return {
+            name: _draw(prior, random)
+            if random.random() < _CHANCE_OF_REDRAW
+            else _steps_from(name, point[name], prior)[random.integers(2)]
+            for name, prior in self.random.items()
+        }
 
     def suggest(
         self, options: RunOptions, tried: Sequence[tuple[Point, float | None]]
@@ -134,6 +149,49 @@ class Search:
         ]
 
 
+def _draw(prior: Range | Sequence[Any], random: np.random.Generator) -> Any:
+    if isinstance(prior, Range):
+        return prior.draw(random)
+    return prior[int(random.integers(len(prior)))]
+
+
+def _steps_from(name: str, value: float, prior: Range | Sequence[float]) -> list[float]:
+    if isinstance(prior, Range):
+        origin = float(name in _DISCOUNTS)
+        return [prior.tidy(origin + (value - origin) * factor) for factor in _FACTORS]
+    return [
+        max((one for one in prior if one < value), default=value),
+        min((one for one in prior if one > value), default=value),
+    ]
+
+
+def _check_population(
+    axes: Mapping[str, Any],
+    drawn: Mapping[str, Any],
+    declared: Mapping[str, Setting | None],
+    options: RunOptions,
+) -> None:
+    if axes or not drawn:
+        raise UsageError(
+            "pbt tunes the random settings alone, as in --random learning_rate=log:1e-5:1e-1; "
+            "move any grid's there"
+        )
+    for name, prior in drawn.items():
+        setting = declared[name]
+        if name.startswith("env."):
+            raise UsageError(f"pbt would tune {name} to make the task easy; give it one value")
+        if not (setting and setting.traces) or (not isinstance(prior, Range) and None in prior):
+            raise UsageError(
+                f"pbt tunes only floats, since its members share one program; give {name} one value"
+            )
+    if options.samples < 2:
+        raise UsageError("a population needs at least 2 members; raise samples")
+    if options.confirm_seeds:
+        raise UsageError(
+            "pbt scores its winners on new episodes, not new seeds; remove confirm_seeds"
+        )
+
+
 def _listed(value: Any) -> Any:
     return list(value) if isinstance(value, tuple) else value
 
@@ -157,21 +215,9 @@ def flat_names(table: Mapping[str, Any]) -> dict[str, Any]:
     return others | {f"env.{name}": value for name, value in nested.items()}
 
 
-def _split(text: str) -> list[str]:
-    """Split at the commas outside brackets."""
-    parts, depth = [""], 0
-    for letter in text:
-        depth += (letter in "[(") - (letter in "])")
-        if letter == "," and not depth:
-            parts.append("")
-        else:
-            parts[-1] += letter
-    return [Bare(part.strip()) for part in parts if part.strip()]
-
-
 def _values(name: str, setting: Setting | None, given: Any) -> list[Any]:
     if isinstance(given, str):
-        given = _split(given)
+        given = split_list(given)
     elif hasattr(given, "tolist"):
         given = given.tolist()
     if not isinstance(given, Sequence):

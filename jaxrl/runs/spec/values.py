@@ -39,6 +39,18 @@ def read_number(text: str) -> int | float | None:
     return int(value) if written_whole and value == value.to_integral_value() else float(value)
 
 
+def split_list(text: str) -> list[str]:
+    """Split at the commas outside brackets."""
+    parts, depth = [""], 0
+    for letter in text:
+        depth += (letter in "[(") - (letter in "])")
+        if letter == "," and not depth:
+            parts.append("")
+        else:
+            parts[-1] += letter
+    return [Bare(part.strip()) for part in parts if part.strip()]
+
+
 def is_truth(text: str) -> bool:
     """Whether text says yes or no."""
     return text.strip().lower() in _TRUTHS

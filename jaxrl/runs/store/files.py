@@ -6,7 +6,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -64,11 +64,14 @@ def _as_cell(value: Any) -> Any:
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
+    """Replace a CSV file, whose header is the rows' keys."""
+    write_rows(path, [rows[0], *(row.values() for row in rows)])
+
+
+def write_rows(path: Path, rows: Iterable[Iterable[Any]]) -> None:
     """Replace a CSV file."""
     with replacing(path) as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(map(_as_cell, rows[0]))
-        writer.writerows(map(_as_cell, row.values()) for row in rows)
+        csv.writer(file, lineterminator="\n").writerows(map(_as_cell, row) for row in rows)
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -20,8 +20,15 @@ PICTURE = "learning_curve.png"
 POLICIES = "policies"
 CHECKPOINTS = "checkpoints"
 CONFIRMATION = "confirmation"
+LINEAGE = "lineage.csv"
 
 KEY_COLUMNS = ("run", "seed", "step")
+
+_SCORE = int | float | None
+_RUN = {"seed": int, "settings": dict, "status": str, "steps": int, "eval_return": _SCORE}
+_TRAINING_RUN = {"updates": int, "parameters": int}
+_TIMES = {"compile_seconds": _SCORE, "train_seconds": _SCORE}
+_MEND = "restore it from a copy, or train again in a new out folder"
 
 
 def check_format(version: Any, path: Path) -> None:
@@ -35,7 +42,10 @@ def check_format(version: Any, path: Path) -> None:
         )
 
 
-def _read_json(folder: str | os.PathLike[str], name: str, needs: dict[str, type]) -> dict[str, Any]:
+def read_json(
+    folder: str | os.PathLike[str], name: str, needs: Mapping[str, type]
+) -> dict[str, Any]:
+    """One of a folder's records, with the type of each entry that it `needs` checked."""
     path = Path(folder).expanduser() / name
     if not path.parent.is_dir():
         raise UsageError(f"there is no folder {path.parent}")
@@ -46,26 +56,40 @@ def _read_json(folder: str | os.PathLike[str], name: str, needs: dict[str, type]
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}") from error
     check_format(content.get("format_version") if isinstance(content, dict) else None, path)
-    for key, kind in needs.items():
-        if not isinstance(content.get(key), kind):
-            raise UsageError(f"{path} is damaged: it has no valid {key!r}")
+    _check_entries(path, "it", content, needs)
     return content
 
 
 def read_config(folder: str | os.PathLike[str]) -> dict[str, Any]:
     """The resolved settings: `agent`, `env`, `env_settings`, `versions` and every flat name."""
-    return _read_json(folder, CONFIG, {"agent": str, "env": str, "env_settings": dict})
+    return read_json(folder, CONFIG, {"agent": str, "env": str, "env_settings": dict})
 
 
-def read_summary(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """`summary.json`, whose `runs` gives each run's seed, varied settings, status and score."""
-    summary = _read_json(folder, SUMMARY, {"agent": str, "env": str, "runs": list})
-    for entry in summary["runs"]:
-        if not isinstance(entry, dict) or not {"seed", "settings", "status"} <= entry.keys():
-            raise UsageError(
-                f"{Path(folder) / SUMMARY} is damaged: a run lacks its seed, settings or status"
-            )
+def read_summary(folder: str | os.PathLike[str], *, to_train: bool = False) -> dict[str, Any]:
+    """`summary.json`, whose `runs` gives each run's seed, varied settings, status and score.
+
+    Args:
+        folder: A run folder.
+        to_train: Also require the entries that only training reads, such as `batches`.
+    """
+    path = Path(folder).expanduser() / SUMMARY
+    summary = read_json(folder, SUMMARY, {"agent": str, "env": str, "runs": list})
+    for run in summary["runs"]:
+        _check_entries(path, "a run", run, _RUN | (_TRAINING_RUN if to_train else {}))
+    if to_train:
+        _check_entries(path, "it", summary, {"batches": list, **_TIMES})
+        for group in summary["batches"]:
+            _check_entries(path, "a batch", group, {"runs": list, "process": int, **_TIMES})
+        grouped = [index for group in summary["batches"] for index in group["runs"]]
+        if sorted(map(repr, grouped)) != sorted(map(repr, range(len(summary["runs"])))):
+            raise UsageError(f"{path} is damaged: its batches do not hold each run once; {_MEND}")
     return summary
+
+
+def _check_entries(path: Path, owner: str, content: Any, needs: Mapping[str, Any]) -> None:
+    for key, kind in needs.items():
+        if not isinstance(content, dict) or not isinstance(content.get(key, ...), kind):
+            raise UsageError(f"{path} is damaged: {owner} has no valid {key!r}; {_MEND}")
 
 
 def whole_lines(path: Path) -> Iterator[list[str]]:
@@ -114,18 +138,6 @@ def as_columns(header: list[str], table: np.ndarray) -> dict[str, np.ndarray]:
         name: column.astype(np.int64) if name in KEY_COLUMNS else column
         for name, column in zip(header, table.T, strict=True)
     }
-
-
-def curves(
-    metrics: Mapping[str, np.ndarray], column: str = "episode_return"
-) -> dict[int, tuple[np.ndarray, np.ndarray]]:
-    """For each run that has any, the steps at which `column` has a value, and those values."""
-    if column not in metrics:
-        return {}
-    known = ~np.isnan(metrics[column])
-    runs, starts = np.unique(metrics["run"][known], return_index=True)
-    steps, values = (np.split(metrics[name][known], starts[1:]) for name in ("step", column))
-    return dict(zip(runs.tolist(), zip(steps, values, strict=True), strict=False))
 
 
 def describe_point(point: Mapping[str, Any]) -> str:

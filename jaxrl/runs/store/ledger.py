@@ -95,6 +95,7 @@ class Ledger:
         with self.summary() as summary:
             summary["batches"][group] |= own
             for index, changes in zip(summary["batches"][group]["runs"], runs, strict=True):
+                summary["runs"][index].pop("divergence", None)  # A population revives its members.
                 summary["runs"][index] |= changes
 
     def mark_stopped(self) -> None:

@@ -1,0 +1,141 @@
+"""The thing that a report compares: one setting of one run folder, over its seeds."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxrl.analysis import Interval, bootstrap_interval, iqm
+from jaxrl.errors import UsageError, unknown
+from jaxrl.runs.spec.values import plain_name
+from jaxrl.runs.store.curves import RETURN, Curve
+from jaxrl.runs.store.folder import describe_point
+
+_RESAMPLES = 2000
+_X_LABELS = {"steps": "Environment steps", "time": "Seconds of training"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class View:
+    """What to show of the runs: the arguments of `write_report` with these names."""
+
+    metric: str = RETURN
+    window: int | None = None
+    x_axis: str = "steps"
+
+    def __post_init__(self) -> None:
+        if self.x_axis not in _X_LABELS:
+            raise unknown("x_axis", str(self.x_axis), _X_LABELS)
+        if self.window is not None and not self.window >= 1:
+            raise UsageError(f"window must be at least 1 episode, not {self.window}")
+
+    @property
+    def is_return(self) -> bool:
+        """Whether the metric is the return, so that a run's score is its `eval_return`."""
+        return plain_name(self.metric) in (RETURN, "return", "eval_return")
+
+    @property
+    def noun(self) -> str:
+        """The metric, in words."""
+        return plain_name(self.metric).replace("_", " ")
+
+    @property
+    def x_label(self) -> str:
+        """Of a curve."""
+        return _X_LABELS[self.x_axis]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """The seeds of one setting, as a `View` shows them.
+
+    Attributes:
+        source: What the report calls its folder: a label, or its agent and what sets it apart.
+        task: `env`, and its settings where they differ among the folders.
+        benchmark: The labels and the suite that a benchmark gave it.
+        point: What a sweep varied.
+        runs: Their entries in the summary, by index. Of a population, only its winner.
+        members: Every run of the folder, if they trained as populations.
+        column: The metric's in `metrics.csv`, if the folder logged it.
+        curves: Those of the runs that have any, by index.
+        window: The episodes that a point of a curve averages, if the metric is one of episodes.
+        finals: The metric at the end of each run that has it, by index.
+        is_evaluated: Whether those are from the final evaluation, or else from training.
+        together: The sizes of the groups that its runs trained in.
+        best: The summary's `best`, if this is the setting that its sweep chose.
+        lowest: The lowest value seen on the task.
+        floor: What a diverged run scores: the lowest return, and nothing in any other metric.
+    """
+
+    folder: Path
+    source: str = ""
+    agent: str
+    env: str
+    task: str = ""
+    config: Mapping[str, Any]
+    benchmark: Mapping[str, Any]
+    point: Mapping[str, Any]
+    runs: Mapping[int, Mapping[str, Any]]
+    members: Sequence[Mapping[str, Any]] = ()
+    column: str | None
+    curves: Mapping[int, Curve]
+    window: int | None
+    finals: Mapping[int, float]
+    is_evaluated: bool
+    together: frozenset[int]
+    best: Mapping[str, Any] | None
+    lowest: float
+    floor: float = np.nan
+
+    @property
+    def name(self) -> str:
+        """Its source and its point."""
+        return f"{self.source} ({describe_point(self.point)})" if self.point else self.source
+
+    @property
+    def steps(self) -> int:
+        """Those of its longest run."""
+        return max(run["steps"] for run in self.runs.values())
+
+    def count(self, *statuses: str) -> int:
+        """How many runs have one of these statuses."""
+        return sum(run["status"] in statuses for run in self.runs.values())
+
+    @cached_property
+    def by_seed(self) -> dict[int, float]:
+        """The final scores there are. Leaving a diverged run out would flatter the rest."""
+        every = {
+            run["seed"]: self.floor if run["status"] == "diverged" else self.finals.get(i, np.nan)
+            for i, run in self.runs.items()
+        }
+        return {seed: float(score) for seed, score in sorted(every.items()) if np.isfinite(score)}
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        """`by_seed` as an array."""
+        return np.array([*self.by_seed.values()], float)
+
+    @cached_property
+    def interval(self) -> Interval:
+        """The IQM of the scores."""
+        return iqm_interval(self.scores)
+
+    @cached_property
+    def merit(self) -> float:
+        """The IQM of its returns, whatever the metric, since a higher loss is not a better one."""
+        worst = -np.inf if np.isnan(self.floor) else self.floor
+        returns = [
+            worst if x["status"] == "diverged" else x["eval_return"] for x in self.runs.values()
+        ]
+        known = [np.nan_to_num(x, neginf=-1e300) for x in returns if x is not None]
+        return float(iqm(known)) if known else -np.inf
+
+
+def iqm_interval(scores: np.ndarray) -> Interval:
+    """The IQM of `[runs]` or `[..., runs, tasks]`, with its 95% interval; NaN without runs."""
+    if not scores.size:
+        return Interval(np.nan, np.nan, np.nan)
+    return bootstrap_interval(iqm, scores, resamples=_RESAMPLES, vectorized=True)

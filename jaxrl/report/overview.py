@@ -1,0 +1,84 @@
+"""The figures that span all tasks."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from jaxrl import analysis
+from jaxrl.analysis import panels, plots
+from jaxrl.report import curves
+from jaxrl.report.aggregates import HEADINGS, Aggregate
+from jaxrl.report.drawing import MOST_LINES, Drawing, chances
+from jaxrl.report.entry import View
+
+SECTION = ""  # No task has this name.
+_MOST_ROWS, _MOST_AGENTS_PAIRED = 30, 4
+
+
+def draw(aggregate: Aggregate, view: View, colors: Mapping[str, str]) -> Iterator[Drawing]:
+    """The aggregates, every task's curves, and the comparisons of whole distributions."""
+    iqms = {name: analysis.iqm(scores) for name, scores in aggregate.scores.items()}
+    ranked = sorted(iqms, key=lambda name: -iqms[name])
+    if ranked:
+        rows = {
+            HEADINGS[statistic]: {name: own[name] for name in ranked[:_MOST_ROWS]}
+            for statistic, own in aggregate.intervals.items()
+        }
+        figure = panels.interval_panels(rows, x_label="Normalised score", colors=colors)
+        caption = "Each with its 95% interval. A smaller optimality gap is better."
+        yield Drawing(
+            SECTION, "aggregate", caption + _only(_MOST_ROWS, ranked), figure, is_wide=True
+        )
+    if len(aggregate.tasks) > 1:
+        yield _curves(aggregate, ranked, view, colors)
+    if ranked:
+        yield _profiles({name: aggregate.scores[name] for name in ranked}, colors)
+    pairs = list(itertools.combinations(ranked, 2))
+    if len(ranked) > _MOST_AGENTS_PAIRED:
+        pairs = pairs[: min(len(ranked) - 1, _MOST_ROWS)]
+    scores = {f"{x} over {y}": (aggregate.scores[x], aggregate.scores[y]) for x, y in pairs}
+    if scores:
+        own = {name: colors[x] for name, (x, _) in zip(scores, pairs, strict=False) if x in colors}
+        yield chances(SECTION, "Chance of a higher score", scores, "on a task drawn at random", own)
+
+
+def _only(most: int, names: list[str]) -> str:
+    return f" Only {most} of {len(names)} are drawn." * (len(names) > most)
+
+
+def _curves(
+    aggregate: Aggregate, ranked: list[str], view: View, colors: Mapping[str, str]
+) -> Drawing:
+    sources = [*dict.fromkeys([*ranked, *(x for own in aggregate.tasks.values() for x in own)])]
+    shown = {
+        task: {source: entry for source, entry in own.items() if source in sources[:MOST_LINES]}
+        for task, own in aggregate.tasks.items()
+    }
+    entries = [entry for own in shown.values() for entry in own.values()]
+    figure = panels.curve_panels(
+        {task: {k: curves.band(x) for k, x in own.items()} for task, own in shown.items()},
+        x_label=view.x_label,
+        y_label=curves.y_label(entries, view),
+        colors=colors or plots.palette(sources[:MOST_LINES]),
+    )
+    caption = curves.caption(entries, view) + _only(MOST_LINES, sources)
+    return Drawing(SECTION, "all-curves", caption, figure, is_wide=True)
+
+
+def _profiles(scores: Mapping[str, np.ndarray], colors: Mapping[str, str]) -> Drawing:
+    shown = dict(itertools.islice(scores.items(), MOST_LINES))
+    pooled = np.concatenate([own.ravel() for own in shown.values()])
+    # A few huge scores, as on Atari, would squeeze the rest into a corner.
+    low, high = min(np.quantile(pooled, 0.02), 0), max(np.quantile(pooled, 0.95), 1)
+    levels = np.linspace(low - 0.03 * (high - low), high + 0.03 * (high - low), 101)
+    intervals = analysis.bootstrap_interval(
+        lambda own: analysis.performance_profile(own, levels),
+        shown,
+        resamples=1000,
+        vectorized=True,
+    )
+    profiles = {name: (levels, interval) for name, interval in intervals.items()}
+    figure = plots.performance_profiles(profiles, title="Performance profiles", colors=colors)
+    caption = "The share of all runs that score above each level, and its 95% interval."
+    return Drawing(SECTION, "profiles", caption + _only(MOST_LINES, [*scores]), figure)

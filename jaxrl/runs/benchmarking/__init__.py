@@ -1,0 +1,1 @@
+"""Several agents on several tasks, with an ordinary run folder for each pair."""
