@@ -22,17 +22,18 @@ _REPLAY = "--steps 1500 --warmup-steps 500 --replay-capacity 2000 --batch-size 1
 _NORMALISED = "--normalize-observations"
 RUNS = {
     "dqn CartPole-v1": f"{_REPLAY} {_NORMALISED}",
-    "iqn MinAtar/Breakout-v1 --frame-stack 2": _REPLAY,
+    "iqn MinAtar/Asterix-v1 --frame-stack 2": _REPLAY,
     "r2d2 Probe/MaskedRecall-v0": _REPLAY,
-    "pqn Acrobot-v1": "--steps 20k",
+    "pqn CartPole-v1": "--steps 20k",
     "pqn MinAtar/Breakout-v1": "--steps 20k",
     "pqn Probe/MaskedRecall-v0 --memory transformer": "--steps 10k",
     "ppo Pendulum-v1": "--steps 10k",
-    "a2c MinAtar/Breakout-v1": "--steps 10k",
+    "ppo MinAtar/Breakout-v1": "--steps 50k",
     "ppo Probe/MaskedRecall-v0 --env.actions multidiscrete --memory lstm": "--steps 10k",
     "sac Pendulum-v1": f"{_REPLAY} {_NORMALISED}",
     "sac MinAtar/Breakout-v1": _REPLAY,
     "td3 Pendulum-v1 --memory gru": _REPLAY,
+    "flashsac Pendulum-v1 --hidden 32": _REPLAY,
     "deictic BlockArrange/Pair-v0": _REPLAY,
 }
 

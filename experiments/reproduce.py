@@ -18,11 +18,13 @@ from typing import Any
 import numpy as np
 import psutil
 import publishing
+from random_scores import random_returns
 
 import jaxrl
 from jaxrl import analysis
 
-PAGES = {"benchmark-tasks": "results.md", "abilities": "results.md", "deictic": "deictic.md"}
+PAGES = dict.fromkeys(["benchmark-tasks", "newer-agents", "suites", "abilities"], "results.md")
+PAGES["deictic"] = "deictic.md"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +38,8 @@ class Row:
     goal: float | None = None
     published: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
+    metric: str | None = None  # A name in the task's info, to score by in place of the return.
+    beside_random: bool = False
 
     @property
     def flags(self) -> str:
@@ -71,11 +75,14 @@ def run(row: Row) -> dict[str, Any]:
     summary = jaxrl.train(row.agent, env, seeds=row.seeds, **others).summary
     process = psutil.Process()
     cores = len(process.cpu_affinity()) if psutil.LINUX else psutil.cpu_count()
+    runs = summary["runs"]
+    scores = [one["eval_info"][row.metric] if row.metric else one["eval_return"] for one in runs]
     return {
-        "scores": [one["eval_return"] and round(one["eval_return"], 3) for one in summary["runs"]],
+        "scores": [score and round(score, 3) for score in scores],
         "steps": summary["steps"],
         "seconds": round(summary["compile_seconds"] + summary["train_seconds"]),
         "cores": cores,
+        **({"random": round(random_returns(env, 100).mean(), 3)} if row.beside_random else {}),
     }
 
 
@@ -95,8 +102,12 @@ def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
         spread = f"{number(low)} to {number(high)}"
     short = row.goal is not None and median < row.goal
     return {
-        "Median": f"**{number(median)}**" + " (short)" * bool(short),
+        "Median": f"**{number(median)}**"
+        + " success" * bool(row.metric)
+        + " (short)" * bool(short),
         "95% interval": spread,
+        **({"Mean": number(scores.mean())} if row.section == "newer-agents" else {}),
+        **({"Random policy": number(entry["random"])} if row.beside_random else {}),
         "Seeds": str(len(scores)),
         "Steps": f"{entry['steps']:,}",
         "Seconds (cores)": f"{entry['seconds']:,} ({entry['cores']})",
@@ -104,19 +115,15 @@ def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
 
 
 def table_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]:
-    """A section's table. A row without a score file says so."""
-    blank = dict.fromkeys(["95% interval", "Seeds", "Steps", "Seconds (cores)"], "")
+    """A section's table, of the rows that have been run."""
     cites = any(row.published for row in rows)
     return [
         {"`jaxrl train ...`": f"`{row.name}`"}
-        | (
-            measured_cells(row, entries[row.name])
-            if row.name in entries
-            else {"Median": "not run", **blank}
-        )
+        | measured_cells(row, entries[row.name])
         | {"Goal": "-" if row.goal is None else number(row.goal)}
         | ({"Published": row.published.get(row.agent, "")} if cites else {})
         for row in rows
+        if row.name in entries
     ]
 
 

@@ -96,7 +96,9 @@ def to_env_action(space: Space[Any], action: Any) -> Any:
     if on_host:
         action = np.asarray(action, space.dtype)
     if isinstance(space, spaces.Box):
-        return (np if on_host else jnp).clip(action, space.low, space.high)
+        if on_host:  # `np.clip` takes several times as long.
+            return np.minimum(np.maximum(action, space.low), space.high)
+        return jnp.clip(action, space.low, space.high)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return action + (space.start if on_host else np.asarray(space.start, action.dtype))
     return action

@@ -4,6 +4,7 @@
 prints its reading as JSON.
 """
 
+import importlib
 import json
 import sys
 import time
@@ -99,12 +100,15 @@ def compile_rejax(settings: Settings) -> tuple[Training, float]:
 
 def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
     """Stable-Baselines3 or SBX on Gymnasium. A short first run makes SBX compile."""
-    import jax
-    import sbx
-    import stable_baselines3
     from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import SubprocVecEnv
 
-    library, is_ppo = sbx if peer == "sbx" else stable_baselines3, settings["agent"] == "ppo"
+    library = importlib.import_module("sbx" if peer == "sbx" else "stable_baselines3")
+    task, is_ppo = settings["env"].removeprefix("gymnasium:"), settings["agent"] == "ppo"
+    processes: Settings = {}
+    if "slow_tasks:" in task:
+        task = getattr(importlib.import_module("slow_tasks"), task.partition(":")[2])
+        processes = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
     rollout = settings["num_envs"] * settings["rollout_length"]
     if is_ppo:
         keywords = {
@@ -125,15 +129,17 @@ def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
         }
     model = getattr(library, settings["agent"].upper())(
         "MlpPolicy",
-        make_vec_env(settings["env"].removeprefix("gymnasium:"), settings["num_envs"], seed=0),
+        make_vec_env(task, settings["num_envs"], seed=0, **processes),
         learning_rate=settings["learning_rate"],
         policy_kwargs={"net_arch": settings["hidden"]},
         seed=0,
         **keywords,
     )
     started = time.perf_counter()
-    model.learn(max(2 * rollout, 2 * model.batch_size), log_interval=None)
+    model.learn(rollout if processes else max(2 * rollout, 2 * model.batch_size), log_interval=None)
     if peer == "sbx":
+        import jax
+
         states = ["actor_state", "vf_state"] if is_ppo else ["qf_state"]
         arrays = jax.tree.leaves([getattr(model.policy, name).params for name in states])
         parameters = sum(array.size for array in arrays)
@@ -149,11 +155,45 @@ def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
     return run, time.perf_counter() - started
 
 
+def compile_rltools(settings: Settings) -> tuple[Training, float]:
+    """RLtools' SAC on a Gymnasium task, without evaluation. It compiles C++, linked with MKL."""
+    import gymnasium
+    import rltools
+    from gymnasium.wrappers import RescaleAction
+
+    def make() -> Any:
+        env = RescaleAction(gymnasium.make(settings["env"].removeprefix("gymnasium:")), -1, 1)
+        env.reset(seed=0)
+        return env
+
+    started, batch = time.perf_counter(), settings["batch_size"]
+    state = rltools.SAC(
+        make,
+        enable_evaluation=False,
+        ACTOR_BATCH_SIZE=batch,
+        CRITIC_BATCH_SIZE=batch,
+        ACTOR_HIDDEN_DIM=settings["hidden"][0],
+        CRITIC_HIDDEN_DIM=settings["hidden"][0],
+        N_WARMUP_STEPS=settings["warmup_steps"],
+        STEP_LIMIT=settings["steps"],
+        EPISODE_STEP_LIMIT=200,
+    ).State(0)
+
+    def run() -> dict[str, int]:
+        while not state.step():
+            pass
+        return {"batch": batch}
+
+    return run, time.perf_counter() - started
+
+
 def main() -> None:
     peer, settings = sys.argv[1], json.loads(sys.argv[2])
     warnings.simplefilter("ignore")
     if peer.startswith("rejax"):
         run, compile_seconds = compile_rejax(settings)
+    elif peer == "rltools":
+        run, compile_seconds = compile_rltools(settings)
     else:
         run, compile_seconds = compile_baselines(peer, settings)
     started = time.perf_counter()

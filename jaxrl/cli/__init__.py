@@ -1,6 +1,7 @@
 """The `jaxrl` command. Each subcommand is a module, imported only when it runs."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -55,6 +56,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit code."""
     # A Gymnasium task waits for each action, and waking another thread for it doubles the wait.
     os.environ.setdefault("JAX_CPU_ENABLE_ASYNC_DISPATCH", "false")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A label may have letters that the locale lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning
@@ -62,7 +65,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         return 128 + signal.SIGPIPE
     except (UsageError, EnvFailure, Stopped, OSError) as error:
-        print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+        # Only a failure in a worker has more lines, which are the traceback of the user's task.
+        joint = "\n" if isinstance(error, EnvFailure) else " "
+        print(f"error: {joint.join(str(error).splitlines())}", file=sys.stderr)
         return _BAD_INPUT if isinstance(error, UsageError) else _FAILED
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

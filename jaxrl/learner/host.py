@@ -38,7 +38,7 @@ class Draft:
     memory: PyTree
 
 
-def _packed(timestep: TimeStep, iteration: int, row: int) -> tuple[PyTree, PyTree, np.ndarray]:
+def pack_row(timestep: TimeStep, iteration: int, row: int) -> tuple[PyTree, PyTree, np.ndarray]:
     """A row and its place in as few arrays as may be, since each transfer has a price.
 
     The scalars share one array, which an observation that is a float vector joins.
@@ -133,7 +133,7 @@ class HostLoop:
             self._plan.in_workers[0], np.reshape(seeds, (-1, self._plan.num_envs)).tolist()
         )
         self._draft, self._actions = self._act(
-            self._actor(state), self._blank_draft(state), _packed(self._envs.reset(), iteration, 0)
+            self._actor(state), self._blank_draft(state), pack_row(self._envs.reset(), iteration, 0)
         )
         (episodes,) = self._layout.place(_zeros(state.episodes))
         return replace(state, episodes=episodes)
@@ -160,7 +160,7 @@ class HostLoop:
         assert envs is not None, "start() opens the environments"
         for row in range(1, agent.rollout_length + 1):
             timestep = envs.step(to_env_action(env.spec.action_space, np.asarray(self._actions)))
-            packed = _packed(timestep, iteration, row)
+            packed = pack_row(timestep, iteration, row)
             if row < agent.rollout_length:
                 self._draft, self._actions = self._act(actor, self._draft, packed)
         return packed
@@ -183,7 +183,7 @@ class HostLoop:
 
     def _blank_row(self) -> PyTree:
         shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, self._rows))
-        return _packed(_zeros(shapes), 0, 0)
+        return pack_row(_zeros(shapes), 0, 0)
 
     def _blank_draft(self, state: RunState) -> Draft:
         """Zeros, but for the memory, which may start otherwise."""

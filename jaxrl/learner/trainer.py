@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import jax
 import numpy as np
 
+from jaxrl.learner.calling import CallingHostLoop
 from jaxrl.learner.devices import Layout
 from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.host import HostLoop
@@ -27,6 +28,14 @@ _LANE_BYTES = 1_500_000
 _WIDEST_LANE = 8
 # Up to these sizes a second thread slows a run down.
 _LIGHT_PARAMETERS, _LIGHT_BYTES = 40_000, 10_000_000
+
+
+def _loop_for(plan: Plan, layout: Layout) -> type[HostLoop | ScanLoop]:
+    if not plan.on_host:
+        return ScanLoop
+    if plan.policy_lag:
+        return LaggedHostLoop
+    return CallingHostLoop if CallingHostLoop.suits(plan, layout) else HostLoop
 
 
 class Trainer:
@@ -59,8 +68,7 @@ class Trainer:
             self._init: Any = like._init
             self._policy: Any = like._policy
         else:
-            on_host = LaggedHostLoop if plan.policy_lag else HostLoop
-            self.loop = (on_host if plan.on_host else ScanLoop)(self._program, plan, self._layout)
+            self.loop = _loop_for(plan, self._layout)(self._program, plan, self._layout)
             self._init = self._layout.jit(
                 self._layout.over_runs(lambda run: self._program.init(*run))
             )

@@ -111,7 +111,7 @@ def _ends(header: list[str], rows: _Rows) -> Iterator[_Cell]:
             raise ValueError(_REFERENCE_FORM)
         if plain.count(plain[column]) > 1:
             raise ValueError(f"it has two columns called {header[column]}; remove one")
-        yield from ((line, row[task], name, row[column]) for line, row in rows)
+        yield from ((line, row[task], name, row[column]) for line, row in rows if row[task])
 
 
 def _scores(header: list[str], rows: _Rows) -> Iterator[_Cell]:

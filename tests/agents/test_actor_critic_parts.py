@@ -141,9 +141,11 @@ def test_unit_weights_hold_from_the_start_and_after_each_step(name):
         for path, leaf in jax.tree.leaves_with_path(params):
             if path[-1].key == "kernel":
                 assert_allclose(np.linalg.norm(leaf, axis=0), 1, rtol=1e-5)
-    norm = after.critic.weights.params["head"]["layers_0"]["BatchRenorm_1"]
-    size = (norm["scale"] ** 2 + norm["bias"] ** 2).mean()
-    assert (size == approx(1, abs=1e-6)) == (name == "flashsac")
+    norm = {"scale": jnp.array([4.0, 0]), "bias": jnp.array([0.0, 4])}
+    projected = agent.optimizer.project({"torso": {"norm": norm}, "head": {}})["torso"]["norm"]
+    assert (projected["scale"][0], projected["bias"][1]) == approx(
+        (1, 1) if name == "flashsac" else (4, 4)
+    )
     heads = [x.params["head"] for x in (before.critic.weights, after.critic.weights)]
     halfway = jax.tree.map(lambda a, b: (a + b) / 2, *heads)
     chex.assert_trees_all_close(after.critic.target.params["head"], halfway, atol=1e-6)

@@ -135,6 +135,7 @@ def test_the_exit_code_says_when_every_run_diverged(command):
     ("damage", "message"),
     [
         (lambda summary: summary.pop("batches"), "it has no valid 'batches'"),
+        (lambda summary: summary.update(best=[1]), "it has no valid 'best'"),
         (lambda summary: summary["batches"].clear(), "do not hold each run once"),
         (lambda summary: summary["batches"][0].pop("process"), "a batch has no valid 'process'"),
         (lambda summary: summary["runs"][0].pop("steps"), "a run has no valid 'steps'"),

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import threading
@@ -49,6 +50,7 @@ def test_training_and_scores_are_the_same_with_any_number_of_workers(tmp_path):
     tiny.assert_same_runs(tmp_path / "0", tmp_path / "3")
     serial, parallel = (read_summary(tmp_path / name)["runs"] for name in "03")
     assert serial == parallel
+    assert read_summary(tmp_path / "3")["batches"][0]["env_workers"] == 3
     assert 0 <= serial[0]["eval_info"]["is_success"] <= 1
     assert len(list(pids.iterdir())) == 1 + 3 + 3, (
         "this process, then training's, then evaluation's"
@@ -121,6 +123,27 @@ def test_a_script_needs_no_guard_and_its_hung_workers_die_with_it(tmp_path):
             return True
 
     tiny.wait_for(lambda: all(map(is_gone, family)))
+
+
+def test_workers_end_though_a_forked_child_holds_their_sockets():
+    before = descendants()
+    with opened(Dice, 2) as batch:
+        batch.reset()
+        holder = subprocess.Popen(
+            ["sleep", "600"], pass_fds=[one.socket.fileno() for one in batch._workers]
+        )
+        kept = os.dup(batch._supervisor.stdin.fileno())
+    assert descendants() - {holder.pid} <= before
+    os.close(kept)
+    holder.kill()
+    holder.wait()
+
+
+def test_the_command_shows_the_traceback_of_a_worker_line_by_line(command):
+    task = "tests.envs.simulators:Dice", "--env.lifetime=30", "--env-workers=2"
+    code, _, errors = command("train", "a2c", *task, "--steps=4000")
+    assert code == 1
+    assert '\n    raise ZeroDivisionError("worn out")\n' in errors
 
 
 def test_the_number_of_workers_suits_the_task(monkeypatch):

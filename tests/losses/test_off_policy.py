@@ -75,7 +75,7 @@ def test_retrace_agrees_with_rlax_and_stops_at_a_reset():
 def test_hl_gauss_is_the_cross_entropy_with_a_truncated_gaussian(target):
     logits = RANDOM.normal(size=8).astype(np.float32)
     mass = np.diff(norm.cdf(np.linspace(-1, 3, 9), min(target, 3), 0.75 * 0.5))
-    expected = -(mass / mass.sum()) @ jax.nn.log_softmax(logits)
+    expected = -(mass / mass.sum()) @ np.asarray(jax.nn.log_softmax(logits))
     assert losses.hl_gauss(logits, target, -1.0, 3.0) == pytest.approx(expected, rel=1e-5)
 
 

@@ -20,6 +20,9 @@ _NORMALIZERS = {
     "normalize_observations": (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
     "normalize_rewards": (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
 }
+_THREAD_FREE = tuple(
+    f"gymnasium.envs.{x}" for x in ("classic_control", "box2d", "mujoco", "toy_text")
+)
 _MEMBERS = gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv
 
 
@@ -29,6 +32,18 @@ def layers(env: Any) -> Iterator[Any]:
         yield env
         env = env.env
     yield env
+
+
+def is_thread_free(env: Any) -> bool:
+    """Whether an environment is known not to care which thread steps it.
+
+    That is so of Gymnasium's own, in its usual wrappers, if they draw nothing.
+    """
+    plain = wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker
+    *around, base = layers(env)
+    is_known = type(base).__module__.startswith(_THREAD_FREE) and base.render_mode is None
+    is_flat = len(env.observation_space.shape or ()) < 2
+    return is_known and is_flat and all(type(one) in plain for one in around)
 
 
 def check_wrappers(env: Any) -> None:

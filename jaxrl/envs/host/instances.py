@@ -15,7 +15,13 @@ from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.entries import is_minigrid, with_minigrid_codes, without_text
 from jaxrl.envs.host.goals import goals_of
 from jaxrl.envs.host.info import InfoReader, info_names
-from jaxrl.envs.host.inspection import check_wrappers, fingerprint_of, first_info, warn_of_mask
+from jaxrl.envs.host.inspection import (
+    check_wrappers,
+    fingerprint_of,
+    first_info,
+    is_thread_free,
+    warn_of_mask,
+)
 from jaxrl.envs.host.masks import GymnasiumEnv, with_mask_in_info
 from jaxrl.envs.host.outputs import (
     BadOutput,
@@ -198,4 +204,10 @@ def gymnasium_task(
 
     describe = functools.partial(fingerprint_of, [lambda: make(0, False)])
     is_own = is_users(type(bare.unwrapped))
-    return HostTask(spec, start, fingerprint=describe if is_own else None, divisible=True)
+    return HostTask(
+        spec,
+        start,
+        fingerprint=describe if is_own else None,
+        divisible=True,
+        thread_free=is_thread_free(bare),
+    )

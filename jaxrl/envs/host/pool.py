@@ -70,6 +70,7 @@ class Pool:
         self._seeds: Sequence[int] | None = None
         self._workers: list[_Worker] = []
         self._resources = ExitStack()
+        self._supervisor: subprocess.Popen[bytes] | None = None
         self.reported: set[str] = set()
         try:
             self._start(spec, task, seeds, count, trial_steps)
@@ -119,11 +120,13 @@ class Pool:
             memory=memory.fileno(),
             layout=layout,
             trial_steps=trial_steps,
+            parent=os.getpid(),
         )
         self._tell_supervisor(pickle.dumps(orders))
 
     def _tell_supervisor(self, message: bytes) -> None:
-        assert self._supervisor.stdin is not None, "it was opened as a pipe"
+        if self._supervisor is None or self._supervisor.stdin is None:
+            return
         with suppress(BrokenPipeError):  # If it has died, the workers' silence says so.
             self._supervisor.stdin.write(message)
             self._supervisor.stdin.flush()
@@ -136,29 +139,32 @@ class Pool:
         seeds, self._seeds = self._seeds, None
         shares = [one.share for one in self._workers]
         own = [seeds and seeds[share.first :][: len(share.seeds)] for share in shares]
-        row = self._ask("reset", list(map(pickle.dumps, own)))
+        row = self._ask("reset", worker.RESET, own)
         self._is_starting = False
         return row
 
     def step(self, actions: Any) -> TimeStep:
         self._actions[...] = actions
-        return self._ask("step", [worker.STEP] * len(self._workers))
+        return self._ask("step", worker.STEP)
 
     def close(self) -> None:
         """Let idle workers close their instances. Any others are killed."""
         for one in self._workers:
+            with suppress(OSError):
+                os.write(one.socket.fileno(), worker.QUIT)
             one.socket.close()
-        if self._is_idle:
-            self._is_idle = False
-            self._tell_supervisor(b"done")
+        self._tell_supervisor(worker.QUIT if self._is_idle else worker.KILL)
+        self._workers, self._supervisor = [], None
         with suppress(BrokenPipeError):
             self._resources.close()
 
-    def _ask(self, doing: str, messages: Sequence[bytes]) -> TimeStep:
+    def _ask(self, doing: str, order: bytes, seeds: Sequence[Any] = ()) -> TimeStep:
         self._is_idle, started = False, time.monotonic()
-        for one, message in zip(self._workers, messages, strict=True):
+        for index, one in enumerate(self._workers):
             try:
-                one.socket.send_bytes(message)
+                os.write(one.socket.fileno(), order)
+                if seeds:
+                    one.socket.send(seeds[index])
             except OSError:
                 raise self._death(one, doing) from None
         for answer in self._answers(doing):
@@ -186,10 +192,9 @@ class Pool:
         else:
             raise self._hang(one, doing, patience)
         try:
-            message = one.socket.recv_bytes()
+            answer = None if os.read(one.socket.fileno(), 1) == worker.DONE else one.socket.recv()
         except (EOFError, OSError):
             raise self._death(one, doing) from None
-        answer = None if message == worker.DONE else pickle.loads(message)
         if answer and "error" in answer:
             if answer["is_usage"]:
                 raise UsageError(answer["error"])

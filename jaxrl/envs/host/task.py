@@ -28,6 +28,7 @@ class HostTask:
         vectorized: Its instances are members of vector environments.
         divisible: `start` also takes the index of the first instance, so that a share of them can
             be made alone.
+        thread_free: Any thread may step it, which is not so of one that holds a graphics context.
     """
 
     spec: EnvSpec
@@ -36,6 +37,7 @@ class HostTask:
     fingerprint: Callable[[], str] | None = None
     vectorized: bool = False
     divisible: bool = False
+    thread_free: bool = False
 
     def open(self, seeds: Sequence[int], *, render: bool = False) -> Any:
         """Make one instance for each seed; with `render`, ones that `batch.render()` can draw."""

@@ -12,6 +12,7 @@ import pickle
 import signal
 import sys
 import threading
+import time
 import traceback
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -25,8 +26,10 @@ import numpy as np
 from jaxrl.envs.host.trial import seed_globally, try_out
 from jaxrl.errors import EnvFailure, UsageError
 
-# A step and its answer are empty messages. Their arrays lie in the shared memory.
-STEP = DONE = b""
+# An order and its answer are one byte each, since their arrays lie in the shared memory. Seeds
+# follow RESET, and a pickled dict follows NEWS. A forked child of the training process may hold
+# its ends of the sockets open, so nobody waits for an end of file.
+STEP, RESET, QUIT, KILL, DONE, NEWS = b"s", b"r", b"q", b"k", b".", b"!"
 SHOW_STACK = signal.SIGUSR1
 ENDED = "The worker ended"
 _ALIGNMENT = 64
@@ -73,6 +76,7 @@ class Orders:
         memory: The descriptor of the shared memory.
         layout: That of the actions, and then of each leaf of a row.
         trial_steps: The first worker repeats a trial of this length, to show that it is the task.
+        parent: The id of the training process.
     """
 
     task: bytes
@@ -81,36 +85,41 @@ class Orders:
     memory: int
     layout: Layout
     trial_steps: int
+    parent: int
+
+
+def _tell(socket: Connection, news: dict[str, Any]) -> None:
+    os.write(socket.fileno(), NEWS)
+    socket.send(news)
 
 
 def _serve(orders: Orders, share: Share, socket: Connection) -> None:
-    """Answer each message, until the training process hangs up."""
+    """Answer each order, until the training process says to quit or is gone."""
     task, own = pickle.loads(orders.task), slice(share.first, share.first + len(share.seeds))
     actions, *leaves = (array[own] for array in shared_arrays(orders.memory, orders.layout))
     repeats = orders.trial_steps and not share.first
     shown = try_out(task, orders.trial_steps).rows if repeats else None
     seed_globally(share.seeds[0])  # Forked workers would otherwise all draw the same numbers.
     with closing(task.open_share(share.seeds, share.first)) as instances:
-        socket.send({"pid": os.getpid(), "rows": shown})
+        _tell(socket, {"pid": os.getpid(), "rows": shown})
         told: set[str] = set()
         while True:
-            try:
-                message = socket.recv_bytes()
-            except (EOFError, OSError):
-                return
-            if message == STEP:
+            order = os.read(share.socket, 1)
+            if order == STEP:
                 row = instances.step(actions)
-            else:
-                if (seeds := pickle.loads(message)) is not None:
+            elif order == RESET:
+                if (seeds := socket.recv()) is not None:
                     instances.reseed(seeds)
                 row = instances.reset()
+            else:
+                return
             for shared, leaf in zip(leaves, jax.tree.leaves(row), strict=True):
                 shared[...] = leaf
             if instances.reported == told:
-                socket.send_bytes(DONE)
+                os.write(share.socket, DONE)
             else:
                 told = set(instances.reported)
-                socket.send({"reported": told})
+                _tell(socket, {"reported": told})
 
 
 def _work(orders: Orders, share: Share) -> None:
@@ -128,12 +137,13 @@ def _work(orders: Orders, share: Share) -> None:
         is_ours = isinstance(error, EnvFailure | UsageError)
         cause = error.__cause__ if is_ours and error.__cause__ else error
         with suppress(OSError):
-            socket.send(
+            _tell(
+                socket,
                 {
                     "error": str(error) if is_ours else f"a worker raised {error!r}",
                     "is_usage": isinstance(error, UsageError),
                     "traceback": "".join(traceback.format_exception(cause)),
-                }
+                },
             )
 
 
@@ -146,8 +156,16 @@ def _reap(reports: dict[int, int]) -> None:
         os.write(reports.pop(pid), f"{ENDED} {how}.".encode())
 
 
+def _follow(parent: int) -> None:
+    """Kill the workers soon after the training process has gone."""
+    while os.getppid() == parent:
+        time.sleep(_SECONDS_AS_ORPHANS)
+    time.sleep(_SECONDS_AS_ORPHANS)
+    os.killpg(0, signal.SIGKILL)
+
+
 def supervise() -> None:
-    """Fork the workers, and end them when the standard input closes. It never returns."""
+    """Fork the workers, and end them when the training process says so. It never returns."""
     orders: Orders = pickle.load(sys.stdin.buffer)
     sys.path[:] = dict.fromkeys([*orders.path, *sys.path])
     # A scheduler signals every process of a job, but the training process must save first.
@@ -168,7 +186,8 @@ def supervise() -> None:
             os.close(share.socket)
         reaper = threading.Thread(target=_reap, args=[reports], daemon=True)
         reaper.start()
-        is_orderly = bool(sys.stdin.buffer.read())
+        threading.Thread(target=_follow, args=[orders.parent], daemon=True).start()
+        is_orderly = sys.stdin.buffer.read(1) == QUIT
         reaper.join(_SECONDS_TO_CLOSE if is_orderly else _SECONDS_AS_ORPHANS)
     finally:
         os.killpg(0, signal.SIGKILL)  # Simulators that the workers started are in the group too.

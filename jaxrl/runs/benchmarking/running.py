@@ -28,7 +28,7 @@ from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.results import Result
 from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.spec.options import OPTIONS
-from jaxrl.runs.spec.values import read_value
+from jaxrl.runs.spec.values import guess, read_value
 from jaxrl.runs.store.files import claimed, write_json
 from jaxrl.runs.store.ledger import Ledger
 
@@ -69,7 +69,7 @@ def benchmark(
     agents: Any = None,
     envs: Any = None,
     *,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     suite: str | Sequence[str] | None = None,
     steps: int | None = None,
     seeds: int | None = None,
@@ -102,12 +102,13 @@ def benchmark(
             every task; and settings for every agent.
     """
     named = {"agents": agents, "envs": envs, "suite": suite}
-    named |= {"steps": steps, "seeds": seeds, "seed": seed}
+    named |= {"steps": steps, "seeds": seeds, "seed": seed, "out": out}
     given = ({} if config is None else read_config_file(config)) | settings
     given |= {name: value for name, value in named.items() if value is not None}
-    for name in "out", "progress":  # A config for the command line may have them.
-        given.pop(name, None)
-    result = carry_out(given, Path(out).expanduser(), Launch(progress=progress, slurm=slurm))
+    if (folder := given.pop("out", None)) is None:
+        raise UsageError('a benchmark needs a folder; pass one, as in out="runs/study"')
+    launch = Launch(progress=bool(guess(given.pop("progress", True))) and progress, slurm=slurm)
+    result = carry_out(given, Path(str(folder)).expanduser(), launch)
     for (agent, task), reason in result.failures.items():
         warnings.warn(f"{agent} on {task} failed: {reason}", stacklevel=2)
     return result

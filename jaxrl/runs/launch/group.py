@@ -283,6 +283,7 @@ class _Group:
             process=self._workplace.process,
             hardware=self._hardware,
             clock=self._clock,
+            **({"env_workers": self._plan.in_workers[1]} if self._plan.on_host else {}),
             **self._seconds,
         )
         self._written_at = time.monotonic()

@@ -27,6 +27,8 @@ KEY_COLUMNS = ("run", "seed", "step")
 _SCORE = int | float | None
 _RUN = {"seed": int, "settings": dict, "status": str, "steps": int, "eval_return": _SCORE}
 _TRAINING_RUN = {"updates": int, "parameters": int}
+_OPTIONAL = {"batches": list, "best": dict | None, "benchmark": dict}
+_OPTIONAL_OF_RUN = {"divergence": dict, "eval_info": dict, "copies": list, "final_settings": dict}
 _TIMES = {"compile_seconds": _SCORE, "train_seconds": _SCORE}
 _MEND = "restore it from a copy, or train again in a new out folder"
 
@@ -74,16 +76,25 @@ def read_summary(folder: str | os.PathLike[str], *, to_train: bool = False) -> d
     """
     path = Path(folder).expanduser() / SUMMARY
     summary = read_json(folder, SUMMARY, {"agent": str, "env": str, "runs": list})
+    _check_entries(path, "it", summary, _if_there(summary, _OPTIONAL))
     for run in summary["runs"]:
         _check_entries(path, "a run", run, _RUN | (_TRAINING_RUN if to_train else {}))
+        _check_entries(path, "a run", run, _if_there(run, _OPTIONAL_OF_RUN))
+    for group in summary.get("batches", ()):
+        of_training = {"process": int, **_TIMES} if to_train else {}
+        _check_entries(path, "a batch", group, {"runs": list, **of_training})
+    if summary.get("best"):
+        _check_entries(path, "its best", summary["best"], {"settings": dict, "eval_return": _SCORE})
     if to_train:
         _check_entries(path, "it", summary, {"batches": list, **_TIMES})
-        for group in summary["batches"]:
-            _check_entries(path, "a batch", group, {"runs": list, "process": int, **_TIMES})
         grouped = [index for group in summary["batches"] for index in group["runs"]]
         if sorted(map(repr, grouped)) != sorted(map(repr, range(len(summary["runs"])))):
             raise UsageError(f"{path} is damaged: its batches do not hold each run once; {_MEND}")
     return summary
+
+
+def _if_there(content: Mapping[str, Any], kinds: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: kind for key, kind in kinds.items() if key in content}
 
 
 def _check_entries(path: Path, owner: str, content: Any, needs: Mapping[str, Any]) -> None:
