@@ -1,4 +1,4 @@
-"""SIGKILL each agent's run at random moments, restart it, and compare it with an unbroken run.
+"""SIGKILL each online agent at random moments, restart it, and compare it with an unbroken run.
 
 Every other kill comes in the middle of a save. It exits with 1 if any bit or any row differs.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 
 import publishing
 
-import jaxrl
+from jaxrl.names import AGENTS, OFFLINE_AGENTS
 
 KILLS, SAVES = 2, 8
 TASKS = dict.fromkeys(["sac", "crossq", "droq", "xqc", "flashsac", "tqc", "td3"], "Pendulum-v1") | {
@@ -68,6 +68,6 @@ def survives(agent: str, folder: Path) -> bool:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        agents = sys.argv[1:] or jaxrl.agents.__all__
+        agents = sys.argv[1:] or [name for name in AGENTS if name not in OFFLINE_AGENTS]
         outcomes = [survives(agent, Path(temporary, agent)) for agent in agents]
     sys.exit(not all(outcomes))

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     )
     from jaxrl.addons import wrap
     from jaxrl.checks import check
+    from jaxrl.datasets import load_dataset
     from jaxrl.envs import make_env
     from jaxrl.errors import UsageError
     from jaxrl.learner import PureLearner, fit, make_learner
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
         Result,
         SweepResult,
         benchmark,
+        collect,
         load_policy,
         load_result,
         sweep,
@@ -58,9 +60,11 @@ __all__ = [
     "analysis",
     "benchmark",
     "check",
+    "collect",
     "distributions",
     "envs",
     "fit",
+    "load_dataset",
     "load_policy",
     "load_result",
     "losses",
@@ -82,6 +86,8 @@ _HOMES = {
     **dict.fromkeys(["benchmark", "load_policy", "load_result", "sweep", "train"], "runs"),
     "UsageError": "errors",
     "check": "checks",
+    "collect": "runs",
+    "load_dataset": "datasets",
     "PureLearner": "learner",
     "fit": "learner",
     "make_env": "envs",

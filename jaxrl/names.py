@@ -24,7 +24,12 @@ AGENTS = {
     "tqc": "SAC with truncated quantile critics",
     "td3": "Twin delayed deterministic policy gradient, for continuous actions",
     "deictic": "Deictic Q-learning, for tasks whose actions are places on a grid",
+    "bc": "Offline: behaviour cloning",
+    "td3bc": "Offline: TD3 that stays close to the data's actions",
+    "iql": "Offline: implicit Q-learning",
+    "cql": "Offline: conservative Q-learning on QR-DQN, for discrete actions",
 }
+OFFLINE_AGENTS = "bc", "td3bc", "iql", "cql"
 
 TASKS = {
     "CartPole-v1": "Balance a pole on a cart",

@@ -148,12 +148,15 @@ class Step:
         size: Environment steps in an iteration: rollout length times environments.
         batch_hooks: What the `on_batch` of each wrapper does to the data, outermost first. They
             travel here so that they pass through any `learn` between the wrapper and the agent.
+        dataset: The `jaxrl.replay.Dataset` to learn from, if there is one. It is no part of the
+            state, so all seeds share one copy, and no checkpoint holds it.
     """
 
     iteration: Array
     iterations: Array
     size: int = field(metadata={"static": True})
     batch_hooks: tuple[Callable[[Array, Rollout], Rollout], ...] = ()
+    dataset: Any = None
 
     @staticmethod
     def final() -> Step:
@@ -279,6 +282,8 @@ class Agent(Protocol):
     - `parameters(state)`: everything it trains, if that differs from `policy(state)`.
     - `weights(state)`, `with_weights(state, weights)` and `activations(state, rollout)`, which
       `init_from` and the add-ons need. `jaxrl.parts.Inspectable` describes them.
+    - `with_dataset(state, dataset)`: the state, made ready to learn from `step.dataset`. Offline,
+      each call of `learn` is one update, and no transition of its rollout counts.
 
     One whose values stop at a time limit, as Monte Carlo returns do, has `bootstraps = False`.
     One whose memory serves only to explore has `has_memory = False`.

@@ -187,11 +187,38 @@ def compile_rltools(settings: Settings) -> tuple[Training, float]:
     return run, time.perf_counter() - started
 
 
+def compile_d3rlpy(settings: Settings) -> tuple[Training, float]:
+    """d3rlpy's IQL through its `fit`, without evaluation, logs or saves."""
+    import d3rlpy
+    import numpy as np
+
+    started, encoder = time.perf_counter(), d3rlpy.models.VectorEncoderFactory(settings["hidden"])
+    dataset = d3rlpy.dataset.MDPDataset(**np.load(settings["dataset"]))
+    iql = d3rlpy.algos.IQLConfig(
+        actor_encoder_factory=encoder,
+        critic_encoder_factory=encoder,
+        value_encoder_factory=encoder,
+        batch_size=settings["batch_size"],
+    ).create()
+    iql.build_with_dataset(dataset)
+    trained = iql.impl.modules.policy, iql.impl.modules.q_funcs, iql.impl.modules.value_func
+    parameters = sum(x.numel() for module in trained for x in module.parameters())
+
+    def run() -> dict[str, int]:
+        updates, silent = settings["updates"], d3rlpy.logging.NoopAdapterFactory()
+        iql.fit(dataset, updates, updates, logger_adapter=silent, show_progress=False)
+        return {"parameters": parameters, "updates": iql.grad_step, "batch": iql.batch_size}
+
+    return run, time.perf_counter() - started
+
+
 def main() -> None:
     peer, settings = sys.argv[1], json.loads(sys.argv[2])
     warnings.simplefilter("ignore")
     if peer.startswith("rejax"):
         run, compile_seconds = compile_rejax(settings)
+    elif peer == "d3rlpy":
+        run, compile_seconds = compile_d3rlpy(settings)
     elif peer == "rltools":
         run, compile_seconds = compile_rltools(settings)
     else:

@@ -14,6 +14,7 @@ from jaxrl.types import Agent, Metrics, PyTree, Rollout, Step, TimeStep
 
 _INIT_KEY = 2**29  # Far from the keys that the agent splits from the same one.
 _READING_STATE = "parameters", "weights", "activations"
+_CHANGING_STATE = "with_weights", "with_dataset"
 
 
 @register_dataclass
@@ -42,8 +43,8 @@ class Wrapped:
         found = getattr(self.inner, name)
         if name in _READING_STATE:
             return lambda state, *arguments: found(state.inner, *arguments)
-        if name == "with_weights":
-            return lambda state, weights: replace(state, inner=found(state.inner, weights))
+        if name in _CHANGING_STATE:
+            return lambda state, given: replace(state, inner=found(state.inner, given))
         return found
 
     def policy(self, state: WrappedState) -> PyTree:

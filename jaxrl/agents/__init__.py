@@ -2,6 +2,7 @@
 
 from jaxrl.agents.recipes.actor_critic import crossq, droq, flashsac, sac, td3, tqc, xqc
 from jaxrl.agents.recipes.deictic import deictic
+from jaxrl.agents.recipes.offline import bc, cql, iql, td3bc
 from jaxrl.agents.recipes.policy_gradient import a2c, impala, ppo, reinforce
 from jaxrl.agents.recipes.pqn import pqn
 from jaxrl.agents.recipes.q_learning import (
@@ -19,8 +20,10 @@ from jaxrl.agents.recipes.q_learning import (
 
 __all__ = [
     "a2c",
+    "bc",
     "btr",
     "c51",
+    "cql",
     "crossq",
     "deictic",
     "dqn",
@@ -28,6 +31,7 @@ __all__ = [
     "flashsac",
     "fqf",
     "impala",
+    "iql",
     "iqn",
     "mdqn",
     "miqn",
@@ -39,6 +43,7 @@ __all__ = [
     "reinforce",
     "sac",
     "td3",
+    "td3bc",
     "tqc",
     "xqc",
 ]

@@ -50,10 +50,15 @@ def save(
 
 
 def save_learning_curve(
-    path: str | os.PathLike[str] | IO[bytes], curves: Mapping[str, marks.Curve], *, title: str
+    path: str | os.PathLike[str] | IO[bytes],
+    curves: Mapping[str, marks.Curve],
+    *,
+    title: str,
+    x_label: str = "Environment steps",
+    y_label: str = "Episode return",
 ) -> None:
     """Write a picture with one thin line for each run; `curves` maps a name to (steps, returns)."""
-    figure, axes = style.new_axes(title, "Environment steps", "Episode return")
+    figure, axes = style.new_axes(title, x_label, y_label)
     named = len(curves) <= _MOST_RUNS_NAMED
     entries: list[marks.LegendEntry] = []
     for index, (name, curve) in enumerate(curves.items()):

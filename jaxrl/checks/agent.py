@@ -39,6 +39,8 @@ def check_agent(
     how |= {name: OPTIONS[name].check(how[name]) for name in ("steps", "seed")}
     if task is not None:
         builder.build(task, given)
+    if builder.name == "bc":
+        return [Finding("policy", "skipped", "bc only imitates, and the probes test rewards")]
     prober = Prober.of(builder, given, task, **how)
     findings = _findings(prober)
     if prober.steps is None and any(one.status == "wrong" for one in findings):

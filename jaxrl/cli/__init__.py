@@ -20,6 +20,7 @@ _COMMANDS = {
     "benchmark": ("benchmarking", "benchmark", "Train several agents on several tasks"),
     "eval": ("policies", "evaluate", "Score a trained policy, or film it"),
     "export": ("policies", "export", "Write a policy that runs without jaxrl"),
+    "collect": ("collecting", "collect", "Write a Minari data set from trained policies"),
     "report": ("reporting", "report", "Compare runs in one page, with intervals"),
     "check": ("checking", "check", "Probe an agent, and a task, for faults"),
     "list": ("listing", "list_names", "Name the agents and the tasks"),

@@ -14,7 +14,7 @@ from jaxrl.cli.parsing import find_setting, flag_help, parse, settings_help
 from jaxrl.cli.training import ALL_DIVERGED, OWN_FLAGS, new_folder, set_up, with_config
 from jaxrl.errors import Stopped, UsageError
 from jaxrl.runs.benchmarking.suites import all_suites
-from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS
+from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS
 from jaxrl.settings import Setting
 
 if TYPE_CHECKING:
@@ -103,7 +103,7 @@ def _help() -> str:
     parts = [
         f"usage: {_USAGE}",
         "\n".join(flag_help(*flag) for flag in _FLAGS.items()),
-        settings_help(options | DISTRIBUTED),
+        settings_help(options | DATA_OPTIONS | DISTRIBUTED),
         "\n".join(["Suites:", *suites]),
     ]
     return "\n\n".join(parts)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from jaxrl.errors import UsageError
 from jaxrl.names import AGENTS
+from jaxrl.runs.spec.options import DATA_OPTIONS
 from jaxrl.runs.spec.values import Bare, is_truth, plain_name, read_number, read_value, read_values
 from jaxrl.settings import Setting
 
@@ -167,7 +168,7 @@ def find_setting(arguments: Sequence[str], name: str) -> Setting | None:
 
     own = [word for word in arguments[:1] if ":" in word and not _is_flag(word)]
     found = (find_builder(agent).own.get(name) for agent in [*own, *AGENTS])
-    return next(filter(None, found), None)
+    return next(filter(None, found), DATA_OPTIONS.get(name))
 
 
 def new_file(path: str, *, overwrite: bool) -> Path:

@@ -20,7 +20,7 @@ from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
 from jaxrl.runs.launch.watching import describe_scores
 from jaxrl.runs.spec.config import read_config_file
-from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS
+from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.spec.values import guess, read_value, read_values, respell
 from jaxrl.runs.store.folder import SUMMARY, describe_point, read_config, read_summary
 from jaxrl.runs.store.lineage import winners
@@ -84,7 +84,7 @@ def _run(command: str, arguments: Sequence[str]) -> int:
     from jaxrl.runs.training import carry_out
 
     folder = Path(str(out)).expanduser() if out else Path()
-    title = f"{given.get('agent')}-{given.get('env')}"
+    title = f"{given.get('agent')}-{given.get('env') or Path(str(given.get('dataset'))).stem}"
     try:
         with nullcontext(folder) if out else new_folder(title) as folder:
             result = carry_out(given, folder, launch, sweeping=command == "sweep", imports=imports)
@@ -239,7 +239,7 @@ def _help(command: str, agent: str | None, env: str | None) -> str:
     parts = [
         f"usage: jaxrl {command} AGENT ENV [FLAGS]",
         "\n".join(flag_help(*flag) for flag in flags.items()),
-        settings_help(options | DISTRIBUTED),
+        settings_help(options | DATA_OPTIONS | DISTRIBUTED),
     ]
     if agent is None:
         return "\n\n".join([*parts, f"An agent's settings: jaxrl {command} AGENT [ENV] --help"])

@@ -4,8 +4,9 @@
 """
 
 from jaxrl.learner.evaluator import Evaluation, Evaluator
+from jaxrl.learner.making import make_learner
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.pure import LearnerState, PureLearner, make_learner
+from jaxrl.learner.pure import LearnerState, PureLearner
 from jaxrl.learner.released import Learner, Trainee
 from jaxrl.learner.supervised import fit
 from jaxrl.learner.tally import Divergence, Report

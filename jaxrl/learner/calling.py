@@ -48,12 +48,14 @@ class CallingHostLoop(HostLoop):
         return [
             self._actor.lower(state),
             self._act.lower(actor, draft, packed),
-            self._train.lower(state, draft, actions, np.int32(0), np.int32(0)),
+            self._train.lower(state, draft, actions, np.int32(0), np.int32(0), self._dataset),
         ]
 
     def advance(self, state: RunState, start: int, stop: int) -> RunState:
         state, self._draft, self._actions, reached = jax.block_until_ready(
-            self._train(state, self._draft, self._actions, np.int32(start), np.int32(stop))
+            self._train(
+                state, self._draft, self._actions, np.int32(start), np.int32(stop), self._dataset
+            )
         )
         error, self._error = self._error, None
         if error is not None:
@@ -78,7 +80,13 @@ class CallingHostLoop(HostLoop):
             self._error = error
 
     def _iterate(
-        self, state: RunState, draft: Draft, actions: Array, start: Array, stop: Array
+        self,
+        state: RunState,
+        draft: Draft,
+        actions: Array,
+        start: Array,
+        stop: Array,
+        dataset: PyTree,
     ) -> PyTree:
         blanks, structure = jax.tree.flatten(self._blank_row())
         call = buffer_callback(self._step_envs, blanks, has_side_effect=True)
@@ -105,7 +113,8 @@ class CallingHostLoop(HostLoop):
 
         def take_iteration(carry: PyTree) -> PyTree:
             state, draft, _, iteration, last_row = carry
-            return with_rollout(*self._learn_and_act_all(state, draft, last_row), iteration + 1)  # type: ignore[call-arg]
+            state, draft, actions = self._learn_and_act_all(state, draft, last_row, dataset)
+            return with_rollout(state, draft, actions, iteration + 1)
 
         first = with_rollout(state, draft, actions, start)
         return jax.lax.while_loop(has_rollout, take_iteration, first)[:-1]

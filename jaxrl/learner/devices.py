@@ -49,7 +49,7 @@ class Layout:
             devices = jax.devices() if plan.across_machines else devices
             if plan.on_host:
                 raise UsageError("data_parallel needs a JAX task; leave it off for Gymnasium tasks")
-            if plan.num_envs % len(devices):
+            if plan.num_envs % len(devices) and not plan.offline:
                 raise UsageError(
                     f"data_parallel needs num_envs ({plan.num_envs}) to be a multiple of the "
                     f"{len(devices)} devices"
@@ -132,6 +132,20 @@ class Layout:
             jax.tree.map(partial(put, lane), tree, self._homes(tree, place))
             for lane, place in enumerate(places)
         ]
+
+    def share(self, tree: PyTree) -> list[PyTree]:
+        """A pytree that all runs only read, at each place. A CPU's cores use the host's copy."""
+        homes = (
+            self.shardings if self.mesh.size == 1 else [NamedSharding(self.mesh, PartitionSpec())]
+        )
+        return [jax.device_put(tree, home, may_alias=True) for home in homes]
+
+    def beside(self, lane: PyTree, shared: Sequence[PyTree]) -> PyTree:
+        """Of the copies that `share` gave, the one where a lane lives. It may be abstract."""
+        if len(shared) == 1:
+            return shared[0]
+        (device,) = jax.tree.leaves(lane)[0].sharding.device_set
+        return next(x for x, core in zip(shared, self.cores, strict=True) if core is device)
 
     def fetch(self, lanes: Sequence[PyTree]) -> PyTree:
         """Copy lanes to the host, as one pytree with an entry for each run."""

@@ -46,7 +46,8 @@ class Evaluator:
     """
 
     def __init__(self, plan: Plan, *, episodes: int, max_steps: int | None = None) -> None:
-        self._plan, self._episodes = plan, episodes
+        self._plan = plan = replace(plan, dataset=None) if plan.dataset else plan
+        self._episodes = episodes
         self._layout = layout = Layout.of(replace(plan, data_parallel=False))
         self._max_steps = most_steps(plan.example[1].spec, max_steps)
         self._rounds, self._size = rounds_of(episodes)

@@ -25,12 +25,14 @@ class Footprint:
         replay: The part of that which is replay.
         working: An estimate of an update's temporaries: its few largest, as if alive together.
         operations: An estimate of the arithmetic in one iteration's learning.
+        dataset: What all runs share.
     """
 
     state: int
     replay: int
     working: int
     operations: float
+    dataset: int = 0
 
 
 def size_in_bytes(tree: PyTree) -> int:
@@ -66,13 +68,17 @@ def _operations_of(equation: Any) -> float:
     return made
 
 
-def footprint(state: PyTree, learning: Any) -> Footprint:
+def footprint(state: PyTree, learning: Any, dataset: PyTree = None) -> Footprint:
     """From the shapes of a run's state and the jaxpr of its learning, which updates it in place."""
-    carried = {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(state)}
+    carried = {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((state, dataset))}
     made = [one for one in _results(learning) if (one.shape, one.dtype) not in carried]
     largest = sorted(map(size_in_bytes, made))[-_TEMPORARIES_ALIVE:]
     parts = jax.tree.leaves(state.agent, is_leaf=lambda part: isinstance(part, ReplayState))
     replay = [part for part in parts if isinstance(part, ReplayState)]
     return Footprint(
-        size_in_bytes(state), size_in_bytes(replay), sum(largest), count_operations(learning)
+        size_in_bytes(state),
+        size_in_bytes(replay),
+        sum(largest),
+        count_operations(learning),
+        size_in_bytes(dataset),
     )

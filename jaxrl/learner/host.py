@@ -107,6 +107,7 @@ class HostLoop:
         self._act = layout.jit(self._act_all, donate=(1,))
         self._learn_and_act = layout.jit(self._learn_and_act_all, donate=(0, 1))
         self._actor = layout.jit(layout.over_runs(self._actor_of))
+        self._dataset = layout.share(plan.dataset)[0]
         self._envs: HostBatch | None = None
         self._reported: set[str] = set()
         self._draft: Draft | None = None
@@ -118,8 +119,12 @@ class HostLoop:
         return [
             self._actor.lower(state),
             self._act.lower(actor, draft, packed),
-            self._learn_and_act.lower(state, draft, packed),
+            self._learn_and_act.lower(state, draft, packed, self._dataset),
         ]
+
+    def dataset_for(self, state: RunState) -> PyTree:
+        """The data set on the device, if there is one."""
+        return self._dataset
 
     def _examples(self, state: RunState) -> tuple[PyTree, Draft, PyTree]:
         actor = self._layout.placed_shapes(jax.eval_shape(self._actor, state))
@@ -151,7 +156,9 @@ class HostLoop:
             except Exception as error:
                 error.state, error.iteration = state, iteration  # type: ignore[attr-defined]
                 raise
-            state, self._draft, self._actions = self._learn_and_act(state, self._draft, packed)
+            state, self._draft, self._actions = self._learn_and_act(
+                state, self._draft, packed, self._dataset
+            )
         return state
 
     def _collect(self, actor: PyTree, iteration: int) -> PyTree:
@@ -235,11 +242,16 @@ class HostLoop:
         )
         return rollout, replace(draft, first_memory=draft.memory), iteration
 
-    def _learn_and_act_all(self, state: RunState, draft: Draft, packed: PyTree) -> PyTree:
+    def _learn_and_act_all(
+        self, state: RunState, draft: Draft, packed: PyTree, dataset: PyTree
+    ) -> PyTree:
         rollout, draft, iteration = self._whole(draft, packed)
-        state = self._layout.over_runs(self._learn_one)((state, rollout), iteration)
+        state = self._layout.over_runs(self._learn_one)((state, rollout), iteration, dataset)
         actor = self._layout.over_runs(self._actor_of)(state)
         return state, *self._act_on(actor, draft, packed, iteration + 1, jnp.int32(0))
 
-    def _learn_one(self, run: tuple[RunState, Rollout], iteration: Array) -> RunState:
-        return self._program.learn_and_tally(*run, iteration, jnp.int32(self._plan.iterations))
+    def _learn_one(
+        self, run: tuple[RunState, Rollout], iteration: Array, dataset: PyTree
+    ) -> RunState:
+        budget = jnp.int32(self._plan.iterations)
+        return self._program.learn_and_tally(*run, iteration, budget, dataset)

@@ -24,8 +24,8 @@ class LaggedHostLoop(HostLoop):
         super().__init__(program, plan, layout)
         self._hand_over = layout.jit(self._hand_over_all, donate=(1,))
         self._learn = layout.jit(
-            lambda state, rollout, iteration: layout.over_runs(self._learn_one)(
-                (state, rollout), iteration
+            lambda state, rollout, *shared: layout.over_runs(self._learn_one)(
+                (state, rollout), *shared
             ),
             donate=(0,),
         )
@@ -38,7 +38,7 @@ class LaggedHostLoop(HostLoop):
             self._actor.lower(state),
             self._act.lower(actor, draft, packed),
             self._hand_over.lower(actor, draft, packed),
-            self._learn.lower(state, rollout, np.int32(0)),
+            self._learn.lower(state, rollout, np.int32(0), self._dataset),
         ]
 
     def start(self, state: RunState, iteration: int) -> RunState:
@@ -47,7 +47,7 @@ class LaggedHostLoop(HostLoop):
 
     def advance(self, state: RunState, start: int, stop: int) -> RunState:
         def learn(*arguments: PyTree) -> RunState:
-            return jax.block_until_ready(self._learn(*arguments))  # type: ignore[no-any-return]
+            return jax.block_until_ready(self._learn(*arguments, self._dataset))  # type: ignore[no-any-return]
 
         with ThreadPoolExecutor(1) as learner:
             for iteration in range(start, stop):

@@ -14,7 +14,8 @@ from jaxrl.cpu import random
 from jaxrl.envs.host.parallel import in_workers
 from jaxrl.errors import UsageError
 from jaxrl.learner.keys import Stream
-from jaxrl.learner.pure import PureLearner, count_iterations
+from jaxrl.learner.pure import PureLearner, count_iterations, is_offline
+from jaxrl.replay import Dataset
 from jaxrl.types import Agent, HostEnv, Step
 
 _MOST_SEED = 2**32 - 1
@@ -51,6 +52,7 @@ class Plan:
         policy_lag: With 1, a rollout is collected by the policy from before the latest `learn`.
         env_workers: The processes that step a Gymnasium task; None chooses by timing it.
         env_timeout: The seconds after which one of them has hung.
+        dataset: What the runs learn from, on the host. Offline, `steps` counts updates.
         recall: Is ignored. Version 0.1 took a cache of traces here.
     """
 
@@ -64,6 +66,7 @@ class Plan:
     policy_lag: int = 0
     env_workers: int | None = 0
     env_timeout: float | None = None
+    dataset: Dataset | None = None
     recall: Any = None
 
     def __post_init__(self) -> None:
@@ -85,8 +88,13 @@ class Plan:
 
     @property
     def on_host(self) -> bool:
-        """Whether the task runs outside JAX."""
-        return isinstance(self.example[1], HostEnv)
+        """Whether the runs step a task outside JAX."""
+        return isinstance(self.example[1], HostEnv) and not self.offline
+
+    @property
+    def offline(self) -> bool:
+        """Whether the runs learn from a data set alone."""
+        return is_offline(self.dataset)
 
     @cached_property
     def in_workers(self) -> tuple[Any, int]:
@@ -102,18 +110,25 @@ class Plan:
 
     @property
     def iteration_size(self) -> int:
-        """Environment steps in one iteration of one run."""
-        return self.example[0].rollout_length * self.num_envs
+        """Environment steps in one iteration of one run; offline, its one update."""
+        return 1 if self.offline else self.example[0].rollout_length * self.num_envs
 
     @property
     def iterations(self) -> int:
         """The budget in iterations."""
         return count_iterations(self.steps, self.iteration_size)
 
-    def learner(self, identity: Identity, iterations: Array | None = None) -> PureLearner:
-        """One run's learner. With a traced budget, one program serves every budget."""
+    def learner(
+        self, identity: Identity, iterations: Array | None = None, dataset: Dataset | None = None
+    ) -> PureLearner:
+        """One run's learner.
+
+        With a traced budget, one program serves every budget. The data set must be an argument of
+        that program, so it is passed in here.
+        """
         budget = self.iterations if iterations is None else iterations
-        return PureLearner(*self.build(identity.floats), self.num_envs, budget, self.policy_lag)
+        agent, env = self.build(identity.floats)
+        return PureLearner(agent, env, self.num_envs, budget, self.policy_lag, dataset)
 
     def step(self, iteration: Array | int) -> Step:
         """The step at an iteration."""

@@ -10,13 +10,12 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.learner.footprint import Footprint, footprint
-from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import with_keys, without_keys
 from jaxrl.learner.plan import Identity, Plan
-from jaxrl.learner.pure import LearnerState, act_on_row
+from jaxrl.learner.pure import LearnerState, act_on_row, blank_rollout
 from jaxrl.learner.starting import Start, starting_from
 from jaxrl.learner.tally import Tally, empty_tally, record
-from jaxrl.spaces import zero_timestep
+from jaxrl.replay import Dataset
 from jaxrl.types import Metrics, PyTree, Rollout, TimeStep
 
 
@@ -49,9 +48,11 @@ class RunProgram:
         self._learn = jax.jit(self._learn_rollout, inline=True)
         self.act = jax.jit(self._act, inline=True)
 
-    def init(self, identity: Identity, start: Start | None = None) -> RunState:
+    def init(
+        self, identity: Identity, start: Start | None = None, dataset: Dataset | None = None
+    ) -> RunState:
         """A run's state before training, with the weights of `start` if it is given."""
-        agent, collector, episodes, lagged = self._init(identity, start)
+        agent, collector, episodes, lagged = self._init(identity, start, dataset)
         tally = empty_tally(self._learning[1], self.plan.example[1].spec)
         return RunState(
             identity=identity,
@@ -62,9 +63,11 @@ class RunProgram:
             lagged=lagged,
         )
 
-    def step(self, state: RunState, iteration: Array, budget: Array) -> RunState:
-        """One iteration on a JAX task."""
-        learner, key = self.plan.learner(state.identity, budget), state.identity.key
+    def step(
+        self, state: RunState, iteration: Array, budget: Array, dataset: Dataset | None = None
+    ) -> RunState:
+        """One iteration on a JAX task, or offline."""
+        learner, key = self.plan.learner(state.identity, budget, dataset), state.identity.key
         agent, collector, lagged = with_keys((state.agent, state.collector, state.lagged))
         before = LearnerState(
             key=key, agent=agent, collector=collector, episodes=state.episodes, lagged=lagged
@@ -72,14 +75,19 @@ class RunProgram:
         after, rollout = learner.collect(before, iteration)
         collector, lagged = without_keys((after.collector, after.lagged))
         state = replace(state, collector=collector, lagged=lagged)
-        return self.learn_and_tally(state, rollout, iteration, budget)
+        return self.learn_and_tally(state, rollout, iteration, budget, dataset)
 
     def learn_and_tally(
-        self, state: RunState, rollout: Rollout, iteration: Array, budget: Array
+        self,
+        state: RunState,
+        rollout: Rollout,
+        iteration: Array,
+        budget: Array,
+        dataset: Dataset | None = None,
     ) -> RunState:
         """Learn from a rollout, and add its metrics to the totals."""
         agent, episodes, metrics = self._learn(
-            state.identity, state.agent, state.episodes, rollout, iteration, budget
+            state.identity, state.agent, state.episodes, rollout, iteration, budget, dataset
         )
         tally = record(state.tally, rollout, metrics, iteration)
         return replace(state, agent=agent, episodes=episodes, tally=tally)
@@ -91,12 +99,7 @@ class RunProgram:
 
     def blank_rollout(self, identity: Identity, policy: PyTree) -> Rollout:
         """A rollout of zeros with the shapes that this agent and task give."""
-        learner = self.plan.learner(identity)
-        memory = loop_ready(learner.agent.initial_memory(learner.num_envs))
-        row = zero_timestep(learner.env.spec, learner.num_envs)
-        at = jnp.int32(0), jnp.int32(0)
-        action, _, extras = jax.eval_shape(self.act, identity, policy, memory, row, at)
-        return Rollout.blank(learner.agent.rollout_length, row, action, extras, memory)
+        return blank_rollout(self.plan.learner(identity), with_keys(policy))
 
     @property
     def metric_names(self) -> list[str]:
@@ -106,7 +109,7 @@ class RunProgram:
     @cached_property
     def footprint(self) -> Footprint:
         """The memory that one run takes."""
-        return footprint(self._shapes, self._learning[0].jaxpr)
+        return footprint(self._shapes, self._learning[0].jaxpr, self.plan.dataset)
 
     @cached_property
     def parameters(self) -> int:
@@ -116,8 +119,10 @@ class RunProgram:
         shapes = jax.eval_shape(lambda state: trained(with_keys(state)), self._shapes.agent)
         return sum(leaf.size for leaf in jax.tree.leaves(shapes))
 
-    def _init_learner(self, identity: Identity, start: Start | None) -> PyTree:
-        learner = self.plan.learner(identity)
+    def _init_learner(
+        self, identity: Identity, start: Start | None, dataset: Dataset | None
+    ) -> PyTree:
+        learner = self.plan.learner(identity, dataset=dataset)
         if start is not None:
             learner = replace(learner, agent=starting_from(learner.agent, start))
         state = learner.init(identity.key)
@@ -142,24 +147,28 @@ class RunProgram:
         rollout: Rollout,
         iteration: Array,
         budget: Array,
+        dataset: Dataset | None,
     ) -> tuple[PyTree, Array, Metrics]:
         state = LearnerState(
             key=identity.key, agent=with_keys(agent), collector=None, episodes=episodes
         )
-        state, metrics = self.plan.learner(identity, budget).learn(state, rollout, iteration)
+        state, metrics = self.plan.learner(identity, budget, dataset).learn(
+            state, rollout, iteration
+        )
         return without_keys(state.agent), state.episodes, metrics
 
     @cached_property
     def _learning(self) -> tuple[Any, Metrics]:
         """The jaxpr of one call of `learn`, and the shapes of its metrics."""
 
-        def metrics(identity: Identity) -> Metrics:
-            agent, _, episodes, _ = self._init(identity, None)
+        def metrics(identity: Identity, dataset: Dataset | None) -> Metrics:
+            agent, _, episodes, _ = self._init(identity, None, dataset)
             policy = self.plan.build(identity.floats)[0].policy(with_keys(agent))
             rollout = self.blank_rollout(identity, without_keys(policy))
-            return self._learn(identity, agent, episodes, rollout, jnp.int32(0), jnp.int32(1))[2]
+            at = jnp.int32(0), jnp.int32(1)
+            return self._learn(identity, agent, episodes, rollout, *at, dataset)[2]
 
-        return jax.make_jaxpr(metrics, return_shape=True)(self._first_identity)
+        return jax.make_jaxpr(metrics, return_shape=True)(self._first_identity, self.plan.dataset)
 
     @property
     def _first_identity(self) -> Identity:
@@ -167,4 +176,4 @@ class RunProgram:
 
     @cached_property
     def _shapes(self) -> RunState:
-        return jax.eval_shape(self.init, self._first_identity)
+        return jax.eval_shape(self.init, self._first_identity, None, self.plan.dataset)

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated, Any
 
 import jax
@@ -10,13 +11,13 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.cpu import random
-from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
 from jaxrl.learner.episodes import count_episodes, no_episodes
 from jaxrl.learner.evaluation import most_steps, play_round, rounds_of
 from jaxrl.learner.instances import Collector, loop_ready, reset_envs, step_envs
 from jaxrl.learner.keys import Stream, iteration_keys, one_key
 from jaxrl.learner.resets import restart
+from jaxrl.replay import Dataset
 from jaxrl.settings import About, check_settings, settings_of
 from jaxrl.sharding import split_over_devices
 from jaxrl.spaces import zero_timestep
@@ -24,6 +25,7 @@ from jaxrl.types import Agent, HostEnv, Metrics, PyTree, Rollout, Step, TimeStep
 
 MOST_ITERATIONS = 2**31 - 1
 _RUN_COLUMNS = "run", "seed", "step", "eval_return"
+_NEED_ROLLOUTS = "rnd_scale", "redo_period_steps"
 
 
 @register_dataclass
@@ -61,6 +63,8 @@ class PureLearner:
         iterations: The budget, which schedules span.
         policy_lag: With 1, a rollout is collected by the policy from before the latest `learn`, as
             if the two had run side by side.
+        dataset: What the agent learns from, besides or in place of its own steps. Offline, an
+            iteration is one update, and `collect` gives a rollout in which nothing counts.
     """
 
     agent: Agent
@@ -68,16 +72,19 @@ class PureLearner:
     num_envs: int
     iterations: Any
     policy_lag: int = 0
+    dataset: Dataset | None = None
 
     def init(self, key: Array) -> LearnerState:
         """The state before training. `jax.random.key(seed)` gives the run that `train` does."""
         key, collector = one_key(key), None
-        if not isinstance(self.env, HostEnv):
+        if not (isinstance(self.env, HostEnv) or is_offline(self.dataset)):
             keys = random.split(random.fold_in(key, Stream.RESET), self.num_envs)
             memory = self.agent.initial_memory(self.num_envs)
             collector = Collector(*reset_envs(self.env, keys), memory)
         example = loop_ready(zero_timestep(self.env.spec, self.num_envs))
         agent = self.agent.init(random.fold_in(loop_ready(key), Stream.AGENT), example)
+        if self.dataset is not None:
+            agent = _with_dataset(self.agent, agent, self.dataset)
         episodes = no_episodes(self.num_envs)
         lagged = self.agent.policy(agent) if self.policy_lag and collector else None
         return loop_ready(
@@ -95,6 +102,8 @@ class PureLearner:
         step, length = self._step_at(iteration), self.agent.rollout_length
         act_key, env_key, _ = iteration_keys(state.key, step.iteration)
         policy = jax.lax.stop_gradient(self.agent.policy(state.agent))
+        if is_offline(self.dataset):
+            return state, blank_rollout(self, policy)
         if self.policy_lag:
             policy, state = state.lagged, replace(state, lagged=policy)
 
@@ -154,6 +163,8 @@ class PureLearner:
             episodes: How many to play.
             max_steps: Where to cut them; by default at the task's limit, or else at 27,000.
         """
+        if isinstance(self.env, HostEnv):
+            raise UsageError(f"evaluate needs a JAX task, which {self.env.spec.name} is not")
         given = {"episodes": episodes, "max_steps": max_steps}
         episodes, max_steps = check_settings(
             settings_of(self.evaluate), given, owner="evaluate"
@@ -172,8 +183,35 @@ class PureLearner:
     def _step_at(self, iteration: Array | int) -> Step:
         # XLA would divide by a constant budget in another way, and so round differently.
         iterations = jax.lax.optimization_barrier(jnp.asarray(self.iterations, jnp.int32))
-        size = self.agent.rollout_length * self.num_envs
-        return Step(iteration=jnp.asarray(iteration, jnp.int32), iterations=iterations, size=size)
+        size = 1 if is_offline(self.dataset) else self.agent.rollout_length * self.num_envs
+        iteration = jnp.asarray(iteration, jnp.int32)
+        return Step(iteration=iteration, iterations=iterations, size=size, dataset=self.dataset)
+
+
+def is_offline(dataset: Dataset | None) -> bool:
+    """Whether an agent learns from this data set alone, and takes no steps."""
+    return dataset is not None and dataset.share is None
+
+
+def _with_dataset(agent: Any, state: PyTree, dataset: Dataset) -> PyTree:
+    if not hasattr(agent, "with_dataset"):
+        raise UsageError(
+            f"{agent.name} cannot learn from a data set; use bc, iql, td3bc, cql, "
+            "or a Q agent or an actor-critic with replay"
+        )
+    for name in _NEED_ROLLOUTS if is_offline(dataset) else ():
+        if agent.settings.get(name) is not None:
+            raise UsageError(f"{name} needs the agent's own steps; leave it out offline")
+    return agent.with_dataset(state, dataset)
+
+
+def blank_rollout(learner: PureLearner, policy: PyTree) -> Rollout:
+    """A rollout of zeros with the shapes that a learner's agent and task give."""
+    memory = loop_ready(learner.agent.initial_memory(learner.num_envs))
+    row, at = zero_timestep(learner.env.spec, learner.num_envs), (jnp.int32(0), jnp.int32(0))
+    act = partial(act_on_row, learner)
+    action, _, extras = jax.eval_shape(act, jax.random.key(0), policy, memory, row, at)
+    return Rollout.blank(learner.agent.rollout_length, row, action, extras, memory)
 
 
 def act_on_row(
@@ -217,44 +255,3 @@ def count_iterations(steps: int, iteration_size: int) -> int:
             "lower steps, or raise num_envs or rollout_length"
         )
     return iterations
-
-
-@dataclass(frozen=True)
-class _Sizes:
-    steps: Annotated[int, About(at_least=1, at_most=2**62)] = 1
-    num_envs: Annotated[int, About(at_least=1)] = 1
-    policy_lag: Annotated[int, About(at_least=0, at_most=1)] = 0
-
-
-def make_learner(
-    agent: Agent, env: Any, *, steps: int, num_envs: int | None = None, policy_lag: int = 0
-) -> PureLearner:
-    """Training as pure functions, with no files, clock or threads.
-
-    Build the agent and the task inside a `jit`, `vmap` or `grad` to trace their float settings.
-
-    Args:
-        agent: A built agent.
-        env: A JAX task, or its name.
-        steps: The budget in environment steps, which is rounded up to whole iterations.
-        num_envs: Environments stepped together; by default the agent's number.
-        policy_lag: With 1, each rollout is collected by the policy of one iteration earlier.
-
-    Example:
-        >>> env = jaxrl.make_env("CartPole-v1")
-        >>> learner = jaxrl.make_learner(jaxrl.agents.dqn(env.spec), env, steps=50_000)
-        >>> state, metrics = jax.jit(learner.run)(jax.random.key(0))
-        >>> learner.evaluate(jax.random.key(1), state, episodes=32).mean()
-    """
-    if not hasattr(agent, "learn") or isinstance(agent, type):
-        raise UsageError("make_learner takes a built agent, such as jaxrl.agents.dqn(env.spec)")
-    env = make_env(env)
-    if isinstance(env, HostEnv):
-        raise UsageError(
-            f"make_learner needs a JAX task, but {env.spec.name} is stepped by Python, as "
-            "Gymnasium's are; use jaxrl.train"
-        )
-    given = {"steps": steps, "num_envs": agent.num_envs if num_envs is None else num_envs}
-    given["policy_lag"] = policy_lag
-    steps, envs, lag = check_settings(settings_of(_Sizes), given, owner="make_learner").values()
-    return PureLearner(agent, env, envs, count_iterations(steps, envs * agent.rollout_length), lag)

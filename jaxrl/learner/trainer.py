@@ -70,7 +70,7 @@ class Trainer:
         else:
             self.loop = _loop_for(plan, self._layout)(self._program, plan, self._layout)
             self._init = self._layout.jit(
-                self._layout.over_runs(lambda run: self._program.init(*run))
+                self._layout.over_runs(lambda run, dataset: self._program.init(*run, dataset))
             )
             self._policy = self._layout.jit(self._layout.over_runs(self._program.policy))
         self._identities = self._layout.place(plan.identities())
@@ -83,7 +83,10 @@ class Trainer:
     @cached_property
     def _lane_shapes(self) -> RunState:
         with self._layout.context():
-            return self._init.eval_shape((self._identities[0], None))
+            return self._init.eval_shape(*self._init_arguments((self._identities[0], None)))
+
+    def _init_arguments(self, lane: PyTree) -> tuple[PyTree, PyTree]:
+        return lane, self.loop.dataset_for(lane)
 
     def abstract_state(self) -> RunState:
         """The shapes and dtypes of a snapshot, found without allocating one."""
@@ -107,11 +110,8 @@ class Trainer:
                 jobs = []
                 for place in places:
                     if not resuming:
-                        jobs.append(
-                            threads.submit(
-                                self._init.lower((self._identities[place], None)).compile
-                            )
-                        )
+                        arguments = self._init_arguments((self._identities[place], None))
+                        jobs.append(threads.submit(self._init.lower(*arguments).compile))
                     lane = self._layout.placed_shapes(self._lane_shapes, place)
                     programs = *self.loop.lower(lane), self._policy.lower(lane)
                     jobs += [threads.submit(program.compile) for program in programs]
@@ -120,7 +120,8 @@ class Trainer:
 
     def init(self, starts: Start | None = None) -> Lanes:
         """The state before training, with the weights of `starts`, `[runs]`, if they are given."""
-        lanes = self._layout.each(self._init, self._layout.place((self.plan.identities(), starts)))
+        placed = self._layout.place((self.plan.identities(), starts))
+        lanes = self._layout.each(lambda lane: self._init(*self._init_arguments(lane)), placed)
         return [self.loop.start(lane, 0) for lane in lanes]
 
     def snapshot(self, lanes: Lanes) -> RunState:

@@ -7,6 +7,7 @@ may be traced.
 
 from jaxrl.losses.categorical import categorical_cross_entropy, categorical_projection, hl_gauss
 from jaxrl.losses.masked import explained_variance, masked_mean, standardize
+from jaxrl.losses.offline import conservative_penalty, expectile_loss
 from jaxrl.losses.policy import clipped_surrogate, entropy, policy_gradient
 from jaxrl.losses.quantile import cosine_embedding, fraction_loss, quantile_huber
 from jaxrl.losses.returns import (
@@ -33,10 +34,12 @@ __all__ = [
     "categorical_cross_entropy",
     "categorical_projection",
     "clipped_surrogate",
+    "conservative_penalty",
     "cosine_embedding",
     "discounted_returns",
     "double_q_learning_error",
     "entropy",
+    "expectile_loss",
     "explained_variance",
     "fraction_loss",
     "gae",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
@@ -45,6 +46,10 @@ class Moments:
             mean=self.mean + share * shift,
             variance=(1 - share) * (self.variance + share * shift**2) + share * variance,
         )
+
+    def or_else(self, other: "Moments") -> "Moments":
+        """These, or the `other` ones if these have no samples."""
+        return jax.tree.map(lambda a, b: jnp.where(self.count > 0, a, b), self, other)  # type: ignore[no-any-return]
 
     def normalize(self, samples: Array) -> Array:
         """`(x - mean) / std`, clipped to 10 standard deviations."""

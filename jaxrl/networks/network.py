@@ -14,6 +14,7 @@ from jaxrl.errors import UsageError
 from jaxrl.networks.activations import Layer, Tap, find_layers
 from jaxrl.networks.cores import IdentityCore
 from jaxrl.networks.modes import Mode, apply, apply_with_losses, initialize, is_sown_loss, state_of
+from jaxrl.networks.moments import Moments
 from jaxrl.networks.observations import Encoder, stack_frames
 from jaxrl.sharding import varying
 from jaxrl.types import PyTree, Rollout, TimeStep
@@ -260,4 +261,14 @@ class Network:
         """Add a rollout's observations to the normaliser, each row once."""
         obs = jax.tree.map(lambda x: x[:-1], rollout.timestep.obs)
         moments = self.encoder.update_moments(weights.moments, obs, rollout.valid)
+        return replace(weights, moments=moments)
+
+    def primed(self, weights: Weights, rollout: Rollout) -> Weights:
+        """`observe`, unless the normaliser has samples already, as weights taken from a run do."""
+        moments = jax.tree.map(
+            Moments.or_else,
+            weights.moments,
+            self.observe(weights, rollout).moments,
+            is_leaf=lambda part: isinstance(part, Moments),
+        )
         return replace(weights, moments=moments)

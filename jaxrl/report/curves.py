@@ -56,7 +56,7 @@ def draw_curves(entries: Mapping[str, Entry], view: View, **options: Any) -> Fig
     return plots.learning_curves(
         {label: band(entry) for label, entry in entries.items()},
         diverged=diverged,
-        x_label=view.x_label,
+        x_label=view.x_label(entries.values()),
         y_label=y_label([*entries.values()], view),
         **options,
     )

@@ -1,6 +1,6 @@
 """The thing that a report compares: one setting of one run folder, over its seeds."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxrl.analysis import Interval, bootstrap_interval, iqm
 from jaxrl.errors import UsageError, unknown
+from jaxrl.runs.spec.options import is_offline_run
 from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.curves import RETURN, Curve
 from jaxrl.runs.store.folder import describe_point
@@ -42,10 +43,12 @@ class View:
         """The metric, in words."""
         return plain_name(self.metric).replace("_", " ")
 
-    @property
-    def x_label(self) -> str:
-        """Of a curve."""
-        return _X_LABELS[self.x_axis]
+    def x_label(self, entries: "Iterable[Entry]") -> str:
+        """Of these entries' curves. The steps of an offline run are updates."""
+        offline = {is_offline_run(entry.config) for entry in entries}
+        if self.x_axis != "steps" or True not in offline:
+            return _X_LABELS[self.x_axis]
+        return "Environment steps, or updates offline" if False in offline else "Updates"
 
 
 @dataclass(frozen=True, kw_only=True)

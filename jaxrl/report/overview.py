@@ -58,7 +58,7 @@ def _curves(
     entries = [entry for own in shown.values() for entry in own.values()]
     figure = panels.curve_panels(
         {task: {k: curves.band(x) for k, x in own.items()} for task, own in shown.items()},
-        x_label=view.x_label,
+        x_label=view.x_label(entries),
         y_label=curves.y_label(entries, view),
         colors=colors or plots.palette(sources[:MOST_LINES]),
     )

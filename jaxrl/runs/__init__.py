@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl.runs.benchmarking.running import BenchmarkResult, benchmark
+    from jaxrl.runs.collecting import collect
     from jaxrl.runs.loading import load_policy, load_result
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.results import Result, SweepResult
@@ -19,6 +20,7 @@ __all__ = [
     "Result",
     "SweepResult",
     "benchmark",
+    "collect",
     "load_policy",
     "load_result",
     "sweep",
@@ -31,6 +33,7 @@ _HOMES = {
     "Result": "results",
     "SweepResult": "results",
     "benchmark": "benchmarking.running",
+    "collect": "collecting",
     "load_policy": "loading",
     "load_result": "loading",
     "sweep": "training",

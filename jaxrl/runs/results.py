@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxrl.runs.policy import Policy, stored_policy
+from jaxrl.runs.spec.options import is_offline_run
 from jaxrl.runs.spec.search import Point
-from jaxrl.runs.store.curves import averaged, default_window, lines_by_run
+from jaxrl.runs.store.curves import RETURN, averaged, default_window, lines_by_run
 from jaxrl.runs.store.files import replacing
 from jaxrl.runs.store.folder import (
     PICTURE,
@@ -114,13 +115,15 @@ def draw_learning_curve(folder: Path) -> None:
     from jaxrl.analysis.plots import save_learning_curve  # Late, since Matplotlib loads slowly.
 
     summary, config = read_summary(folder), read_config(folder)
-    curves, windows = {}, set()
-    for index, lines in lines_by_run(read_metrics(folder)).items():
+    curves, windows, is_offline = {}, set(), is_offline_run(config)
+    column = RETURN if not is_offline else "eval_return" if config["eval_every"] else "loss"
+    for index, lines in lines_by_run(read_metrics(folder), column).items():
         run = summary["runs"][index]
         windows.add(window := default_window(config | run["settings"]))
         curves[describe_point({**run["settings"], "seed": run["seed"]})] = averaged(lines, window)
     title = f"{summary['agent']} on {summary['env']}"
-    if windows:
+    labels = {"x_label": "Updates", "y_label": column.replace("_", " ").capitalize()}
+    if windows and not is_offline:
         title += f", mean of the last {' or '.join(map(str, sorted(windows)))} episodes"
     with replacing(folder / PICTURE, "wb") as file:
-        save_learning_curve(file, curves, title=title)
+        save_learning_curve(file, curves, title=title, **(labels if is_offline else {}))

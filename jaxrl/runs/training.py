@@ -28,7 +28,7 @@ _TABLE = "results.csv"
 
 def train(
     agent: Any,
-    env: Any,
+    env: Any = None,
     *,
     steps: int | None = None,
     seeds: int | None = None,
@@ -42,7 +42,7 @@ def train(
 
     Args:
         agent: A built agent; or a name, `module:function` or a function that builds one.
-        env: A task, or whatever `make_env` takes.
+        env: A task, or whatever `make_env` takes. With a `dataset` it may be left out.
         steps: Environment steps for each seed; by default the tuned budget.
         seeds: How many seeds to train; by default 1.
         seed: The first of them; by default 0.
@@ -50,7 +50,12 @@ def train(
         callback: Gets each line of metrics as a dict.
         progress: Show a progress bar on the standard error.
         **settings: The other options of `jaxrl train`, such as `eval_episodes` and
-            `init_from`, and the settings of an agent that is not built yet.
+            `init_from`, and the settings of an agent that is not built yet. To learn offline, give
+            `dataset`, which is whatever `load_dataset` takes, and `updates` in place of `steps`.
+
+    Example:
+        >>> result = jaxrl.train("dqn", "CartPole-v1", seeds=3, n_step=3, out="runs/first")
+        >>> result.eval_returns, result.policy().act([0.0, 0.0, 0.1, 0.0])
     """
     given = _given(agent, env, settings, steps=steps, seeds=seeds, seed=seed)
     return carry_out(given, out, Launch(progress=progress, callback=callback), sweeping=False)
@@ -58,7 +63,7 @@ def train(
 
 def sweep(
     agent: Any,
-    env: Any,
+    env: Any = None,
     *,
     grid: Mapping[str, Sequence[Any]] | None = None,
     random: Mapping[str, str | Sequence[Any]] | None = None,

@@ -22,7 +22,7 @@ def start_and_end(agent, env, steps):
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [name for name in AGENTS if name != "bc"])  # It reads no bonus.
 def test_every_agent_takes_the_add_ons(name):
     flags = {"rnd_scale": 1.0, "reset_period_steps": 16}
     flags |= {} if name == "deictic" else {"redo_period_steps": 16}

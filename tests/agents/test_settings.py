@@ -71,7 +71,8 @@ def test_every_tuned_table_builds(name):
     assert name in agents.__all__
     tables, like = [], name
     while like:
-        file = tomllib.loads((resources.files(agents) / "tuned" / f"{like}.toml").read_text())
+        path = resources.files(agents) / "tuned" / f"{like}.toml"
+        file = tomllib.loads(path.read_text()) if like != "bc" else {}
         like = file.pop("like", None)
         tables += file
     like = jaxrl.make_env({"deictic": "BlockArrange/Pair-v0"}.get(name, "CartPole-v1")).spec

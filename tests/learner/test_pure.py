@@ -27,7 +27,7 @@ SETTINGS = {
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", [name for name in AGENTS if name != "bc"])  # It has no gamma.
 def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
     def size_of_update(key, gamma, gravity):
         task = "Pendulum-v1" if name in CONTINUOUS_AGENTS else None

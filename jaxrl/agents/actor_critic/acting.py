@@ -10,13 +10,13 @@ from jax import Array
 
 from jaxrl.agents.actor_critic.actions import ContinuousActions, DiscreteActions
 from jaxrl.agents.actor_critic.critics import Critic
-from jaxrl.agents.actor_critic.state import ActorCriticState, ActorMemory, NetworkState
+from jaxrl.agents.actor_critic.state import ActorCriticState, ActorMemory
 from jaxrl.agents.parts.base import Assembled
 from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState, Rewards
 from jaxrl.agents.parts.updates import or_zero
-from jaxrl.agents.parts.weights import fitted, following
+from jaxrl.agents.parts.weights import fitted
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights, merge_time
@@ -36,6 +36,11 @@ class ActingActorCritic(Assembled):
     loop: ReplayLoop
 
     @property
+    def networks(self) -> dict[str, Network]:
+        """Each network, under the name of its field in the state."""
+        return {"actor": self.actor_network, "critic": self.critic_network}
+
+    @property
     def has_memory(self) -> bool:
         """Whether a greedy action depends on earlier rows. Held noise does not count."""
         return bool(jax.tree.leaves(jax.eval_shape(lambda: self.actor_network.initial_memory(1))))
@@ -53,19 +58,16 @@ class ActingActorCritic(Assembled):
         return PolicyState(self.weights(state), self.rewards.scale(state.returns))
 
     def weights(self, state: ActorCriticState) -> dict[str, Weights]:
-        return {"actor": state.actor.weights, "critic": state.critic.weights}
+        return {name: getattr(state, name).weights for name in self.networks}
 
     def with_weights(
         self, state: ActorCriticState, weights: Mapping[str, Weights]
     ) -> ActorCriticState:
-        def changed(own: NetworkState, new: Weights) -> NetworkState:
-            optimizer = self.optimizer.forget(own.optimizer, own.weights.params, new.params)
-            return NetworkState(new, following(own.target, own.weights, new), optimizer)
-
-        actor, critic = fitted(self.weights(state), weights).values()
-        return replace(
-            state, actor=changed(state.actor, actor), critic=changed(state.critic, critic)
-        )
+        changed: dict[str, Any] = {
+            name: getattr(state, name).with_weights(new, self.optimizer)
+            for name, new in fitted(self.weights(state), weights).items()
+        }
+        return replace(state, **changed)
 
     def activations(self, state: ActorCriticState, rollout: Rollout) -> dict[str, dict[str, Layer]]:
         memory, action = rollout.memory, or_zero(rollout.action, rollout.valid)
@@ -124,7 +126,7 @@ class ActingActorCritic(Assembled):
     def _features(
         self, name: str, key: Array, policy: PolicyState, memory: Any, row: TimeStep, mode: Mode
     ) -> tuple[Array, Memory]:
-        network = self.actor_network if name == "actor" else self.critic_network
+        network = self.networks[name]
         return network.step(policy.weights[name], memory, row, mode, key, memory and memory.action)
 
     def _choice(

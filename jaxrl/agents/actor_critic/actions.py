@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array
 
 from jaxrl.agents.actor_critic.actors import Actor
+from jaxrl.agents.actor_critic.objectives import squared_distance
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.cpu import random
 from jaxrl.distributions import Categorical
@@ -162,6 +163,15 @@ class ContinuousActions:
         """What the critics' target averages over."""
         return Drawn(*self.actor.target(output, key))
 
+    def log_prob(self, output: Any, mask: Array | None, action: Array) -> Array:
+        """The log-density that the policy gives to actions, measured in [-1, 1]: `[R]`."""
+        each = self.actor.distribution(output).log_prob(self.encode(action))
+        return each.reshape(len(action), -1).sum(-1)  # type: ignore[no-any-return]
+
+    def cloning_loss(self, output: Any, mask: Array | None, action: Array) -> Array:
+        """How far the policy is from taking these actions, `[R]`: here a squared error."""
+        return squared_distance(self.actor.distribution(output).mode(), self.encode(action))
+
     def target_entropy(self, mask: Array | None) -> Array | float:
         """What a tuned temperature aims at, for each sample."""
         return self.entropy_per_element * self.code_size
@@ -212,6 +222,12 @@ class DiscreteActions:
 
     def target(self, output: Array, mask: Array | None, key: Array) -> Enumerated:
         return self.improve(output, mask, key)
+
+    def log_prob(self, output: Array, mask: Array | None, action: Array) -> Array:
+        return Categorical(output, mask).log_prob(action)
+
+    def cloning_loss(self, output: Array, mask: Array | None, action: Array) -> Array:
+        return -self.log_prob(output, mask, action)
 
     def target_entropy(self, mask: Array | None) -> Array | float:
         legal = self.code_size if mask is None else jnp.maximum(mask.sum(-1), 1)

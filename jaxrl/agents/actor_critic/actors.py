@@ -62,6 +62,29 @@ class SoftActor:
         return self.improve(output, key)
 
 
+@dataclass(frozen=True)
+class TanhMeanActor:
+    """A Gaussian that is not squashed, around the tanh of a mean (Kostrikov et al., 2022).
+
+    It gives a finite density to an action at a bound, where logged ones often lie.
+    """
+
+    least_log_std: float = -5.0
+    has_target = False
+
+    def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:
+        log_std = jnp.clip(output.log_std, self.least_log_std, _MOST_LOG_STD)
+        return Gaussian(centre + radius * jnp.tanh(output.mean), log_std + jnp.log(radius))
+
+    def improve(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
+        policy = self.distribution(output)
+        action = policy.sample(key)
+        return jnp.clip(action, -1.0, 1.0), policy.log_prob(action).reshape(len(action), -1).sum(-1)
+
+    def target(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
+        return self.improve(output, key)
+
+
 class ActionHead(Head):
     """Actions before tanh, close to 0 at first: `[R, F] -> [R, *action_shape]`."""
 

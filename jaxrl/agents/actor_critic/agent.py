@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.agents.actor_critic.acting import ActingActorCritic
+from jaxrl.agents.actor_critic.objectives import ActorTrainer, Climb, ClimbAndClone
 from jaxrl.agents.actor_critic.passes import JointPass, SeparatePasses
 from jaxrl.agents.actor_critic.state import ActorCriticState, ActorMemory, NetworkState
 from jaxrl.agents.parts.auxiliary import AUXILIARY, with_auxiliary_metrics
@@ -17,6 +19,7 @@ from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.cpu import random
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Weights
+from jaxrl.replay import Dataset
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
@@ -43,6 +46,7 @@ class ActorCritic(ActingActorCritic):
         polyak_rate: How far the target networks move each time; with None there are none.
         critic_passes: How the critics are run on a batch.
         actor_passes: How the actor is, for its own loss.
+        objective: What the actor descends, besides being paid for entropy.
         temperature: The weight of entropy in the return, at first.
         temperature_optimizer: Tunes it, whatever optimizer the networks have.
         tunes_temperature: If not, the temperature stays as it is.
@@ -53,6 +57,7 @@ class ActorCritic(ActingActorCritic):
     turns: Turns = field(default_factory=Turns)
     critic_passes: SeparatePasses | JointPass = field(default_factory=SeparatePasses)
     actor_passes: SeparatePasses | JointPass = field(default_factory=SeparatePasses)
+    objective: Climb | ClimbAndClone = field(default_factory=Climb)
     temperature: float = 0.0
     temperature_optimizer: Optimizer = field(default_factory=lambda: Optimizer(adam(3e-4)))
     tunes_temperature: bool = False
@@ -80,31 +85,45 @@ class ActorCritic(ActingActorCritic):
 
     def parameters(self, state: ActorCriticState) -> PyTree:
         tuned = state.log_gain if self.tunes_temperature else None
-        return state.actor.weights.params, state.critic.weights.params, tuned
+        return *(weights.params for weights in self.weights(state).values()), tuned
+
+    def with_dataset(self, state: ActorCriticState, dataset: Dataset) -> ActorCriticState:
+        rollout = dataset.as_rollout()
+        primed = {
+            name: network.primed(getattr(state, name).weights, rollout)
+            for name, network in self.networks.items()
+        }
+        return replace(
+            self.with_weights(state, primed),
+            returns=self.rewards.primed(state.returns, dataset),
+            replay=self.loop.ring_beside(state.replay, dataset),
+        )
 
     def learn(
         self, key: Array, state: ActorCriticState, rollout: Rollout, step: Step
     ) -> tuple[ActorCriticState, Metrics]:
-        assert state.replay is not None, "only an update sees the state without its replay"
-        ring = self.loop.replay.add(state.replay, rollout, step, rollout.extras)
-        actor, critic = (
-            replace(own, weights=network.observe(own.weights, rollout))
-            for own, network in [
-                (state.actor, self.actor_network),
-                (state.critic, self.critic_network),
-            ]
-        )
+        ring = self.loop.add(state.replay, rollout, step, rollout.extras)
+        observed: dict[str, Any] = {
+            name: replace(own, weights=network.observe(own.weights, rollout))
+            for name, network in self.networks.items()
+            for own in [getattr(state, name)]
+        }
         returns = self.rewards.observe(state.returns, step.on_batch(key, rollout))
         state, ring, metrics = self.loop.run(
             partial(self._update, step),
             key,
-            replace(state, actor=actor, critic=critic, returns=returns, replay=None),
+            replace(state, **observed, returns=returns, replay=None),
             ring,
             step,
             self.reader,
             partial(self.rewards.of, returns),
+            self.initial_memory(1).core,
         )
         return replace(state, replay=ring), with_auxiliary_metrics(metrics)
+
+    @property
+    def _actor_trainer(self) -> ActorTrainer:
+        return ActorTrainer(self.actor_network, self.actor_passes, self.auxiliary, self.optimizer)
 
     def _temperature(self, state: ActorCriticState) -> Array:
         return self.temperature * jnp.exp(state.log_gain)
@@ -188,32 +207,25 @@ class ActorCritic(ActingActorCritic):
     ) -> tuple[ActorCriticState, Metrics]:
         """Update the actor and the temperature; give the auxiliary losses."""
         actor_key, action_key, critic_key = random.split(key, 3)
-        actor, critic = state.actor, state.critic.weights
+        critic = state.critic.weights
         judged = batch.sources(self.critic_network, critic, Mode.TARGET, critic_key).rows
-        seen = self.auxiliary.of_batch(self.actor_network, actor.weights, batch, actor_key)
 
-        def loss(params: PyTree) -> tuple[Array, PyTree]:
-            weights = replace(actor.weights, params=params)
-            features = self.actor_passes.features(self.actor_network, weights, batch, actor_key)
-            output = self.actor_network.read(weights, features.rows, Mode.LEARN, actor_key)
+        def loss_of(output: Any) -> tuple[Array, Array]:
             chosen = self.actions.improve(output, batch.mask, action_key)
             outputs = self.critic_network.read(critic, judged, Mode.TARGET, critic_key, chosen.code)
             value = chosen.mean(self.critic.value, outputs)
-            regret = -self._temperature(state) * chosen.entropy - value
-            auxiliary = self.auxiliary.losses(weights, seen, features.rows, actor_key)
-            total = sum(auxiliary.values(), batch.mean(regret) + features.sown_loss)
-            return total, (chosen.entropy, features.batch_stats, auxiliary)
+            loss = self.objective(batch, value, chosen.code, self.actions.encode(batch.action))
+            return loss - self._temperature(state) * chosen.entropy, chosen.entropy
 
-        descent = self.optimizer.descend(loss, actor.weights.params, actor.optimizer, step)
-        entropy, batch_stats, auxiliary = descent.aux
-        weights = replace(actor.weights, params=descent.params, batch_stats=batch_stats)
+        actor, descent = self._actor_trainer(loss_of, state.actor, batch, actor_key, step)
+        entropy, auxiliary = descent.aux
         if self.tunes_temperature:
             surplus = batch.mean(entropy - self.actions.target_entropy(batch.mask))
             tuned = self.temperature_optimizer.descend(
                 lambda gain: (gain * surplus, None), state.log_gain, state.gain_optimizer, step
             )
             state = replace(state, log_gain=tuned.params, gain_optimizer=tuned.state)
-        return replace(state, actor=NetworkState(weights, actor.target, descent.state)), auxiliary
+        return replace(state, actor=actor), auxiliary
 
     def _move_targets(self, state: ActorCriticState) -> ActorCriticState:
         return replace(

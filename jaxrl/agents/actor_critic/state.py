@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.agents.parts.optimizer import Descent, Optimizer
 from jaxrl.agents.parts.rewards import ReturnStatistics
-from jaxrl.agents.parts.weights import moved_towards
+from jaxrl.agents.parts.weights import following, moved_towards
 from jaxrl.networks.network import Weights
 from jaxrl.replay import ReplayState
 from jaxrl.types import PyTree
@@ -21,6 +22,16 @@ class NetworkState:
     target: Weights | None
     optimizer: PyTree
 
+    def after(self, descent: Descent, batch_stats: PyTree) -> "NetworkState":
+        """After a gradient step, whose pass gave the torso these statistics."""
+        weights = replace(self.weights, params=descent.params, batch_stats=batch_stats)
+        return NetworkState(weights, self.target, descent.state)
+
+    def with_weights(self, weights: Weights, optimizer: Optimizer) -> "NetworkState":
+        """Where an entry changes, the target takes it too, and the optimizer forgets it."""
+        forgotten = optimizer.forget(self.optimizer, self.weights.params, weights.params)
+        return NetworkState(weights, following(self.target, self.weights, weights), forgotten)
+
     def with_target_moved(self, rate: float | None) -> "NetworkState":
         """With the target network moved towards the weights."""
         if self.target is None or rate is None:
@@ -31,7 +42,12 @@ class NetworkState:
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class ActorCriticState:
-    """`log_gain` is the log of what tuning has multiplied the first temperature by."""
+    """What an actor-critic trains.
+
+    Attributes:
+        log_gain: The log of what tuning has multiplied the first temperature by.
+        value: The network of state values, which only `iql` has.
+    """
 
     actor: NetworkState
     critic: NetworkState
@@ -39,6 +55,7 @@ class ActorCriticState:
     gain_optimizer: PyTree
     returns: ReturnStatistics | None
     replay: ReplayState | None
+    value: NetworkState | None = None
 
 
 @register_dataclass

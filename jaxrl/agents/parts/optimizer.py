@@ -88,12 +88,15 @@ class UnitWeights:
         return {name: self._layers(part) for name, part in tree.items()}
 
 
+def _share_left(done: Array, *, cosine: bool) -> Array:
+    return (1 + jnp.cos(jnp.pi * done)) / 2 if cosine else 1 - done
+
+
 def decaying(rate: float, final_share: float, updates: int, *, cosine: bool) -> optax.Schedule:
     """A rate that falls to a share of itself over an optimizer's first `updates` steps."""
 
     def schedule(count: Any) -> Array:
-        done = jnp.minimum(count / updates, 1.0)
-        left = (1 + jnp.cos(jnp.pi * done)) / 2 if cosine else 1 - done
+        left = _share_left(jnp.minimum(count / updates, 1.0), cosine=cosine)
         return rate * (final_share + (1 - final_share) * left)
 
     return schedule
@@ -111,15 +114,18 @@ class Descent:
 
 @dataclass(frozen=True)
 class Optimizer:
-    """An optax optimizer whose updates may shrink linearly to 0 over the run.
+    """An optax optimizer whose updates may shrink to 0 over the run.
 
     Attributes:
+        anneal: Whether they do.
+        cosine: They do so along half a cosine, not a line.
         project: Maps the parameters back to those that are allowed, after each step.
     """
 
     transform: optax.GradientTransformation
     anneal: bool = False
     project: Callable[[PyTree], PyTree] = _unchanged
+    cosine: bool = False
 
     def init(self, params: PyTree) -> PyTree:
         """The optimizer's state."""
@@ -134,7 +140,7 @@ class Optimizer:
             grads, state, params, value=value, grad=grads, value_fn=lambda params: loss(params)[0]
         )
         if self.anneal:
-            updates = optax.tree.scale(1 - step.fraction, updates)
+            updates = optax.tree.scale(_share_left(step.fraction, cosine=self.cosine), updates)
         packed = pack(jax.lax.stop_gradient(grads))
         metrics = {"loss": value, "gradient_norm": optax.tree.vdot(packed, packed) ** 0.5}
         return Descent(self.project(optax.apply_updates(params, updates)), state, aux, metrics)

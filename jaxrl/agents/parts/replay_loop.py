@@ -1,6 +1,6 @@
 """Learning from replay: when updates happen, and what they sample."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import jax
@@ -13,78 +13,140 @@ from jaxrl.agents.parts.hindsight import Hindsight
 from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.agents.parts.updates import repeat
 from jaxrl.cpu import random
+from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
-from jaxrl.replay import Replay, ReplayState, Sample
+from jaxrl.replay import Dataset, Replay, ReplayState, Sample, Uniform
 from jaxrl.types import Metrics, PyTree, Rollout, Step
 
-_HINDSIGHT_KEY = 2**29  # Far from the keys that an update splits from the same one.
+_HINDSIGHT_KEY, _DATASET_KEY = 2**29, 2**28  # Far from those that an update splits from its key.
 _WEIGHT_OF_WORST_ERROR = 0.9  # In a sequence's priority (Kapturowski et al., 2019).
+
+Drawn = tuple[ReplayState, Sample]
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReplayLoop:
-    """After a warm-up, `updates` gradient steps follow each rollout."""
+    """After a warm-up, `updates` gradient steps follow each rollout.
+
+    Offline there is no ring and no warm-up, and each call makes one update from `step.dataset`.
+
+    Attributes:
+        best_fraction: Only this share of a data set's episodes, the best, is learned from.
+    """
 
     replay: Replay
     batch_size: int
     updates: int
     warmup_steps: int
     hindsight: Hindsight | None = None
+    best_fraction: float | None = None
 
     def warming_up(self, step: Step) -> Array:
         """Whether actions should still be uniformly random."""
         return ~step.reached(self.warmup_steps + 1)
+
+    def ring_beside(self, ring: ReplayState | None, dataset: Dataset) -> ReplayState | None:
+        """The ring that is needed with a data set, which offline is none."""
+        if ring is not None and ring.probability is not None:
+            raise UsageError(
+                "retrace needs the chance that each action had, which a data set lacks; "
+                "leave it out"
+            )
+        if dataset.share is not None:
+            if not 0 < self._logged_samples(dataset) < self.batch_size:
+                raise UsageError(
+                    f"a dataset_share of {dataset.share} leaves none of a batch of "
+                    f"{self.batch_size} to the data set or to replay; change either"
+                )
+            return ring
+        if not isinstance(self.replay.sampler, Uniform):
+            raise UsageError("a data set is sampled uniformly; give --no-prioritized")
+        return None
+
+    def add(
+        self, ring: ReplayState | None, rollout: Rollout, step: Step, *kept: PyTree
+    ) -> ReplayState | None:
+        """The ring, if there is one, with a rollout and what is `kept` beside it."""
+        return ring and self.replay.add(ring, rollout, step, *kept)
 
     def run(
         self,
         update: Callable[[PyTree, Batch, Array, Array], tuple[PyTree, Array, Metrics]],
         key: Array,
         state: PyTree,
-        ring: ReplayState,
+        ring: ReplayState | None,
         step: Step,
         reader: Reader,
         rewards_of: RewardsOf,
-    ) -> tuple[PyTree, ReplayState, Metrics]:
+        first_core: PyTree = None,
+    ) -> tuple[PyTree, ReplayState | None, Metrics]:
         """Call `update(state, batch, key, number) -> (state, errors [samples], metrics)`.
 
-        `number` counts updates from the start of the run, warm-up included, modulo 2**32.
+        `number` counts updates from the start of the run, warm-up included, modulo 2**32. A data
+        set's sequences start from `first_core`, the state of the memory core before any row, `[1]`.
         """
+        logged = self._logged_samples(step.dataset)
+        own = self.batch_size - logged
 
         def update_on(carry: PyTree, drawn: PyTree) -> tuple[PyTree, Metrics]:
             (state, sampler), (draws, key, number) = carry, drawn
-            current = replace(ring, sampler=sampler)
-            sample = self.replay.sample(current, draws, step)
-            batch = reader(self.replay, *self._hooked(key, current, sample, step), rewards_of)
+            current, parts = ring and replace(ring, sampler=sampler), []
+            if current is not None:
+                parts.append((current, self.replay.sample(current, draws, step)))
+            if logged:
+                own_key = random.fold_in(key, _DATASET_KEY)
+                parts.append(step.dataset.sample(own_key, logged, self.best_fraction, first_core))
+            batch = reader(self.replay, *self._joined(key, parts, step), rewards_of)
             state, errors, metrics = update(state, batch, key, number)
-            sampler = self.replay.update(current, sample, self._priorities(errors, batch)).sampler
+            if current is not None:
+                priorities = self._priorities(errors, batch)[:own]
+                sampler = self.replay.update(current, parts[0][1], priorities).sampler
             return (state, sampler), metrics
 
-        draws = self.replay.draw(key, ring, step, (self.updates, self.batch_size))
-        keys = random.split(random.fold_in(key, 2), self.updates)
-        numbers = (step.iteration * self.updates + jnp.arange(self.updates)).astype(jnp.uint32)
-        ready = step.reached(max(self.warmup_steps + 1, self.replay.least_rows * ring.num_envs))
+        count, draws, ready = 1, None, None
+        if ring is not None:
+            count, draws = self.updates, self.replay.draw(key, ring, step, (self.updates, own))
+            ready = step.reached(max(self.warmup_steps + 1, self.replay.least_rows * ring.num_envs))
+        keys = random.split(random.fold_in(key, 2), count)
+        numbers = (step.iteration * count + jnp.arange(count)).astype(jnp.uint32)
         (state, sampler), metrics = repeat(
-            update_on, (state, ring.sampler), (draws, keys, numbers), ready
+            update_on, (state, ring and ring.sampler), (draws, keys, numbers), ready
         )
-        return state, replace(ring, sampler=sampler), metrics
+        return state, ring and replace(ring, sampler=sampler), metrics
 
-    def _hooked(
-        self, key: Array, ring: ReplayState, sample: Sample, step: Step
-    ) -> tuple[ReplayState, Sample]:
+    def _logged_samples(self, dataset: Dataset | None) -> int:
+        if dataset is None:
+            return 0
+        return self.batch_size if dataset.share is None else round(dataset.share * self.batch_size)
+
+    def _joined(self, key: Array, parts: Sequence[Drawn], step: Step) -> Drawn:
         """The sampled windows after hindsight and the wrappers' hooks, as a ring of their own."""
-        if not step.batch_hooks and self.hindsight is None:
-            return ring, sample
-        window, size = self.replay.window, len(sample.index)
+        if len(parts) == 1 and not step.batch_hooks and self.hindsight is None:
+            return parts[0]
+        window, size = self.replay.window, self.batch_size
         offsets = range(-window.before, window.after + 1)
-        rows, action = self.replay.read(ring, sample.index, offsets)
-        if self.hindsight is not None:
-            own_key = random.fold_in(key, _HINDSIGHT_KEY)
-            rows = self.hindsight(own_key, self.replay, ring, sample.index, step, rows)
+
+        def read(number: int, ring: ReplayState, sample: Sample) -> PyTree:
+            rows, action = self.replay.read(ring, sample.index, offsets)
+            if self.hindsight is not None:
+                own_key = random.fold_in(key, _HINDSIGHT_KEY + number)
+                rows = self.hindsight(own_key, self.replay, ring, sample.index, step, rows)
+            in_time = rows, action, self.replay.probabilities(ring, sample.index, offsets)
+            return in_time, (self.replay.memory(ring, sample), sample.weights)
+
+        in_time, by_sample = zip(*(read(i, *part) for i, part in enumerate(parts)), strict=True)
+        rows, action, probability = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *in_time)
+        memory, weights = jax.tree.map(lambda *x: jnp.concatenate(x), *by_sample)
         batch = step.on_batch(key, Rollout(timestep=rows, action=action[:-1]))
-        rows, action = merge_time((batch.timestep, jnp.concatenate([batch.action, action[-1:]])))
-        probability = merge_time(self.replay.probabilities(ring, sample.index, offsets))
-        ring = replace(ring, timestep=rows, action=action, probability=probability, num_envs=size)
-        return ring, replace(sample, index=window.before * size + jnp.arange(size))
+        ring = replace(
+            parts[0][0],
+            timestep=merge_time(batch.timestep),
+            action=merge_time(jnp.concatenate([batch.action, action[-1:]])),
+            probability=merge_time(probability),
+            memory=memory,
+            num_envs=size,
+        )
+        return ring, Sample(jnp.arange(size), weights, window.before * size + jnp.arange(size))
 
     def _priorities(self, errors: Array, batch: Batch) -> Array:
         """For each window, a mix of its worst and its mean error; for one transition, its own."""

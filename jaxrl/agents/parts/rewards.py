@@ -1,7 +1,7 @@
 """The rewards and discounts that an agent learns from. Logged returns never pass through here."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.networks.moments import Moments
+from jaxrl.replay import Dataset
 from jaxrl.types import PyTree, Rollout, TimeStep
 
 RewardsOf = Callable[[TimeStep], tuple[Array, Array]]
@@ -51,6 +52,8 @@ class Rewards:
     Attributes:
         size: Measures the running discounted return.
         bound: If given, the size is at least what keeps every return so far within this bound.
+        span: If given, the size is instead fixed, so that a data set's best and worst episodes
+            differ by this much (Kostrikov et al., 2022).
     """
 
     gamma: float
@@ -58,18 +61,31 @@ class Rewards:
     normalize: bool = False
     size: Callable[[ReturnStatistics], Array] = root_mean_square
     bound: float | None = None
+    span: float | None = None
 
     def init(self, num_envs: int) -> ReturnStatistics | None:
         """The statistics before training."""
-        if not self.normalize:
+        if not self.normalize and self.span is None:
             return None
         largest = None if self.bound is None else jnp.zeros(())
         return ReturnStatistics(jnp.zeros(num_envs), Moments.empty(), largest)
 
-    def observe(self, state: ReturnStatistics | None, rollout: Rollout) -> ReturnStatistics | None:
-        """Add a rollout to the statistics."""
+    def primed(self, state: ReturnStatistics | None, dataset: Dataset) -> ReturnStatistics | None:
+        """With the statistics of a data set, unless there are some already."""
         if state is None:
             return None
+        if self.span is None:
+            seen = self.observe(replace(state, running=jnp.zeros(1)), dataset.as_rollout()) or state
+        else:
+            spread = dataset.returns[0] - dataset.returns[-1]
+            size = jnp.where(spread > 0, spread / self.span, 1.0)
+            seen = replace(state, moments=Moments(jnp.ones(()), jnp.zeros(()), size**2))
+        return replace(seen, running=state.running, moments=state.moments.or_else(seen.moments))
+
+    def observe(self, state: ReturnStatistics | None, rollout: Rollout) -> ReturnStatistics | None:
+        """Add a rollout to the statistics."""
+        if state is None or self.span is not None:
+            return state
 
         def accumulate(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
             reward, valid = row

@@ -1,6 +1,6 @@
 """Q-learning from replay. DQN and its relatives differ only in the parts that it is given."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -20,7 +20,7 @@ from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Weights
-from jaxrl.replay import ReplayState
+from jaxrl.replay import Dataset, ReplayState
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
@@ -45,6 +45,7 @@ class QLearning(ValueAgent):
         double: The online network scores the next actions (van Hasselt et al., 2016).
         online_sources: The online network scores the sources for the rule, not the target network.
         keeps_probabilities: Replay holds the chance that each action had, for the rule.
+        penalty: `(q [R, A], batch) -> [R]`, which is added to the loss.
     """
 
     loop: ReplayLoop
@@ -54,6 +55,7 @@ class QLearning(ValueAgent):
     double: bool = False
     online_sources: bool = False
     keeps_probabilities: bool = False
+    penalty: Callable[[Array, Batch], Array] | None = None
 
     def init(self, key: Array, timestep: TimeStep) -> QState:
         envs = len(timestep.first)
@@ -71,6 +73,16 @@ class QLearning(ValueAgent):
     def with_weights(self, state: QState, weights: Mapping[str, Weights]) -> QState:
         new = super().with_weights(state, weights)
         return replace(new, target=following(state.target, state.weights, new.weights))
+
+    def with_dataset(self, state: QState, dataset: Dataset) -> QState:
+        weights = self.network.primed(state.weights, dataset.as_rollout())
+        return replace(
+            state,
+            weights=weights,
+            target=following(state.target, state.weights, weights),
+            returns=self.rewards.primed(state.returns, dataset),
+            replay=self.loop.ring_beside(state.replay, dataset),
+        )
 
     def act(
         self,
@@ -95,8 +107,7 @@ class QLearning(ValueAgent):
     def learn(
         self, key: Array, state: QState, rollout: Rollout, step: Step
     ) -> tuple[QState, Metrics]:
-        assert state.replay is not None, "only an update sees the state without its replay"
-        ring = self.loop.replay.add(state.replay, rollout, step, *rollout.extras or ())
+        ring = self.loop.add(state.replay, rollout, step, *rollout.extras or ())
         weights = self.network.observe(state.weights, rollout)
         returns = self.rewards.observe(state.returns, step.on_batch(key, rollout))
         state, ring, metrics = self.loop.run(
@@ -107,6 +118,7 @@ class QLearning(ValueAgent):
             step,
             self.reader,
             partial(self.rewards.of, returns),
+            self.initial_memory(1).core,
         )
         target = self.target_network.after_rollout(state.target, state.weights, step)
         metrics["epsilon"] = self.epsilon.at(step)
@@ -126,7 +138,10 @@ class QLearning(ValueAgent):
             fit = self.model.fit(read, model_key, batch.action, target.map(self._rescaled))
             q = fit.prediction.map(self._unscaled).mean()
             auxiliary = self.auxiliary.losses(weights, seen, features.rows, network_key)
-            total = sum(auxiliary.values(), batch.weighted_mean(fit.loss) + features.sown_loss)
+            each = fit.loss
+            if self.penalty is not None:
+                each += self.penalty(self._atoms(read).mean(), batch)
+            total = sum(auxiliary.values(), batch.weighted_mean(each) + features.sown_loss)
             return total, (fit.error, q, features.batch_stats, auxiliary)
 
         descent = self.optimizer.descend(loss, state.weights.params, state.optimizer, step)

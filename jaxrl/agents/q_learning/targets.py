@@ -121,6 +121,16 @@ class Retrace:
 
 
 @dataclass(frozen=True)
+class Conservative:
+    """`alpha` times CQL's penalty on the values of the sources, `[R, A]`."""
+
+    alpha: float
+
+    def __call__(self, q: Array, batch: Batch) -> Array:
+        return self.alpha * losses.conservative_penalty(q, batch.action, mask=batch.mask)
+
+
+@dataclass(frozen=True)
 class TargetNetwork:
     """A copy of the weights that lags behind them.
 

@@ -172,6 +172,11 @@ def td3(spec: EnvSpec, options: DeterministicOptions) -> ActorCritic:
 
     `head` maps `[R, F]` to actions before tanh; `loss` is as in `sac`.
     """
+    return deterministic(spec, options)
+
+
+def deterministic(spec: EnvSpec, options: DeterministicOptions) -> ActorCritic:
+    """The agent that `td3` is, and that `td3bc` adds to."""
     noise = options.exploration_noise, options.target_noise, options.target_noise_clip
     actions = continuous_actions(spec, options, DeterministicActor(*noise))
     head = partial(ActionHead, actions.centre.shape[1:])

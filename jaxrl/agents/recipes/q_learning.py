@@ -99,6 +99,13 @@ def _quantile_loss(options: q.QuantileOptions) -> Callable[..., Array]:
     return assembly.make_loss(options, partial(losses.quantile_huber, kappa=options.kappa))
 
 
+def fixed_quantiles(spec: EnvSpec, options: q.QuantileOptions) -> DistributionalQLearning:
+    """The agent that `qrdqn` is, and that `cql` adds to."""
+    head = assembly.make_q_head(spec, options, QuantileHead, num_atoms=options.num_quantiles)
+    model = value_models.FixedQuantiles(_quantile_loss(options))
+    return _distributional(spec, options, head, model)
+
+
 def _embedding_head(spec: EnvSpec, options: q.EmbeddingOptions) -> nn.Module:
     size = options.embedding_size
     return assembly.make_q_head(spec, options, ImplicitQuantileHead, (64,), embedding_size=size)
@@ -183,9 +190,7 @@ def qrdqn(spec: EnvSpec, options: q.QuantileOptions) -> DistributionalQLearning:
     `head` maps `[R, F]` to `[R, A, N]`, and `loss(quantiles [R, N], taus [R, N], targets [R, M])`
     gives `[R]`.
     """
-    head = assembly.make_q_head(spec, options, QuantileHead, num_atoms=options.num_quantiles)
-    model = value_models.FixedQuantiles(_quantile_loss(options))
-    return _distributional(spec, options, head, model)
+    return fixed_quantiles(spec, options)
 
 
 @recipe(q.ImplicitOptions, **_IMPLICIT)

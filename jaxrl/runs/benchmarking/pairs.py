@@ -10,6 +10,7 @@ from typing import Any
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.runs.benchmarking.study import Study, folder_name
 from jaxrl.runs.launch.execution import Launch, execute, prepare
+from jaxrl.runs.spec.data import Shelf
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.store.files import claimed, in_use, is_claimed, locked, write_json
 from jaxrl.runs.store.folder import CONFIG, SUMMARY, read_config, read_summary
@@ -30,10 +31,14 @@ class Pair:
     experiment: Experiment
 
     @staticmethod
-    def of(study: Study, agent: str, task: str, root: Path, imports: Collection[str]) -> "Pair":
+    def of(
+        study: Study, agent: str, task: str, root: Path, imports: Collection[str], shelf: Shelf
+    ) -> "Pair":
         """With its settings checked, also against any that its folder holds."""
         folder = root.absolute() / folder_name(task) / folder_name(agent)
-        experiment = prepare(study.config(agent, task), folder, imports, may_add_seeds=True)
+        experiment = prepare(
+            study.config(agent, task), folder, imports, may_add_seeds=True, shelf=shelf
+        )
         return Pair(agent, task, folder, experiment)
 
     def __str__(self) -> str:

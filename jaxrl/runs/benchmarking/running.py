@@ -27,6 +27,7 @@ from jaxrl.runs.launch.slurm_request import Request
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.results import Result
 from jaxrl.runs.spec.config import read_config_file
+from jaxrl.runs.spec.data import Shelf
 from jaxrl.runs.spec.options import OPTIONS
 from jaxrl.runs.spec.values import guess, read_value
 from jaxrl.runs.store.files import claimed, write_json
@@ -167,12 +168,12 @@ def _refuse(faults: Mapping[str, str]) -> None:
 
 
 def _checked_pairs(study: Study, folder: Path, imports: Collection[str]) -> list[Pair]:
-    pairs = []
+    pairs, shelf = [], Shelf()
     faults: dict[str, str] = {}
     for task in study.tasks:
         for agent in study.agents:
             with _noting(faults, f"{agent} on {task}"):
-                pairs.append(Pair.of(study, agent, task, folder, imports))
+                pairs.append(Pair.of(study, agent, task, folder, imports, shelf))
     _refuse(faults)
     return pairs
 

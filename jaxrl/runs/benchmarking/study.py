@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jaxrl.envs import task_settings
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest
 from jaxrl.runs.benchmarking.choices import Choice, read_choices
 from jaxrl.runs.benchmarking.suites import Suite, find_suite
 from jaxrl.runs.spec.builders import find_builder, is_agent
 from jaxrl.runs.spec.keywords import decoded, encoded
-from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS
+from jaxrl.runs.spec.options import DATA_OPTIONS, FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.spec.resolve import stored_builder, stored_task
 from jaxrl.runs.spec.values import guess, plain_name, respell, split_list
 from jaxrl.runs.store.folder import FORMAT_VERSION, read_json
@@ -51,9 +52,15 @@ class Study:
     def config(self, agent: str, task: str) -> dict[str, Any]:
         """What `train` is given for a pair. The narrowest choice of a budget wins."""
         of_task, suite = dict(self.tasks[task].settings), self.suites.get(task)
-        budget = {"steps": suite.steps} if suite else {}
-        own_budget = {"steps": of_task.pop("steps")} if "steps" in of_task else {}
-        config = _over(budget | dict(self.options) | own_budget, self.agents[agent].settings)
+        what = self.tasks[task].what
+        takes = (
+            task_settings(what) if isinstance(what, str) and of_task.keys() & DATA_OPTIONS else {}
+        )
+        names = ["steps", *(name for name in DATA_OPTIONS if name not in takes)]
+        of_run = {name: of_task.pop(name) for name in names if name in of_task}
+        config = _over(dict(self.options) | of_run, self.agents[agent].settings)
+        if suite and (config.get("dataset") is None or config.get("dataset_share")):
+            config.setdefault("steps", suite.steps)
         config.pop("workers", None)  # They share out the pairs, not one pair's seeds.
         if refused := [name for name in map(plain_name, config) if name in _REFUSED]:
             raise UsageError(_REFUSED[refused[0]])
@@ -66,7 +73,9 @@ class Study:
     def labels(self, agent: str, task: str) -> dict[str, Any]:
         """What a report is told of a pair. A changed task no longer has its suite's scores."""
         choice, suite = self.tasks[task], self.suites.get(task)
-        changed = {f"env.{plain_name(name)}" for name in choice.settings} - {"env.steps"}
+        changed = {
+            f"env.{name}" for name in {*map(plain_name, choice.settings)} - {"steps", *DATA_OPTIONS}
+        }
         return {
             "agent": agent,
             "task": task,

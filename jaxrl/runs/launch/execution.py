@@ -22,6 +22,7 @@ from jaxrl.runs.launch.slurm_request import Request
 from jaxrl.runs.launch.watching import Watcher
 from jaxrl.runs.launch.workplace import Workplace
 from jaxrl.runs.results import draw_learning_curve, point_scores
+from jaxrl.runs.spec.data import Shelf
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.resolve import resolve
 from jaxrl.runs.spec.resuming import check_unchanged
@@ -80,12 +81,13 @@ def prepare(
     imports: Collection[str] = (),
     *,
     may_add_seeds: bool = False,
+    shelf: Shelf | None = None,
 ) -> Experiment:
     """The experiment that `given` asks for in a folder, checked before anything is written."""
     stored = stored_config(folder)
     if (folder / SUMMARY).exists():
         read_summary(folder, to_train=True)
-    experiment = resolve(given, stored, imports)
+    experiment = resolve(given, stored, imports, shelf)
     if stored is not None:
         if may_add_seeds and stored.get("seeds") in range(experiment.options.seeds):
             stored["seeds"] = experiment.options.seeds

@@ -31,6 +31,7 @@ from jaxrl.runs.store.files import claimed
 from jaxrl.runs.store.folder import read_summary
 from jaxrl.runs.store.policy_file import policy_path, write_policy
 from jaxrl.runs.store.schema import named_arrays
+from jaxrl.types import HostEnv
 
 _PAUSE_SECONDS = 0.25  # How long a signal may wait.
 _WRITE_SECONDS = 2.0
@@ -79,7 +80,7 @@ class _Group:
         self._hardware = describe_hardware(across_machines=self._machines.share_runs)
         self._episodes = self._options.eval_episodes
         if self._episodes is None:
-            self._episodes = default_eval_episodes(on_host=plan.on_host)
+            self._episodes = default_eval_episodes(on_host=isinstance(plan.example[1], HostEnv))
         self._evaluate = self._evaluator(plan.floats)
         self._log_every = min(
             self._options.log_every or default_log_every(plan.steps), _MOST_STEPS_TALLIED
@@ -238,6 +239,10 @@ class _Group:
         silent = {
             EPISODE + name for name in self._plan.example[1].spec.info if name not in self._reported
         }
+        if self._plan.offline:
+            silent = {
+                EPISODE + name for name in ("return", "length", *self._plan.example[1].spec.info)
+            }
         lines = []
         for i, (run, totals, report) in enumerate(
             zip(self._runs, self._totals, reports, strict=True)
@@ -275,7 +280,9 @@ class _Group:
                 entry["status"] = "diverged"
             elif scores:
                 run = f"run {self._indices[i]} (seed {self._runs[i]['seed']})"
-                entry |= scored(scores[i], self._reported, run, self._step)
+                entry |= scored(
+                    scores[i], () if self._plan.offline else self._reported, run, self._step
+                )
             entries.append(entry | (of_members[i] if of_members else {}))
         self._workplace.ledger.update(
             self._number,

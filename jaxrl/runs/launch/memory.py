@@ -42,7 +42,13 @@ class Room:
         ]
         if self.device is not None:
             count = 1 if one_device else self.devices
-            places.append((footprint.state + footprint.working, self.device, count, "one device"))
+            left = self.device - footprint.dataset
+            if left <= 0 and not self.is_a_guess:
+                raise UsageError(
+                    f"the data set takes {footprint.dataset / GB:.3g} GB, but one device has "
+                    f"{self.device / GB:.3g} GB; use fewer episodes, or a larger device"
+                )
+            places.append((footprint.state + footprint.working, left, count, "one device"))
         for needed, free, _, where in places:
             if needed > free and not self.is_a_guess:
                 raise UsageError(

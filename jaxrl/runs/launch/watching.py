@@ -75,7 +75,7 @@ class Watcher:
     def lines(self, lines: Sequence[Line]) -> None:
         """Pass on new lines of metrics."""
         for line in lines:
-            if (score := line.get("episode_return")) is not None:
+            if (score := line.get("episode_return", line.get("eval_return"))) is not None:
                 self._returns[int(line["run"] or 0)] = score
             for listener in self._listeners:
                 listener(dict(line))

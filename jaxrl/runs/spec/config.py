@@ -11,6 +11,7 @@ from typing import Any
 from bs4 import UnicodeDammit
 
 from jaxrl.errors import UsageError
+from jaxrl.runs.spec.options import is_offline_run
 from jaxrl.runs.spec.values import Bare, plain_name
 from jaxrl.runs.store.folder import CONFIG, check_format
 
@@ -57,6 +58,8 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"cannot read the config {path}: {_TOO_DEEP}") from error
     except ValueError as error:
         raise UsageError(f"cannot read the config {path}: {error}") from error
+    if is_offline_run(config):  # It records its budget under both names.
+        config.pop("steps", None)
     for record in "versions", "fingerprints":
         config.pop(record, None)
     if "format_version" in config:

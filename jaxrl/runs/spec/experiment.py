@@ -24,10 +24,12 @@ from jaxrl.learner import Plan
 from jaxrl.learner.starting import Start
 from jaxrl.runs.spec import identity
 from jaxrl.runs.spec.builders import Builder
+from jaxrl.runs.spec.data import NO_TASK, ONLY_ONLINE, Logged, NoSimulator
 from jaxrl.runs.spec.init_from import fingerprint_of_policies, read_starts
 from jaxrl.runs.spec.keywords import decoded, encoded
-from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS, RunOptions
+from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions
 from jaxrl.runs.spec.search import Point, Search
+from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.files import jsonable
 from jaxrl.runs.store.folder import FORMAT_VERSION, read_summary
 from jaxrl.settings import CUSTOM, Setting
@@ -52,6 +54,13 @@ def versions() -> dict[str, str]:
     """Those of jaxrl, Python and the libraries that decide a result."""
     libraries = {name: metadata.version(name) for name in _LIBRARIES}
     return {"jaxrl": __version__, "python": platform.python_version(), **libraries}
+
+
+def recorded_name(env: Any) -> str:
+    """What a config calls a task."""
+    if isinstance(env, NoSimulator):
+        return NO_TASK
+    return str(env.spec.name) if is_named(env) else CUSTOM
 
 
 def sweepable(agent: Builder | Agent, env: Any) -> dict[str, Setting | None]:
@@ -88,7 +97,9 @@ class Experiment:
         settings: Given to the builder at every point.
         tuned: Whether the builder starts from the task's tuned settings.
         declared: The settings that may vary; one of None is untyped.
-        sources: The fingerprint of what `init_from` holds, under that name.
+        sources: The fingerprints of what `init_from` and `dataset` hold, under those names.
+        logged: The data set, if there is one.
+        dataset_share: The share of each batch that comes from it, unless learning is offline.
     """
 
     agent: Builder | Agent
@@ -99,6 +110,8 @@ class Experiment:
     search: Search
     declared: Mapping[str, Setting | None]
     sources: Mapping[str, str]
+    logged: Logged | None = None
+    dataset_share: float | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker builds its own agents, which need not be picklable."""
@@ -106,8 +119,13 @@ class Experiment:
 
     @property
     def on_host(self) -> bool:
-        """Whether the task runs outside JAX."""
-        return isinstance(self.env, HostEnv)
+        """Whether training steps a task outside JAX."""
+        return isinstance(self.env, HostEnv) and not self.offline
+
+    @property
+    def offline(self) -> bool:
+        """Whether it learns from a data set alone. Its steps then count updates."""
+        return self.logged is not None and self.dataset_share is None
 
     def split(self, point: Point) -> tuple[str, list[str]]:
         """What names a point's compiled program, and the settings that are traced in it."""
@@ -131,7 +149,7 @@ class Experiment:
             env.step(key, env.reset(key)[0], action)
 
         found = set()
-        for name in () if self.on_host else self.search.names:
+        for name in () if isinstance(self.env, HostEnv) else self.search.names:
             if name.startswith(TASK) and getattr(self.declared.get(name), "traces", False):
                 with suppress(TypeError, ValueError, EnvFailure):
                     jax.eval_shape(partial(run, name), jnp.float32(0))
@@ -167,16 +185,19 @@ class Experiment:
             env = fixed_task or self.task({**first, **floats})
             return self.agent_for(env.spec, {**first, **floats}), env
 
+        envs = first.get("num_envs") or self.options.num_envs or build({})[0].num_envs
         return Plan(
             build=build,
             seeds=seeds,
             steps=self.steps(first),
-            num_envs=first.get("num_envs") or self.options.num_envs or build({})[0].num_envs,
+            num_envs=1 if self.offline else envs,
             floats={name: [point[name] for point in points] for name in traced},
             data_parallel=self.options.data_parallel,
             policy_lag=self.options.policy_lag,
             env_workers=self.options.env_workers,
             env_timeout=self.options.env_timeout,
+            dataset=self.logged
+            and dataclasses.replace(self.logged.arrays, share=self.dataset_share),
         )
 
     def starts(self, point: Point, seeds: Sequence[int]) -> Start | None:
@@ -237,6 +258,11 @@ class Experiment:
             reason = "has no effect on a task that runs in JAX or is vectorised already"
             given = [name for name in ("env_workers", "env_timeout") if getattr(self.options, name)]
             found |= {name: f"{name} {reason}" for name in given}
+        if self.offline:
+            given = [*map(plain_name, self._settings({})), *self.search.names]
+            found |= {
+                name: f"{name} has no effect offline" for name in given if name in ONLY_ONLINE
+            }
         return list(found.values())
 
     @cached_property
@@ -260,7 +286,8 @@ class Experiment:
             if all(name in dropped for dropped in complaints):
                 raise complaint
         merged = {name: value for one in recorded for name, value in one.items()}
-        for name in {*OPTIONS, *NOT_SETTINGS} - {"num_envs"}:  # A builder may use these names too.
+        taken = {*OPTIONS, *NOT_SETTINGS, *(DATA_OPTIONS if self.logged else ())}
+        for name in taken - {"num_envs"}:  # A builder may use these names too.
             merged.pop(name, None)
         return {
             name: value
@@ -274,6 +301,12 @@ class Experiment:
         options = dataclasses.asdict(self.options)
         if not self.search.names:
             options = {name: x for name, x in options.items() if name not in SWEEP_OPTIONS}
+        if self.logged is not None:
+            options |= {
+                "dataset": self.logged.location,
+                "updates": self.options.steps if self.offline else None,
+                "dataset_share": self.dataset_share,
+            }
         flat, varied = options | self._resolved_settings(), self.search.names
         of_task, typed = dict(self.env.spec.settings), settings_of_task(self.env)
         if is_named(self.env):  # An untyped keyword may be anything.
@@ -283,7 +316,7 @@ class Experiment:
             {
                 "format_version": FORMAT_VERSION,
                 "agent": self.agent.name,
-                "env": self.env.spec.name if is_named(self.env) else CUSTOM,
+                "env": recorded_name(self.env),
                 "env_settings": {k: x for k, x in of_task.items() if TASK + k not in varied},
                 **{name: value for name, value in flat.items() if name not in varied},
                 **self.search.to_config(),

@@ -48,14 +48,20 @@ def read_starts(
         return agent.weights(state), getattr(agent.policy(state), "reward_scale", None)
 
     (weights, scale), entries, starts = jax.eval_shape(shapes), read_summary(folder)["runs"], {}
+    is_cloned = read_config(folder)["agent"] == "bc"
     for run in set(runs):
         arrays, returns = read_policy(policy_of_run(folder, run))[0], None
         if scale is not None and "reward_scale" in arrays:
             # The scale is a root mean square, which these moments go on from exactly.
-            moments: Any = entries[run].get("transitions", 1), 0, arrays["reward_scale"] ** 2
+            count = entries[run].get("transitions") or entries[run].get("updates") or 1
+            moments: Any = count, 0, arrays["reward_scale"] ** 2
             returns = Moments(*np.float32(moments))  # type: ignore[misc]
         try:
-            starts[run] = Start(_taken(weights, networks_of_policy(arrays), keep), returns)
+            stored = networks_of_policy(arrays)
+            # A cloned policy has no critic to give, so that starts afresh.
+            wanted = {name: x for name, x in weights.items() if name in stored or not is_cloned}
+            fresh = jax.tree.map(lambda _: None, weights)
+            starts[run] = Start(fresh | _taken(wanted or weights, stored, keep), returns)
         except ValueError as error:
             raise UsageError(
                 f"the weights of run {run} in {folder} do not fit {agent.name} on {spec.name}: "

@@ -1,7 +1,8 @@
 """The settings of a run that belong to neither its agent nor its task."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from jaxrl.settings import About, settings_of
 
@@ -103,7 +104,41 @@ class RunOptions:
     ] = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """Learning from a data set. Without one, these names are free for an agent's own settings."""
+
+    dataset: Annotated[
+        str | None, About("Learn offline from this Minari id or folder, or .npz or HDF5 file")
+    ] = None
+    updates: Annotated[
+        int | None, About("Offline, the budget of gradient steps for each seed", at_least=1)
+    ] = None
+    dataset_share: Annotated[
+        float | None,
+        About("Train online, with this share of each batch from the data set", above=0, below=1),
+    ] = None
+
+
+@dataclass(frozen=True)
+class CollectOptions:
+    """How much to collect, and how."""
+
+    steps: Annotated[int | None, About("The steps to write, in all", at_least=1)] = None
+    noise: Annotated[
+        float,
+        About(
+            "The deviation of noise on continuous actions, in half-widths of their bounds; "
+            "or the chance of a random discrete action",
+            at_least=0,
+        ),
+    ] = 0.0
+    seed: Annotated[int, About("Of the episodes and the noise", at_least=0)] = 0
+    run: Annotated[int, About("Which of each folder's runs", at_least=0)] = 0
+
+
 OPTIONS = settings_of(RunOptions)
+DATA_OPTIONS = settings_of(DataOptions)
 SWEEP_OPTIONS = ("samples", "sampler", "exploit_every", "round_size", "confirm_seeds")
 
 # These change no result, so a resumed run may change them.
@@ -121,6 +156,16 @@ FREE_OPTIONS = frozenset(
         "workers",
     }
 )
+
+
+def uses_dataset(config: Mapping[str, Any]) -> bool:
+    """Whether a stored config's entries under the names of `DATA_OPTIONS` are those options."""
+    return "dataset" in config.get("fingerprints", {})
+
+
+def is_offline_run(config: Mapping[str, Any]) -> bool:
+    """Whether a stored run took no steps, so that its steps count updates."""
+    return uses_dataset(config) and config.get("dataset_share") is None
 
 
 def default_eval_episodes(*, on_host: bool) -> int:

@@ -2,21 +2,31 @@
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.agents.recipes.tuning import PRESETS, default_steps
+from jaxrl.datasets.logs import Source
 from jaxrl.envs import make_env, task_settings
 from jaxrl.envs.make import is_named, module_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
-from jaxrl.names import AGENTS
+from jaxrl.names import AGENTS, OFFLINE_AGENTS
 from jaxrl.networks.observations import stacks_channels_first
 from jaxrl.runs.spec.builders import Builder, check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.spec.experiment import NOT_SETTINGS, TASK, Experiment, build_leniently, sweepable
+from jaxrl.runs.spec.data import NO_TASK, NoSimulator, Shelf, offline_options, take_data_options
+from jaxrl.runs.spec.experiment import (
+    NOT_SETTINGS,
+    TASK,
+    Experiment,
+    build_leniently,
+    recorded_name,
+    sweepable,
+)
 from jaxrl.runs.spec.init_from import fingerprint_of_policies, normalisers_of
 from jaxrl.runs.spec.keywords import decoded
-from jaxrl.runs.spec.options import OPTIONS, SWEEP_OPTIONS, RunOptions
+from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions, uses_dataset
 from jaxrl.runs.spec.search import Search, flat_names
 from jaxrl.runs.spec.values import guess, plain_name, read_values, respell
 from jaxrl.settings import CUSTOM
@@ -36,7 +46,9 @@ def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
 
 def agent_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """The entries of a stored config that its agent was built with."""
-    others = {*NOT_SETTINGS, *OPTIONS} - {"num_envs"}
+    others = {*NOT_SETTINGS, *OPTIONS, *(DATA_OPTIONS if uses_dataset(config) else ())} - {
+        "num_envs"
+    }
     return {k: x for k, x in config.items() if k not in others and not k.startswith(TASK)}
 
 
@@ -78,6 +90,8 @@ def stored_builder(config: Mapping[str, Any], imports: Collection[str]) -> Build
 def stored_task(config: Mapping[str, Any], imports: Collection[str]) -> str:
     """The name of a stored run's task, from a module only if the user named it."""
     name = config["env"]
+    if name == NO_TASK:
+        raise UsageError("the run learned without a simulator; pass env=, or give --env")
     if name == CUSTOM:
         raise UsageError("the run's task was built in Python; pass env=, or give --env")
     _check_trusted("env", name, module_of_task(name), imports)
@@ -85,18 +99,31 @@ def stored_task(config: Mapping[str, Any], imports: Collection[str]) -> str:
 
 
 def resolve(
-    given: Mapping[str, Any], stored: Mapping[str, Any] | None = None, imports: Collection[str] = ()
+    given: Mapping[str, Any],
+    stored: Mapping[str, Any] | None = None,
+    imports: Collection[str] = (),
+    shelf: Shelf | None = None,
 ) -> Experiment:
     """The experiment with the `given` entries of a config, and for the rest the `stored` ones."""
-    stored = stored or {}
-    agent, env = _agent(given, stored, imports), _task(given, stored, imports)
+    stored, shelf = stored or {}, shelf or Shelf()
+    agent = _agent(given, stored, imports)
+    explicit = {name: value for name, value in given.items() if name not in NOT_SETTINGS}
+    explicit = respell(explicit, [*OPTIONS, *stored])
+    own = agent.keywords if isinstance(agent, Builder) else ()
+    dataset, data = take_data_options(explicit, stored, own)
+    is_offline = dataset is not None and data.dataset_share is None
+    if dataset is not None and given.get("env") is None and stored.get("env", NO_TASK) == NO_TASK:
+        settings, source = given.get("env_settings", {}), shelf.source(dataset)
+        is_needed = bool(settings) or not is_offline
+        env = _task_of_dataset(source, settings, imports, is_needed=is_needed, is_new=not stored)
+    else:
+        env = _task(given, stored, imports)
     if stored:
         stored = as_trained(stored, env.spec)
         _same("agent", stored["agent"], agent.name)
-        _same("env", stored["env"], env.spec.name if is_named(env) else CUSTOM)
-    explicit = {name: value for name, value in given.items() if name not in NOT_SETTINGS}
-    explicit = respell(explicit, [*OPTIONS, *stored])
-    flat = {name: value for name, value in stored.items() if name not in NOT_SETTINGS} | explicit
+        _same("env", stored["env"], recorded_name(env))
+    skipped = *NOT_SETTINGS, *(DATA_OPTIONS if uses_dataset(stored) else ())
+    flat = {name: value for name, value in stored.items() if name not in skipped} | explicit
     chosen = {name: flat.pop(name) for name in OPTIONS if name in flat}
     if isinstance(chosen.get("init_from"), os.PathLike):
         chosen["init_from"] = os.fspath(chosen["init_from"])
@@ -106,6 +133,8 @@ def resolve(
         chosen["wandb"] = "jaxrl"
     options = RunOptions(**read_values(OPTIONS, chosen, owner="run"))
     options, sources = _with_source(options, stored, is_given="init_from" in explicit)
+    options = dataclasses.replace(options, steps=data.updates or options.steps)
+    _check_has_data(agent.name, dataset, options, is_offline=is_offline)
     if not isinstance(agent, Builder):
         if extra := [name for name in explicit if name not in OPTIONS]:
             if extra[0] in agent.settings:
@@ -115,7 +144,9 @@ def resolve(
     elif agent.built_in:
         for name in flat:
             if plain_name(name) not in agent.keywords:
-                raise unknown(f"{agent.name} setting", name, [*agent.keywords, *OPTIONS])
+                raise unknown(
+                    f"{agent.name} setting", name, [*agent.keywords, *OPTIONS, *DATA_OPTIONS]
+                )
 
     grid, random = (given.get(name, stored.get(name)) for name in ("grid", "random"))
     declared = sweepable(agent, env)
@@ -142,6 +173,13 @@ def resolve(
         options = dataclasses.replace(
             options, steps=default_steps(name, env.spec.name, options.tuned, preset)
         )
+    logged = None
+    if is_offline:
+        can_play = not isinstance(env, NoSimulator)
+        options = offline_options(options, can_play=can_play, is_new=not stored)
+    if dataset is not None:
+        logged = shelf.logged(dataset, env.spec)
+        sources["dataset"] = logged.fingerprint
     # What a run stored is complete, and must not pick up what a later version tunes.
     complete = bool(stored) and isinstance(agent, Builder) and agent.built_in
     return Experiment(
@@ -153,7 +191,49 @@ def resolve(
         search=search,
         declared=declared,
         sources=sources,
+        logged=logged,
+        dataset_share=data.dataset_share,
     )
+
+
+def _check_has_data(name: str, dataset: Any, options: RunOptions, *, is_offline: bool) -> None:
+    """An offline agent that trains online by mistake would give a plausible, wrong score."""
+    if name == "bc" and not is_offline:
+        raise UsageError("bc only imitates a data set; give --dataset and --updates")
+    if name in OFFLINE_AGENTS and dataset is None and options.init_from is None:
+        raise UsageError(
+            f"{name} learns from a data set; give --dataset, or --init-from to go on online "
+            "from an offline run"
+        )
+
+
+def _task_of_dataset(
+    source: Source,
+    settings: Mapping[str, Any],
+    imports: Collection[str],
+    *,
+    is_needed: bool,
+    is_new: bool,
+) -> Any:
+    """The task that a data set names, or a stand-in if it cannot be made and is not needed."""
+    stand_in = NoSimulator(dataclasses.replace(source.spec, name=source.name))
+    if not is_new:
+        return stand_in
+    try:
+        name, own = source.task()
+        _check_trusted("env", name, module_of_task(name), imports)
+        return read_task(name, {**own, **respell(settings, own)})
+    except UsageError as error:
+        cause = f"the task of the data set {source.name} cannot be made ({error})"
+        if is_needed:
+            raise UsageError(f"{cause}; name it after the agent") from None
+        guess = f", and its actions are taken to be {source.spec.action_space}"
+        warnings.warn(
+            f"{cause}, so nothing is evaluated{guess * (not source.declares_spaces)}; "
+            "to evaluate, name a task after the agent",
+            stacklevel=1,
+        )
+        return stand_in
 
 
 def _with_source(

@@ -9,7 +9,7 @@ from jaxrl.names import AGENTS
 from jaxrl.runs.spec import identity
 from jaxrl.runs.spec.builders import find_builder
 from jaxrl.runs.spec.experiment import TASK, Experiment
-from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS
+from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, uses_dataset
 from jaxrl.runs.spec.resolve import as_trained
 from jaxrl.runs.store.files import jsonable
 from jaxrl.runs.store.folder import CONFIG, SUMMARY, read_summary
@@ -55,6 +55,10 @@ def _changed_settings(stored: Mapping[str, Any], experiment: Experiment) -> list
     old, new = flat(stored), flat(config)
     if new.get("steps", 0) > old.get("steps", 0):
         old["steps"] = new["steps"]
+        if experiment.offline:
+            old["updates"] = new["updates"]
+    if experiment.logged and uses_dataset(stored):  # It may have moved, but must not have changed.
+        old["dataset"], new["dataset"] = (x["fingerprints"]["dataset"] for x in (stored, config))
     for name in new.keys() - old.keys():  # A later version added it, or it was left out.
         old[name] = jsonable(getattr(declared.get(name), "default", None))
     return [f"{name}: {old[name]} -> {new.get(name)}" for name in old if old[name] != new.get(name)]

@@ -51,7 +51,8 @@ class Ledger:
         """Record today's format and the budget and fingerprints of the command that now trains."""
         with locked(self.folder / ".writing"):
             stored, summary = read_config(self.folder), read_summary(self.folder)
-            names = "format_version", "steps", "fingerprints"
+            names = ["format_version", "steps", "fingerprints"]
+            names += ["dataset", "updates"] * ("dataset" in config.get("fingerprints", {}))
             new = stored | {name: config[name] for name in names if name in config}
             if "fingerprints" not in stored or new["fingerprints"] != stored["fingerprints"]:
                 new = (

@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 from jaxrl.addons.wrapping import WrappedState
+from jaxrl.agents.actor_critic.cloning import CloningState
 from jaxrl.agents.actor_critic.state import ActorCriticState, ActorMemory, NetworkState
 from jaxrl.agents.deictic_learning.agent import DeicticState
 from jaxrl.agents.deictic_learning.descriptors import Descriptor, Scene
@@ -58,7 +59,8 @@ STORED_NAMES: dict[type, str] = {
     QState: "weights target optimizer returns replay",
     OnPolicyState: "weights optimizer returns previous",
     NetworkState: "weights target optimizer",
-    ActorCriticState: "actor critic log_gain gain_optimizer returns replay",
+    ActorCriticState: "actor critic log_gain gain_optimizer returns replay value",
+    CloningState: "actor replay",
     DeicticState: "params fitting replay",
     Scene: "grid hand memory",
     Descriptor: "kind patch hand memory",
@@ -133,7 +135,8 @@ def filled(shapes: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
 def networks_of_policy(arrays: Mapping[str, np.ndarray]) -> dict[str, Arrays]:
     """A stored policy's networks under the names of `agent.weights`, each as named arrays."""
     prefixes = {"weights/0/": "actor", "weights/1/": "critic"}
-    prefixes |= {"weights/actor/": "actor", "weights/critic/": "critic", "weights/": "q"}
+    prefixes |= {"weights/actor/": "actor", "weights/critic/": "critic"}
+    prefixes |= {"weights/value/": "value", "weights/": "q"}
     networks: dict[str, Arrays] = {}
     for name, array in arrays.items():
         if prefix := next((one for one in prefixes if name.startswith(one)), None):

@@ -1,0 +1,5 @@
+"""Reading and writing data sets: Minari's, and arrays under D4RL's names."""
+
+from jaxrl.datasets.loading import load_dataset
+
+__all__ = ["load_dataset"]

@@ -1,0 +1,92 @@
+"""From the name of a data set to its arrays."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from jaxrl.datasets import minari_files
+from jaxrl.datasets.arrays import is_array_file, open_arrays
+from jaxrl.datasets.checking import check_spaces, to_dataset
+from jaxrl.datasets.logs import Source
+from jaxrl.envs import make_env
+from jaxrl.errors import UsageError
+from jaxrl.replay import Dataset
+from jaxrl.types import EnvSpec
+
+
+@contextmanager
+def _naming(name: Any) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        raise UsageError(f"cannot use the data set {name}: {error}") from error.__cause__
+
+
+def open_dataset(dataset: Any) -> Source:
+    """Find what `load_dataset` takes, and read its spaces."""
+    if isinstance(dataset, str | os.PathLike):
+        with _naming(dataset):
+            return _open_named(os.fspath(dataset).strip())
+    with _naming("that was passed"):
+        if isinstance(dataset, Mapping):
+            return open_arrays(dataset)
+        if hasattr(dataset, "iterate_episodes"):
+            return minari_files.open_object(dataset)
+        raise UsageError(
+            f"it is a {type(dataset).__name__}; give a Minari id, a path, a MinariDataset or a "
+            "dict of arrays"
+        )
+
+
+def _open_named(name: str) -> Source:
+    path = Path(name).expanduser().absolute()
+    if not path.exists():
+        if not minari_files.is_id(name):
+            raise UsageError("there is no such file or folder, and it is no Minari id")
+        if not (path := minari_files.folder_of_id(name)).exists():
+            raise UsageError(
+                f"it is neither here nor at {path}, and jaxrl downloads nothing; to fetch a "
+                f"published one, run: minari download {name}"
+            )
+    is_minaris = path.name in ("main_data.hdf5", minari_files.METADATA)
+    for folder in [path / "data", path] if path.is_dir() else [path.parent] * is_minaris:
+        if (folder / minari_files.METADATA).exists():
+            return minari_files.open_folder(folder)
+    if path.is_dir():
+        raise UsageError(f"{path} has no data/{minari_files.METADATA}, so it is not Minari's")
+    if not is_array_file(path):
+        raise UsageError("its name must end in .npz, .hdf5 or .h5, or it must be a Minari folder")
+    if not path.stat().st_size:
+        raise UsageError("the file is empty; copy or write it again")
+    return open_arrays(path)
+
+
+def read_dataset(source: Source, spec: EnvSpec) -> Dataset:
+    """A data set's steps, checked against a task."""
+    with _naming(source.name):
+        if source.declares_spaces:
+            check_spaces(source.spec, spec)
+        return to_dataset(source.read(), spec)
+
+
+def load_dataset(dataset: Any, env: Any) -> Dataset:
+    """Read a data set into memory, for `make_learner` or to inspect it. Nothing is downloaded.
+
+    Args:
+        dataset: A Minari id, folder or `MinariDataset`; or an `.npz` file, an HDF5 file or a dict
+            with D4RL's `observations`, `actions`, `rewards`, `terminals`, and `timeouts` or
+            `next_observations` or both.
+        env: The task that it was logged on, as `make_env` takes it, or its `EnvSpec`.
+
+    Returns:
+        A `jaxrl.replay.Dataset` of NumPy arrays.
+
+    Example:
+        >>> data = jaxrl.load_dataset("pendulum-v0", "Pendulum-v1")
+        >>> data.returns.mean(), len(data.sources)
+    """
+    return read_dataset(
+        open_dataset(dataset), env if isinstance(env, EnvSpec) else make_env(env).spec
+    )

@@ -1,0 +1,229 @@
+"""Reading and writing Minari data sets, through the `minari` package."""
+
+import json
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from itertools import pairwise
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+
+from jaxrl.datasets.logs import Log, Source, check_fits
+from jaxrl.envs.host.entries import without_text
+from jaxrl.envs.host.registry import PREFIX, find_registered
+from jaxrl.errors import UsageError, import_extra, missing_extra, one_line
+from jaxrl.settings import CUSTOM
+from jaxrl.spaces import space_tree
+from jaxrl.types import EnvSpec, PyTree
+
+METADATA = "metadata.json"
+MASK = "action_mask"
+_OUR_TASK = "jaxrl_task"
+_ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
+
+
+def _minari(module: str = "minari") -> ModuleType:
+    return import_extra(module, purpose="a Minari data set", extra="offline")
+
+
+def is_id(name: str) -> bool:
+    """Whether a name has the form of a Minari id, such as `mine/pendulum-v0`."""
+    return _ID.fullmatch(name) is not None
+
+
+def folder_of_id(name: str) -> Path:
+    """Where Minari keeps the data set with an id."""
+    return Path(_minari("minari.storage").get_dataset_path(name))
+
+
+@contextmanager
+def _reading() -> Iterator[None]:
+    try:
+        yield
+    except UsageError:
+        raise
+    except ImportError as error:
+        if "h5py" in str(error):
+            raise missing_extra("a Minari data set", "offline") from error
+        raise UsageError(one_line(error)) from error
+    except (OSError, ValueError, LookupError, TypeError, AssertionError, RuntimeError) as error:
+        raise UsageError(
+            f"it is cut off or damaged ({one_line(error)}); copy or download it again"
+        ) from error
+
+
+def open_folder(folder: Path) -> Source:
+    """The data set whose `metadata.json` is in a folder."""
+    minari = _minari()
+    with _reading():
+        metadata = json.loads((folder / METADATA).read_bytes())
+        if not {"observation_space", "action_space"} <= metadata.keys():
+            _check_makes_a_registered_task(json.loads(metadata["env_spec"]))
+        return replace(
+            open_object(minari.MinariDataset(folder)),
+            location=str(folder.parent if folder.name == "data" else folder),
+        )
+
+
+def _check_makes_a_registered_task(described: Mapping[str, Any]) -> None:
+    """Minari finds missing spaces by running code that the file names."""
+    own = find_registered(described["id"].rpartition(":")[2]).entry_point
+    wrappers = [one["entry_point"] for one in described.get("additional_wrappers", ())]
+    if described["entry_point"] != own or not all(x.startswith("gymnasium.") for x in wrappers):
+        raise UsageError(
+            "it states no spaces, and finding them would run code that it names; if you trust "
+            "it, load it with Minari and pass that as dataset="
+        )
+
+
+def open_object(dataset: Any) -> Source:
+    """A `MinariDataset`, which may have been filtered."""
+    if not dataset.total_episodes:
+        raise UsageError("it is empty; log some steps first")
+    with _reading():
+        space = without_text(dataset.observation_space, dataset.id)
+        row = sum(np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(space_tree(space)))
+        check_fits(float(row) * (dataset.total_steps + dataset.total_episodes))
+        masked = MASK in (dataset[0].infos or {}) and not isinstance(
+            dataset.action_space, spaces.Box
+        )
+    spec = EnvSpec(observation_space=space, action_space=dataset.action_space, masked=masked)
+    return Source(
+        name=dataset.id,
+        location=CUSTOM,
+        spec=spec,
+        declares_spaces=True,
+        task=partial(_task_of, dataset.storage.metadata),
+        read=partial(_read, dataset, spec),
+    )
+
+
+def _task_of(metadata: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
+    """The task by its registered name. The entry point that the file gives is never run."""
+    if _OUR_TASK in metadata:
+        return str(metadata[_OUR_TASK]["name"]), dict(metadata[_OUR_TASK]["settings"])
+    if not (text := metadata.get("eval_env_spec") or metadata.get("env_spec")):
+        raise UsageError("it names no task")
+    described = json.loads(text)
+    name = described["id"].rpartition(":")[2]
+    if wrappers := [one["name"] for one in described.get("additional_wrappers") or ()]:
+        raise UsageError(f"it was logged on {name} inside the wrapper {wrappers[0]}")
+    registered = find_registered(name)
+    usual = registered.kwargs | {"max_episode_steps": registered.max_episode_steps}
+    given = described.get("kwargs", {}) | {"max_episode_steps": described["max_episode_steps"]}
+    given.pop("render_mode", None)
+    usual = json.loads(json.dumps(usual, default=repr))
+    return PREFIX + name, {k: x for k, x in given.items() if k not in usual or x != usual[k]}
+
+
+def _selected(observations: PyTree, space: Any) -> PyTree:
+    if isinstance(space, spaces.Dict):
+        return {name: _selected(observations[name], part) for name, part in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_selected(x, part) for x, part in zip(observations, space, strict=True))
+    return np.asarray(observations)
+
+
+def _pieces(episode: Any, spec: EnvSpec) -> Iterator[Log]:
+    """An episode, cut wherever a flag ends it. If none ends its last step, time ran out."""
+    steps, terminal = len(episode.rewards), np.ravel(episode.terminations).astype(bool)
+    rows = _selected(episode.observations, spec.observation_space)
+    rows = rows, np.asarray(episode.infos[MASK]) if spec.masked else None
+    by_step = episode.actions, terminal, episode.truncations
+    if {len(x) - 1 for x in jax.tree.leaves(rows)} | set(map(len, by_step)) != {steps}:
+        raise UsageError(
+            f"its episode {episode.id} is cut off: {steps} rewards need as many actions and flags, "
+            "and one observation more; leave that episode out"
+        )
+    stops = np.flatnonzero(terminal | np.ravel(episode.truncations).astype(bool)) + 1
+    for start, stop in pairwise(np.unique([0, *stops, steps])):
+        obs, masks = jax.tree.map(lambda x, a=start, b=stop: x[a : b + 1], rows)
+        yield Log(
+            observations=obs,
+            masks=masks,
+            actions=np.asarray(episode.actions)[start:stop],
+            rewards=np.ravel(episode.rewards)[start:stop],
+            lengths=np.array([stop - start]),
+            terminated=terminal[stop - 1 : stop],
+        )
+
+
+def _read(dataset: Any, spec: EnvSpec) -> Log:
+    with _reading():
+        pieces = [vars(x) for episode in dataset.iterate_episodes() for x in _pieces(episode, spec)]
+        if not pieces:
+            raise UsageError("it is empty; log some steps first")
+        return Log(**jax.tree.map(lambda *parts: np.concatenate(parts), *pieces))
+
+
+def place_to_write(out: str | os.PathLike[str]) -> tuple[Path, str]:
+    """The folder and the id of a new data set. A name that starts in a folder here is no id."""
+    text, path = os.fspath(out), Path(out).expanduser()
+    is_named = isinstance(out, str) and is_id(text) and not Path(path.parts[0]).exists()
+    folder = folder_of_id(text) if is_named else path
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise UsageError(f"{folder} exists; choose another name for the data set")
+    _minari()
+    name = re.sub(r"[^-\w]+", "-", folder.absolute().name)
+    return folder, text if is_named else name if is_id(name) else f"{name}-v0"
+
+
+def write_episodes(
+    folder: Path,
+    dataset_id: str,
+    episodes: Iterable[Mapping[str, Any]],
+    spec: EnvSpec,
+    task: Mapping[str, Any] | None,
+    description: str,
+) -> None:
+    """Write a data set, which appears only once it is whole. Images are not compressed.
+
+    Args:
+        folder: As `place_to_write` gave it.
+        dataset_id: Likewise.
+        episodes: The keywords of a Minari `EpisodeBuffer` for each.
+        spec: Their spaces.
+        task: The `name` and `settings` that make their task again, if it has a name.
+        description: How they were made.
+    """
+    minari, buffer = _minari(), _minari("minari.data_collector").EpisodeBuffer
+    folder = folder.absolute()
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{folder.name}-", dir=folder.parent) as temporary:
+        (whole := Path(temporary, "whole")).mkdir()
+        storage = _minari("minari.dataset.minari_storage").MinariStorage.new(
+            whole / "data",
+            spec.observation_space,
+            spec.action_space,
+            _registered_twin(spec) if task and not task["settings"] else None,
+            jpeg_encoding=False,
+        )
+        about = {"dataset_id": dataset_id, "minari_version": minari.__version__}
+        storage.update_metadata(
+            about | {"description": description} | ({_OUR_TASK: task} if task else {})
+        )
+        storage.update_episodes(buffer(**episode) for episode in episodes)
+        whole.rename(folder)
+    namespace, namespaces = dataset_id.rpartition("/")[0], _minari("minari.namespace")
+    if namespace and namespace not in namespaces.list_local_namespaces():
+        namespaces.create_namespace(namespace)
+
+
+def _registered_twin(spec: EnvSpec) -> Any:
+    """The entry of Gymnasium's registry for this very task, so that Minari can make it again."""
+    entry = gymnasium.registry.get(spec.name.removeprefix(PREFIX))
+    with suppress(gymnasium.error.Error, ImportError):
+        if entry is not None and isinstance(entry.entry_point, str):
+            with closing(gymnasium.make(entry)) as env:
+                return entry if env.observation_space == spec.observation_space else None
+    return None
