@@ -1,25 +1,16 @@
 site_name: jaxrl
 theme: readthedocs
+validation:
+  anchors: warn
 nav:
   - index.md
-  - agents.md
-  - losses.md
-  - environments.md
-  - learner.md
-  - ideas.md
-  - extending.md
-  - runs.md
-  - sweeps.md
-  - benchmarks.md
-  - reports.md
-  - accelerators.md
-  - networks.md
-  - deictic.md
-  - results.md
-  - performance.md
-  - architecture.md
-  - migrating.md
-  - api.md
+  - Start: [tutorial.md, update.md, recipes.md, migrating.md]
+  - Agents: [agents.md, actor-critics.md, offline.md, deictic.md, networks.md, choices.md]
+  - Tasks: [environments.md, own-tasks.md, simulators.md]
+  - Your own ideas: [losses.md, learner.md, ideas.md, extending.md]
+  - Experiments:
+      [runs.md, metrics.md, policies.md, sweeps.md, benchmarks.md, reports.md, accelerators.md]
+  - Reference: [results.md, performance.md, run-folder.md, architecture.md, api.md]
 plugins:
   - search
   - mkdocstrings:

@@ -93,4 +93,4 @@ if __name__ == "__main__":
             "Different actions taken": len(np.unique(own, axis=0)),
             "Largest difference": f"{np.abs(own - exported).max():.1g}",
         }
-        record("runs.md", "onnx", {f"{number:02}": row})
+        record("policies.md", "onnx", {f"{number:02}": row})

@@ -15,6 +15,10 @@ def linear(fraction: ArrayLike, start: ArrayLike, end: ArrayLike, over: ArrayLik
         start: The value at fraction 0.
         end: The value from fraction `over` on.
         over: The share of the run that the change takes; 0 gives `end` at once.
+
+    Example:
+        >>> float(linear(jnp.float32(0.25), 1.0, 0.0, 0.5))
+        0.5
     """
     progress = jnp.divide(fraction, jnp.maximum(over, 1e-30))
     return jnp.where(jnp.less(fraction, over), (1 - progress) * start + progress * end, end)

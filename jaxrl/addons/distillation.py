@@ -30,6 +30,9 @@ def rnd(agent: Agent, spec: EnvSpec, scale: float = 1.0, learning_rate: float = 
         spec: The task's spec.
         scale: The weight of the bonus.
         learning_rate: Adam's step size for the imitating network, which steps once a rollout.
+
+    Example:
+        >>> agent = jaxrl.addons.rnd(jaxrl.agents.dqn(env.spec), env.spec, scale=1.0)
     """
     encoder, optimizer = Encoder(spec.observation_space), optax.adam(learning_rate, eps_root=1e-36)
     torso = default_torso(encoder.example())

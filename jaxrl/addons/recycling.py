@@ -26,6 +26,9 @@ def redo(agent: Any, period_steps: int, threshold: float = 0.1) -> Agent:
         agent: An agent with `weights`, `with_weights` and `activations`.
         period_steps: The environment steps between recyclings.
         threshold: A unit is dormant if its score is at most this.
+
+    Example:
+        >>> agent = jaxrl.addons.redo(jaxrl.agents.dqn(env.spec), period_steps=4000)
     """
 
     def hidden_layers(state: PyTree, rollout: Rollout) -> dict[str, dict[str, Layer]]:

@@ -22,6 +22,9 @@ def resets(agent: Any, period_steps: int, shrink: float = 0.5) -> Agent:
         agent: An agent with `weights` and `with_weights`.
         period_steps: The environment steps between resets.
         shrink: The share of each weight outside the head that is kept.
+
+    Example:
+        >>> agent = jaxrl.addons.resets(jaxrl.agents.dqn(env.spec), period_steps=20_000)
     """
 
     def perturbed(weights: Weights, fresh: Weights) -> Weights:

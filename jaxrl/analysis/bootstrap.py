@@ -45,6 +45,10 @@ def bootstrap_interval(
         seed: Of the draws.
         vectorized: Whether `statistic` keeps a further leading axis of `[..., runs, tasks]`, as
             those of this package do. It is then called on many redraws at once, which is faster.
+
+    Example:
+        >>> [float(x) for x in bootstrap_interval(np.mean, np.array([1.0, 3]))]
+        [2.0, 1.0, 3.0]
     """
     if not 0 < confidence < 1:
         raise UsageError(f"confidence must lie between 0 and 1, as 0.95 does, not {confidence}")

@@ -36,14 +36,22 @@ _MOST_CELLS_LABELLED = 12
 
 
 def palette(names: Sequence[str]) -> dict[str, str]:
-    """A colour for each name. Give it as `colors`, and a name looks the same in every figure."""
+    """A colour for each name. Give it as `colors`, and a name looks the same in every figure.
+
+    Example:
+        >>> colors = palette(["ours", "theirs"])
+    """
     return {name: style.color(index) for index, name in enumerate(names)}
 
 
 def save(
     figure: Figure, file: str | os.PathLike[str] | IO[bytes], format: str | None = None
 ) -> None:
-    """Write a figure at print quality. A PDF embeds TrueType fonts, as publishers ask."""
+    """Write a figure at print quality. A PDF embeds TrueType fonts, as publishers ask.
+
+    Example:
+        >>> save(figure, "figure.pdf", "pdf")
+    """
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
         figure.savefig(file, format=format, dpi=200)
@@ -57,7 +65,11 @@ def save_learning_curve(
     x_label: str = "Environment steps",
     y_label: str = "Episode return",
 ) -> None:
-    """Write a picture with one thin line for each run; `curves` maps a name to (steps, returns)."""
+    """Write a picture with one thin line for each run; `curves` maps a name to (steps, returns).
+
+    Example:
+        >>> save_learning_curve("curve.png", {"seed 0": (steps, returns)}, title="CartPole")
+    """
     figure, axes = style.new_axes(title, x_label, y_label)
     named = len(curves) <= _MOST_RUNS_NAMED
     entries: list[marks.LegendEntry] = []
@@ -102,6 +114,10 @@ def learning_curves(
         references: Scores to mark with level lines, such as published ones.
         x_label: Under the axes, if the curves run over something else.
         colors: By name; see `palette`.
+
+    Example:
+        >>> band = bootstrap_interval(iqm, returns[..., None], vectorized=True)  # [steps, runs]
+        >>> learning_curves({"ours": (steps, band)}, title="CartPole")
     """
     figure, axes = style.new_axes(title, x_label, y_label)
     entries = marks.bands(axes, curves, colors)
@@ -129,7 +145,12 @@ def performance_profiles(
     x_label: str = "Normalised score",
     colors: Mapping[str, str] | None = None,
 ) -> Figure:
-    """For each name, the thresholds and the `Interval` of its `performance_profile` at them."""
+    """For each name, the thresholds and the `Interval` of its `performance_profile` at them.
+
+    Example:
+        >>> band = bootstrap_interval(lambda x: performance_profile(x, thresholds), scores)
+        >>> performance_profiles({"ours": (thresholds, band)}, title="MinAtar")
+    """
     figure, axes = style.new_axes(title, x_label, "Share of runs above it")
     style.add_legend(figure, marks.bands(axes, profiles, colors))
     axes.set_ylim(-0.02, 1.02)
@@ -148,6 +169,9 @@ def intervals(
     """A row for each name, with its interval as a bar and its single `scores`, if any, as dots.
 
     `reference` marks a value with an upright line, such as 0.5 for a probability of improvement.
+
+    Example:
+        >>> intervals({"ours": bootstrap_interval(iqm, scores)}, title="IQM", x_label="Score")
     """
     figure, axes = style.new_axes(title, x_label, "", height=marks.height_of_rows([*estimates]))
     marks.interval_rows(axes, estimates, colors)
@@ -178,6 +202,10 @@ def sensitivity(
         title: Above the axes.
         y_label: Beside them.
         diverged: For names in `lines`, whether a run diverged at each value; shown as a cross.
+
+    Example:
+        >>> band = bootstrap_interval(iqm, sweep.scores[..., None], vectorized=True)
+        >>> sensitivity(sweep.axes["gamma"], {"DQN": band}, setting="gamma")
     """
     figure, axes = style.new_axes(title, setting, y_label)
     numeric = all(isinstance(v, int | float) and not isinstance(v, bool) for v in values)
@@ -225,6 +253,9 @@ def heat_map(
         title: Above the axes.
         label: Of the colour bar.
         diverged: Whether a run diverged in each cell, `[rows, columns]`; shown as a cross.
+
+    Example:
+        >>> heat_map(np.eye(2), rows=("gamma", [0.9, 0.99]), columns=("n_step", [1, 3]))
     """
     scores = np.asarray(scores, float)
     figure, axes = style.new_axes(title, columns[0], rows[0])
@@ -263,6 +294,9 @@ def return_distributions(
     """Cumulative distributions: for each name, its return's quantiles at the fractions `taus`.
 
     Quantiles are drawn in the order given, so any that cross show as a line turning back.
+
+    Example:
+        >>> return_distributions(taus, {"left": policy.quantiles(obs, taus)[0]}, title="Start")
     """
     figure, axes = style.new_axes(title, "Discounted return", "Cumulative probability")
     entries: list[marks.LegendEntry] = []

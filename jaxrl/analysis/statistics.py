@@ -36,6 +36,13 @@ def iqm(scores: Scores) -> Floats:
     """The interquartile mean: the mean of all runs on all tasks, less the outer quarters.
 
     A quarter is rounded down, so with three scores or fewer this is their mean.
+
+    Args:
+        scores: `[runs, tasks]`, or another form that `jaxrl.analysis` describes.
+
+    Example:
+        >>> float(iqm(np.array([0.0, 2, 4, 100])))
+        3.0
     """
     pooled = np.sort(_pooled(scores))
     count = pooled.shape[-1]
@@ -44,7 +51,15 @@ def iqm(scores: Scores) -> Floats:
 
 @for_each_name
 def mean(scores: Scores) -> Floats:
-    """The mean over tasks of each task's mean score."""
+    """The mean over tasks of each task's mean score.
+
+    Args:
+        scores: `[runs, tasks]`, or another form that `jaxrl.analysis` describes.
+
+    Example:
+        >>> float(mean(np.array([[1.0, 10], [3, 30]])))
+        11.0
+    """
     return _pooled(scores).mean(-1)
 
 
@@ -53,6 +68,13 @@ def median(scores: Scores) -> Floats:
     """The median over tasks of each task's mean score, as is usual for a benchmark suite.
 
     With one task, that would be its mean; there it is the median of the runs instead.
+
+    Args:
+        scores: `[runs, tasks]`, or another form that `jaxrl.analysis` describes.
+
+    Example:
+        >>> float(median(np.array([[1.0, 2, 99], [1, 4, 99]])))
+        3.0
     """
     array = as_scores(scores)
     return np.median(array[..., 0] if array.shape[-1] == 1 else array.mean(-2), axis=-1)
@@ -60,13 +82,31 @@ def median(scores: Scores) -> Floats:
 
 @for_each_name
 def optimality_gap(scores: Scores, target: float = 1.0) -> Floats:
-    """How far a run falls short of `target` on average. Passing it earns nothing more."""
+    """How far a run falls short of `target` on average. Passing it earns nothing more.
+
+    Args:
+        scores: `[runs, tasks]`, or another form that `jaxrl.analysis` describes.
+        target: The score that counts as enough.
+
+    Example:
+        >>> float(optimality_gap(np.array([0.5, 7.0])))
+        0.25
+    """
     return np.maximum(target - _pooled(scores), 0).mean(-1)
 
 
 @for_each_name
 def performance_profile(scores: Scores, thresholds: ArrayLike) -> Floats:
-    """The share of all runs that score above each threshold, `[..., len(thresholds)]`."""
+    """The share of all runs that score above each threshold, `[..., len(thresholds)]`.
+
+    Args:
+        scores: `[runs, tasks]`, or another form that `jaxrl.analysis` describes.
+        thresholds: The scores to compare with.
+
+    Example:
+        >>> performance_profile(np.array([1.0, 3]), [0, 2, 4]).tolist()
+        [1.0, 0.5, 0.0]
+    """
     return (_pooled(scores)[..., None, :] > np.reshape(thresholds, (-1, 1))).mean(-1)
 
 
@@ -76,6 +116,10 @@ def probability_of_improvement(scores: Scores, other_scores: Scores = None) -> F
     A tie counts as half. The two need the same tasks, but not the same number of runs. Tables
     with named columns are matched by those names. Without `other_scores`, `scores` is a pair of
     them, or pairs by name as rliable has them: `{"ours,theirs": (ours, theirs)}`.
+
+    Example:
+        >>> float(probability_of_improvement(np.array([1.0, 3]), np.array([0.0, 2])))
+        0.75
     """
     if other_scores is not None:
         return by_name(_chance, scores, other_scores)

@@ -35,6 +35,10 @@ def check(
 
     Returns:
         The findings, which are true if none failed and print as a table.
+
+    Example:
+        >>> findings = jaxrl.check("dqn", "CartPole-v1")
+        >>> assert findings, findings
     """
     if agent is None and env is None:
         raise UsageError("name an agent, a task or both, as in: jaxrl check dqn CartPole-v1")

@@ -22,7 +22,16 @@ _IMPOSSIBLE = -1e9
 
 
 def greedy(values: Array, mask: Array | None = None) -> Array:
-    """The first legal action of the largest value, `[..., A] -> [...]`, int32."""
+    """The first legal action of the largest value, `[..., A] -> [...]`, int32.
+
+    Args:
+        values: One for each action.
+        mask: True for each legal action; by default all.
+
+    Example:
+        >>> int(greedy(jnp.array([9.0, 1, 2]), jnp.array([False, True, True])))
+        2
+    """
     return _ranked(values, mask).argmax(-1).astype(jnp.int32)
 
 

@@ -63,6 +63,10 @@ def parse_risk(text: str) -> Callable[[Array], Array]:
 
     Raises:
         UsageError: If the name is unknown, or its number is missing or out of range.
+
+    Example:
+        >>> parse_risk("cvar:0.25")(jnp.array([0.5, 1.0])).tolist()
+        [0.125, 0.25]
     """
     name, colon, number = (part.strip() for part in text.lower().partition(":"))
     if name == "neutral":

@@ -36,6 +36,10 @@ def task_settings(name: str) -> dict[str, Setting]:
 
     For a Gymnasium id other than Atari's it is empty: the keywords go to `gymnasium.make`. A
     suite's task and a `module:function` may take keywords of other types besides these.
+
+    Example:
+        >>> jaxrl.envs.task_settings("CartPole-v1")["gravity"].default
+        9.8
     """
     if builtin := builtin_name(name):
         return builtin_settings(builtin)
@@ -104,6 +108,11 @@ def make_env(task: Any, /, **settings: Any) -> Any:
 
     Returns:
         An `Env`, which runs inside the compiled loop, or a `HostEnv` for a task outside JAX.
+
+    Example:
+        >>> env = jaxrl.make_env("CartPole-v1", gravity=5.0, max_episode_steps=200)
+        >>> env.spec.action_space
+        Discrete(2)
     """
     if isinstance(task, str):
         return _named_task(task, settings)

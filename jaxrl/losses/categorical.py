@@ -23,6 +23,11 @@ def categorical_projection(support: ArrayLike, atoms: ArrayLike, probs: ArrayLik
 
     Returns:
         The mass on each value of the support, `[..., K]`.
+
+    Example:
+        >>> support = jnp.array([0.0, 1, 2])
+        >>> categorical_projection(support, jnp.array([0.25]), jnp.ones(1)).tolist()
+        [0.75, 0.25, 0.0]
     """
     atoms, probs = same_shape(atoms, probs)
     support = jnp.asarray(support)
@@ -45,6 +50,15 @@ def categorical_cross_entropy(
 
     It exceeds the KL divergence by the entropy of the targets. They are constants, unless
     `stop_gradient` is off.
+
+    Args:
+        logits: The prediction.
+        target_probs: The distribution to learn.
+        stop_gradient: Whether the targets are constants. Turn it off for a meta-gradient.
+
+    Example:
+        >>> print(f"{categorical_cross_entropy(jnp.zeros(2), jnp.array([1.0, 0])):.3f}")
+        0.693
     """
     logits, target_probs = same_shape(logits, constant_if(stop_gradient, target_probs))
     return -(target_probs * jnp.where(target_probs == 0, 0, jax.nn.log_softmax(logits))).sum(-1)
@@ -75,6 +89,10 @@ def hl_gauss(
 
     Returns:
         The loss of each sample, `[...]`.
+
+    Example:
+        >>> print(f"{hl_gauss(jnp.zeros(4), 0.3, -1.0, 1.0):.3f}")  # Uniform logits cost log 4.
+        1.386
     """
     logits, targets = jnp.asarray(logits), jnp.asarray(constant_if(stop_gradient, targets))
     chex.assert_shape(targets, logits.shape[:-1])

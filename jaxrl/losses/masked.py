@@ -19,6 +19,10 @@ def masked_mean(values: ArrayLike, mask: ArrayLike) -> Array:
 
     Returns:
         A scalar.
+
+    Example:
+        >>> float(masked_mean(jnp.array([1.0, 3, 99]), jnp.array([True, True, False])))
+        2.0
     """
     values, mask = same_shape(values, mask)
     return jnp.where(mask, values, 0).sum() / jnp.maximum(jnp.count_nonzero(mask), 1)
@@ -28,6 +32,14 @@ def standardize(values: ArrayLike, mask: ArrayLike) -> Array:
     """`(values - mean) / std` over the unmasked entries, `[...]`, and 0 at the masked ones.
 
     The deviation is the population's. One sample, or many equal ones, give 0.
+
+    Args:
+        values: Advantages, for example, `[...]`.
+        mask: True for the entries that count, `[...]`.
+
+    Example:
+        >>> standardize(jnp.array([1.0, 3, 99]), jnp.array([True, True, False])).round().tolist()
+        [-1.0, 1.0, 0.0]
     """
     deviations = _deviations(values, mask)
     return deviations * jax.lax.rsqrt(masked_mean(deviations**2, mask) + _SMALLEST_STD**2)
@@ -38,6 +50,15 @@ def explained_variance(predictions: ArrayLike, targets: ArrayLike, mask: ArrayLi
 
     It is 1 for a perfect critic and 0 for a constant one. Where the ratio is undefined, as with
     constant targets, it is 0, so that this diagnostic never marks a run as diverged.
+
+    Args:
+        predictions: A critic's values, `[...]`.
+        targets: `[...]`.
+        mask: True for the entries that count, `[...]`.
+
+    Example:
+        >>> float(explained_variance(jnp.array([0.0, 1]), jnp.array([0.0, 2]), jnp.ones(2, bool)))
+        0.75
     """
     predictions, targets = jax.lax.stop_gradient(same_shape(predictions, targets))
     unexplained = masked_mean(_deviations(targets - predictions, mask) ** 2, mask)

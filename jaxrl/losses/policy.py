@@ -23,6 +23,10 @@ def policy_gradient(
 
     Returns:
         The loss of each sample, `[...]`.
+
+    Example:
+        >>> float(policy_gradient(-0.5, 4.0))
+        2.0
     """
     log_probs, advantages = same_shape(log_probs, advantages)
     return -log_probs * constant_if(stop_gradient, advantages)
@@ -47,6 +51,10 @@ def clipped_surrogate(
 
     Returns:
         The loss of each sample, `[...]`.
+
+    Example:
+        >>> print(f"{clipped_surrogate(jnp.log(2.0), 0.0, 10.0, 0.2):.1f}")  # The ratio is clipped.
+        -12.0
     """
     log_probs, old_log_probs, advantages = same_shape(log_probs, old_log_probs, advantages)
     old_log_probs = jax.lax.stop_gradient(old_log_probs)
@@ -64,6 +72,10 @@ def entropy(logits: ArrayLike, mask: ArrayLike | None = None) -> Array:
 
     Returns:
         `[...]`.
+
+    Example:
+        >>> print(f"{entropy(jnp.zeros(3), jnp.array([True, True, False])):.3f}")
+        0.693
     """
     log_probs = jax.nn.log_softmax(without_illegal(logits, mask))
     return -(jnp.exp(log_probs) * jnp.where(jnp.isneginf(log_probs), 0, log_probs)).sum(-1)

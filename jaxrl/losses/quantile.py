@@ -40,6 +40,11 @@ def quantile_huber(
 
     Returns:
         The loss of each sample, `[...]`.
+
+    Example:
+        >>> quantiles, taus = jnp.array([0.0, 1]), jnp.array([0.25, 0.75])
+        >>> print(f"{quantile_huber(quantiles, taus, jnp.array([0.5, 2, 4]), 1.0):.4f}")
+        1.1875
     """
     if isinstance(kappa, numbers.Real) and not float(kappa) >= 0:
         raise UsageError(f"kappa must be at least 0, not {kappa}")
@@ -68,7 +73,16 @@ def _loss(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> Array:
 
 
 def cosine_embedding(taus: ArrayLike, size: int) -> Array:
-    """IQN's features of a fraction, `cos(pi * i * tau)` for i from 0: `[...] -> [..., size]`."""
+    """IQN's features of a fraction, `cos(pi * i * tau)` for i from 0: `[...] -> [..., size]`.
+
+    Args:
+        taus: Fractions from 0 to 1.
+        size: The number of cosines; 64 in Dabney et al. (2018).
+
+    Example:
+        >>> cosine_embedding(jnp.array(1.0), 3).round().tolist()
+        [1.0, -1.0, 1.0]
+    """
     taus = jnp.asarray(taus)
     dtype = jnp.result_type(taus, jnp.float32)
     turns = jax.lax.expand_dims(jnp.arange(size, dtype=dtype) / 2, range(taus.ndim))
@@ -88,6 +102,10 @@ def fraction_loss(
         inner_taus: The increasing fractions strictly between 0 and 1, `[..., N - 1]`.
         quantiles_at_inner_taus: F at each, `[..., N - 1]`; treated as constants.
         quantiles_at_midpoints: F midway along each interval, `[..., N]`; treated as constants.
+
+    Example:
+        >>> float(fraction_loss(jnp.array([0.5]), jnp.array([3.0]), jnp.array([0.0, 4])))
+        1.0
     """
     midpoints = jnp.asarray(quantiles_at_midpoints)
     taus, inner, below, above = same_shape(

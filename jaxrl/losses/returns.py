@@ -29,7 +29,18 @@ def discounted_returns(
     valid: ArrayLike | None = None,
     stop_gradient: bool = True,
 ) -> Array:
-    """The reward to go, `G[t] = r[t] + discount[t] * G[t + 1]`, with no bootstrap; `[T, ...]`."""
+    """The reward to go, `G[t] = r[t] + discount[t] * G[t + 1]`, with no bootstrap; `[T, ...]`.
+
+    Args:
+        rewards: `[T, ...]`.
+        discounts: Gamma, or 0 where a step arrives at a terminal state, `[T, ...]`.
+        valid: The real transitions, `[T, ...]`; by default all.
+        stop_gradient: Whether the result is a constant. Turn it off for a meta-gradient.
+
+    Example:
+        >>> discounted_returns(jnp.ones(3), jnp.full(3, 0.5)).tolist()
+        [1.75, 1.5, 1.0]
+    """
     valid, rewards, discounts = _transitions(stop_gradient, valid, rewards, discounts)
     return _sum_backwards(rewards, discounts)
 
@@ -54,6 +65,11 @@ def lambda_returns(
         lambda_: From 0 (one step) to 1 (as far as the episode goes); a scalar or `[T, ...]`.
         valid: False at resets, `[T, ...]`. A return bootstraps before one, and is 0 at it.
         stop_gradient: Whether the returns are constants. Turn it off for a meta-gradient.
+
+    Example:
+        >>> ones, halves = jnp.ones(2), jnp.full(2, 0.5)
+        >>> lambda_returns(ones, halves, 4 * ones, 0.5).tolist()
+        [2.75, 3.0]
     """
     valid, rewards, discounts, next_values = _transitions(
         stop_gradient, valid, rewards, discounts, next_values
@@ -76,6 +92,11 @@ def gae(
 
     From Schulman et al. (2016). `values`, `[T, ...]`, are those of the source rows; the other
     arguments are as in `lambda_returns`, which equals `A + values`.
+
+    Example:
+        >>> ones, halves = jnp.ones(2), jnp.full(2, 0.5)
+        >>> gae(ones, halves, 0 * ones, 0 * ones, 0.5).tolist()
+        [1.25, 1.0]
     """
     valid, rewards, discounts, values, next_values = _transitions(
         stop_gradient, valid, rewards, discounts, values, next_values
@@ -118,6 +139,11 @@ def vtrace(
     Returns:
         The targets `values + e`, and the advantages
         `min(advantage_ratio_clip, w[t]) * (td_error[t] + discount[t] * lambda * e[t + 1])`.
+
+    Example:
+        >>> ones, halves = jnp.ones(2), jnp.full(2, 0.5)
+        >>> vtrace(ones, halves, 0 * ones, 0 * ones, 0 * ones)[0].tolist()
+        [1.5, 1.0]
     """
     valid, rewards, discounts, values, next_values, log_ratios = _transitions(
         stop_gradient, valid, rewards, discounts, values, next_values, log_ratios
@@ -156,6 +182,11 @@ def retrace(
         lambda_: As in `lambda_returns`.
         valid: False at resets, `[T, ...]`. A trace stops before one, and is 0 at it.
         stop_gradient: Whether the targets are constants. Turn it off for a meta-gradient.
+
+    Example:
+        >>> ones, halves = jnp.ones(2), jnp.full(2, 0.5)
+        >>> retrace(ones, halves, 4 * ones, 4 * ones, 0 * ones, 1.0).tolist()
+        [2.5, 3.0]
     """
     valid, rewards, discounts, next_values = _transitions(
         stop_gradient, valid, rewards, discounts, next_values
@@ -177,10 +208,20 @@ def n_step_window(
 ) -> tuple[Array, Array, Array]:
     """Fold one window of n transitions, `[n, ...]`, into one. It stops before the first reset.
 
+    Args:
+        rewards: `[n, ...]`.
+        discounts: Gamma, or 0 where a step arrives at a terminal state, `[n, ...]`.
+        valid: The real transitions, `[n, ...]`; by default all.
+        stop_gradient: Whether the result is a constant. Turn it off for a meta-gradient.
+
     Returns:
         The discounted sum of the rewards; the discount of the bootstrap; and the number of
         transitions used (int32), which is the row to bootstrap from. Each is `[...]`, and all
         are 0 if the first transition is invalid.
+
+    Example:
+        >>> [x.item() for x in n_step_window(jnp.ones(2), jnp.full(2, 0.5))]
+        [1.5, 0.25, 2]
     """
     valid, rewards, discounts = _transitions(stop_gradient, valid, rewards, discounts)
     running, total, discount = valid[0], rewards[0], discounts[0]
@@ -204,6 +245,17 @@ def n_step_windows(
     """`n_step_window` from every t, each `[T, ...]`. Windows shorten at the end of the array.
 
     Transition t bootstraps from row `t + length[t]`. `n` is static.
+
+    Args:
+        rewards: `[T, ...]`.
+        discounts: Gamma, or 0 where a step arrives at a terminal state, `[T, ...]`.
+        n: The most steps in a window.
+        valid: The real transitions, `[T, ...]`; by default all.
+        stop_gradient: Whether the result is a constant. Turn it off for a meta-gradient.
+
+    Example:
+        >>> [x.tolist() for x in n_step_windows(jnp.ones(2), jnp.full(2, 0.5), 2)]
+        [[1.5, 1.0], [0.25, 0.5], [2, 1]]
     """
     if n < 1:
         raise UsageError(f"an n-step return needs n of at least 1, not {n}")
@@ -227,6 +279,11 @@ def n_step_returns(
     """Up to `n` discounted rewards from every t, then the value reached; `[T, ...]`.
 
     The arguments are as in `lambda_returns`; `n` is static.
+
+    Example:
+        >>> ones, halves = jnp.ones(2), jnp.full(2, 0.5)
+        >>> n_step_returns(ones, halves, 4 * ones, 2).tolist()
+        [2.5, 3.0]
     """
     valid, rewards, discounts, next_values = _transitions(
         stop_gradient, valid, rewards, discounts, next_values

@@ -33,7 +33,11 @@ class Architecture:
 
 
 def board_cnn(n_layers: int = 2, width: int = 64) -> CNN:
-    """Two pooled 5x5 convolutions, 1024 units, then `n_layers` layers that halve from `width`."""
+    """Two pooled 5x5 convolutions, 1024 units, then `n_layers` layers that halve from `width`.
+
+    Example:
+        >>> agent = jaxrl.agents.a2c(env.spec, torso=board_cnn(n_layers=2, width=64))
+    """
     stages = (Stage(32, 5, padding="SAME", pool=2), Stage(64, 5, padding="SAME", pool=2))
     return CNN(stages, (1024, *(max(width >> layer, 1) for layer in range(n_layers))))
 
@@ -75,6 +79,9 @@ def architecture(name: str) -> Architecture:
     """The architecture of that name, one of `NAMES`; case and underscores do not matter.
 
     An image classifier's name may end in a width multiplier, as in "vgg11:0.125".
+
+    Example:
+        >>> torso = architecture("nature").torso
     """
     key, colon, multiplier = name.strip().lower().partition(":")
     key = key.replace("_", "-")

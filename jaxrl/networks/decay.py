@@ -10,7 +10,11 @@ from jaxrl.types import PyTree
 
 
 def weight_decay_mask(params: PyTree) -> PyTree:
-    """True for each parameter whose name ends in "kernel": the `mask` of `optax.adamw`."""
+    """True for each parameter whose name ends in "kernel": the `mask` of `optax.adamw`.
+
+    Example:
+        >>> optimizer = optax.adamw(1e-3, mask=weight_decay_mask)
+    """
     return jax.tree.map_with_path(
         lambda path, _: jax.tree_util.keystr(path[-1:], simple=True).endswith("kernel"), params
     )
@@ -22,6 +26,9 @@ def weight_decay_losses(params: Mapping[str, PyTree], scale: float = 3e-4) -> di
     Args:
         params: A module's parameters, or all its variables.
         scale: The strength.
+
+    Example:
+        >>> penalty = sum(weight_decay_losses(params, 1e-4).values())
     """
     params = params.get("params", params)
     squares = jax.tree.map(

@@ -72,7 +72,11 @@ def length_mask(lengths: ArrayLike | None, batch: int, steps: int) -> Array:
 
 
 def check_rank(name: str, array: Array, *ranks: int) -> None:
-    """Raise a `UsageError` that names the argument unless `array` has one of `ranks`."""
+    """Raise a `UsageError` that names the argument unless `array` has one of `ranks`.
+
+    Example:
+        >>> check_rank("images", jnp.zeros((8, 84, 84, 4)), 4)
+    """
     try:
         chex.assert_rank(array, set(ranks))
     except AssertionError:

@@ -107,6 +107,9 @@ def apply(
 
     Returns:
         The output, and the module's state: updated in `LEARN` mode, else as given.
+
+    Example:
+        >>> output, batch_stats = apply(module, variables, x, mode=Mode.LEARN, key=key)
     """
     how = {"mode": mode, "key": key, "mask": mask, "dtype": dtype, "noise_key": noise_key}
     return apply_with_losses(module, variables, *args, **how)[:2]

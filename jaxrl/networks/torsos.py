@@ -217,6 +217,9 @@ def default_torso(
         activation: A name or a function.
         layer_norm: Normalise before each activation.
         kernel_init: The initialiser of every kernel; None is LeCun normal.
+
+    Example:
+        >>> torso = default_torso(jax.ShapeDtypeStruct((84, 84, 4), "uint8"))
     """
     options: dict[str, Any] = {
         "activation": activation,

@@ -52,6 +52,9 @@ def write_report(
         window: The episodes that a point of a curve averages; by default 20, or one for each of
             the run's environments if that is more.
         x_axis: Draw curves against environment "steps", or the wall "time" of training.
+
+    Example:
+        >>> write_report(["runs/study"], "report.html", reference="classic")
     """
     out, view = Path(out).expanduser(), View(metric=metric, window=window, x_axis=x_axis)
     files = out.with_name(f"{out.stem}_files")

@@ -32,6 +32,9 @@ def plot_curves(
         metric: The column.
         window: As in `write_report`.
         x_axis: As in `write_report`.
+
+    Example:
+        >>> plot_curves({"Ours": "runs/mine", "DQN": "runs/dqn"}).savefig("curves.pdf")
     """
     view = View(metric=metric, window=window, x_axis=x_axis)
     entries = gather(list(folders.values()), view, best=True)

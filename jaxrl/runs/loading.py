@@ -43,6 +43,10 @@ def load_policy(
         agent: The agent, or the function that builds it, if it was not a built-in one as it comes.
         risk: Act with this attitude to risk, such as "cvar:0.25", instead of the trained one.
         imports: The modules that may be imported, if the run names one.
+
+    Example:
+        >>> policy = jaxrl.load_policy("runs/first", run=0)
+        >>> action, memory = policy.act([0.0, 0.0, 0.1, 0.0], None)
     """
     other = None if env is None else make_env(env).spec
     agent_for = _agent_builder(read_config(folder), agent, risk, imports)
@@ -58,6 +62,9 @@ def load_result(
         folder: A run folder.
         agent: As in `load_policy`. Only the result's `policy` needs it.
         imports: As in `load_policy`.
+
+    Example:
+        >>> jaxrl.load_result("runs/first").metrics["episode_return"]
     """
     config = read_config(folder)
     kind = SweepResult if "grid" in config or "random" in config else Result

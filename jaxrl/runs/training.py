@@ -94,6 +94,10 @@ def sweep(
         slurm: submitit's parameters, such as `{"partition": "gpu"}`, to run as a job array.
         **settings: The other options of `jaxrl sweep`, such as `samples`, and fixed settings.
             `sampler="pbt"` trains the samples of each seed as a population.
+
+    Example:
+        >>> result = jaxrl.sweep("dqn", "CartPole-v1", grid={"gamma": [0.9, 0.99]}, seeds=5)
+        >>> result.best["settings"]
     """
     if is_agent(agent):
         own = keywords_to_rebuild(agent, "a sweep builds its agents")

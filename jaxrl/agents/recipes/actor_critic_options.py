@@ -24,6 +24,8 @@ class ActorCriticOptions(shared.ReplayOptions):
         critic: A `jaxrl.parts.Critic`, which pools and trains the critics' outputs.
     """
 
+    example_task = "Pendulum-v1"
+
     num_critics: Annotated[int, count("Critics in the ensemble.")] = 2
     critic_hidden: Annotated[
         tuple[int, ...] | None, count("Each critic's dense widths; by default those of hidden.")

@@ -51,6 +51,8 @@ class DeicticOptions(ReplayOptions):
         loss: `(estimates, targets) -> losses`, each `[rows]`, in place of Huber's.
     """
 
+    example_task = "BlockArrange/Pair-v0"
+
     network: None = _not_offered(None)
     head: None = _not_offered(None)
     head_hidden: None = _not_offered(None)

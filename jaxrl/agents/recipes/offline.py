@@ -59,6 +59,8 @@ class RegularizedOptions(DeterministicOptions):
 class ImplicitQOptions(ReplayOptions):
     """For implicit Q-learning."""
 
+    example_task = "Pendulum-v1"
+
     expectile: Annotated[
         float, About("Of the data's action values, which V learns.", above=0, below=1)
     ] = 0.7

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import flax.linen as nn
 import jax
@@ -77,6 +77,8 @@ class AgentOptions:
         loss: A function in place of the agent's own loss, with the same arguments.
         auxiliary: A Flax module from `jaxrl.parts.Seen` to named losses, each `[samples]`.
     """
+
+    example_task: ClassVar[str] = "CartPole-v1"
 
     num_envs: Annotated[int, count("Environments stepped together.")] = 1
     rollout_length: Annotated[int, count("Steps in each environment between learning.")] = 1

@@ -9,6 +9,7 @@ import jax
 
 from jaxrl import addons
 from jaxrl.agents.parts.base import Origin
+from jaxrl.agents.recipes.describing import describe
 from jaxrl.agents.recipes.tuning import preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.settings import CUSTOM, check_settings, settings_of
@@ -61,7 +62,7 @@ def recipe(
     Args:
         options_type: A frozen dataclass of settings and built parts. Its `unused()` maps each
             setting that the others leave without effect to the reason, and its `idle(spec)` those
-            that are harmless on a task.
+            that are harmless on a task. Its `example_task` goes into the agent's docstring.
         **defaults: This agent's own defaults.
     """
     keywords = [
@@ -124,7 +125,9 @@ def recipe(
         spec, tuned, _ = inspect.signature(build).parameters.values()
         build.__signature__ = inspect.Signature([spec, tuned, *keywords])  # type: ignore[attr-defined]
         build.__name__ = build.__qualname__ = name
-        build.__doc__, build.__module__ = assemble.__doc__, assemble.__module__
+        task, summary = options_type.example_task, assemble.__doc__ or ""
+        build.__doc__ = describe(summary, name, options_type, declared, standard, task)
+        build.__module__ = assemble.__module__
         return build
 
     return decorate

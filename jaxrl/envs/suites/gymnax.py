@@ -23,6 +23,9 @@ def from_gymnax(env: Any, params: Any = None) -> Env:
     Args:
         env: An environment without wrappers, as `gymnax.make` gives it.
         params: Its parameters; by default `env.default_params`.
+
+    Example:
+        >>> env = jaxrl.envs.from_gymnax(*gymnax.make("Catch-bsuite"))
     """
     if not hasattr(type(env), "step_env"):
         raise UsageError(

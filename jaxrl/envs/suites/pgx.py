@@ -14,7 +14,14 @@ from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
 
 def from_pgx(env: Any) -> Env:
-    """A pgx game for one player. Its legal actions become the action mask."""
+    """A pgx game for one player. Its legal actions become the action mask.
+
+    Args:
+        env: What `pgx.make` gave.
+
+    Example:
+        >>> env = jaxrl.envs.from_pgx(pgx.make("2048"))
+    """
     if env.num_players != 1:
         raise UsageError(
             f"jaxrl needs a game for one player, but {env.id} has {env.num_players}; "

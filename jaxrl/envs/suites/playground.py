@@ -35,6 +35,10 @@ def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
     Args:
         env: An environment without training wrappers, loaded with `impl="jax"`.
         max_episode_steps: By default the episode length in its configuration.
+
+    Example:
+        >>> made = registry.load("CartpoleBalance", config_overrides={"impl": "jax"})
+        >>> env = jaxrl.envs.from_playground(made)
     """
     task, own_limit = _adapted(env)
     limit = {"max_episode_steps": own_limit if max_episode_steps is None else max_episode_steps}

@@ -29,6 +29,9 @@ def extract_patches(grids: Array, size: int, fill: float = 0) -> Array:
 
     Returns:
         `[B, H, W, size, size, ...]`.
+
+    Example:
+        >>> patches = extract_patches(jnp.zeros((1, 8, 8), int), 3)
     """
     check_patch_size(size)
     if grids.ndim < 3:
@@ -62,6 +65,9 @@ def score_patches(
 
     Returns:
         `[B, H, W, ...]`.
+
+    Example:
+        >>> scores = score_patches(score, extract_patches(grids, 3))
     """
     batch, height, width = patches.shape[:3]
     cells = height * width

@@ -37,12 +37,22 @@ class VideoSoftmaxHead(Part):
 
 
 def pixel_preview(logits: Array) -> Array:
-    """Each pixel's likeliest value, `[..., V] -> [...]`: uint8 if the values fit, else int32."""
+    """Each pixel's likeliest value, `[..., V] -> [...]`: uint8 if the values fit, else int32.
+
+    Example:
+        >>> pixel_preview(jnp.zeros((8, 8, 256))).shape
+        (8, 8)
+    """
     return jnp.argmax(logits, axis=-1).astype(jnp.uint8 if logits.shape[-1] <= 256 else jnp.int32)
 
 
 def pixel_cross_entropy(logits: Array, pixels: Array) -> Array:
-    """The loss of each pixel, `[...]`, from logits `[..., V]` and whole numbers `[...]` below V."""
+    """The loss of each pixel, `[...]`, from logits `[..., V]` and whole numbers `[...]` below V.
+
+    Example:
+        >>> pixel_cross_entropy(jnp.zeros((8, 8, 256)), jnp.zeros((8, 8), int)).shape
+        (8, 8)
+    """
     if pixels.shape != logits.shape[:-1]:
         raise UsageError(
             f"pixels has shape {pixels.shape}, but the logits need {logits.shape[:-1]}"

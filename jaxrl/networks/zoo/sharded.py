@@ -30,6 +30,9 @@ def sharded_call(
 
     Returns:
         The outputs joined, `[B, ...]`, and the losses averaged.
+
+    Example:
+        >>> outputs, _ = sharded_call(lambda p, x: (module.apply(p, x), None), variables, images)
     """
     devices = jax.local_devices() if devices is None else devices
     shapes = [np.shape(leaf) for leaf in jax.tree.leaves(batch)]

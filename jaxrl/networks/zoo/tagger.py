@@ -54,7 +54,16 @@ def _real_tokens(logits: Array, tags: Array, lengths: Array | None) -> Array:
 
 
 def tagging_loss(logits: Array, tags: Array, lengths: Array | None = None) -> Array:
-    """Cross-entropy of logits `[B, T, K]` and tags `[B, T]`, summed over real tokens, over B."""
+    """Cross-entropy of logits `[B, T, K]` and tags `[B, T]`, summed over real tokens, over B.
+
+    Args:
+        logits: `[B, T, K]`.
+        tags: The right ones, `[B, T]`.
+        lengths: The real tokens in each sequence, `[B]`.
+
+    Example:
+        >>> tagging_loss(jnp.zeros((1, 5, 3)), jnp.zeros((1, 5), int), jnp.array([4]))
+    """
     real = _real_tokens(logits, tags, lengths)
     losses = optax.softmax_cross_entropy_with_integer_labels(
         jnp.where(real[..., None], logits, 0), jnp.where(real, tags, 0)
@@ -63,6 +72,15 @@ def tagging_loss(logits: Array, tags: Array, lengths: Array | None = None) -> Ar
 
 
 def tagging_accuracy(logits: Array, tags: Array, lengths: Array | None = None) -> Array:
-    """The share of real tokens whose likeliest tag is the right one."""
+    """The share of real tokens whose likeliest tag is the right one.
+
+    Args:
+        logits: `[B, T, K]`.
+        tags: The right ones, `[B, T]`.
+        lengths: The real tokens in each sequence, `[B]`.
+
+    Example:
+        >>> tagging_accuracy(jnp.zeros((1, 5, 3)), jnp.zeros((1, 5), int), jnp.array([4]))
+    """
     real = _real_tokens(logits, tags, lengths)
     return jnp.mean(jnp.argmax(logits, axis=-1) == tags, where=real)

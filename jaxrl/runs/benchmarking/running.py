@@ -101,6 +101,11 @@ def benchmark(
         slurm: submitit's parameters, to run a job for each pair.
         **settings: The other options of `train`, such as `workers`; `env_settings`, a dict for
             every task; and settings for every agent.
+
+    Example:
+        >>> result = jaxrl.benchmark(["ppo", "pqn"], suite="classic", seeds=5, out="runs/study")
+        >>> result.scores["ppo"].shape
+        (5, 3)
     """
     named = {"agents": agents, "envs": envs, "suite": suite}
     named |= {"steps": steps, "seeds": seeds, "seed": seed, "out": out}
