@@ -28,28 +28,28 @@ class Study:
     agents: tuple[str, ...]
 
 
-_CONTINUOUS = "bc", "bc --best-fraction 0.1", "td3bc", "iql"
+_CLONING = "bc", "bc --best-fraction 0.1"
 STUDIES = {
     "Pendulum-v1": Study(
         poor="sac {task} --steps 1500",
         good="sac {task}",
         collect="--steps 40k --noise 0.3",
         shared="--updates 20k --hidden 64,64 --learning-rate 1e-3",
-        agents=_CONTINUOUS,
+        agents=(*_CLONING, "td3bc --alpha 10 --gamma 0.98", "iql"),
     ),
     "Hopper-v5": Study(
         poor="ppo {task} --steps 50k",
         good="ppo {task} --steps 400k --gamma 0.99",
         collect="--steps 200k --noise 0.2",
         shared="--updates 40k --hidden 64,64 --learning-rate 1e-3 --normalize-observations",
-        agents=_CONTINUOUS,
+        agents=(*_CLONING, "td3bc --alpha 7 --n-step 5", "iql"),
     ),
     "CartPole-v1": Study(
         poor="dqn {task} --steps 1000",
         good="dqn {task}",
         collect="--steps 40k --noise 0.3",
         shared="--updates 20k --hidden 64,64",
-        agents=("bc", "bc --best-fraction 0.1", "cql"),
+        agents=(*_CLONING, "cql"),
     ),
 }
 

@@ -22,6 +22,24 @@ FAULTS = {
         "jnp.ones(self.batch_size)",
         "importance",
     ),
+    "IQL's beta divides": (
+        "actor_critic/implicit.py",
+        "self.beta * (q - now)",
+        "(q - now) / self.beta",
+        "iql_moves",
+    ),
+    "IQL backs up the source's V": (
+        "actor_critic/implicit.py",
+        "batch.discount * after",
+        "batch.discount * now",
+        "iql_moves",
+    ),
+    "TD3+BC's scale has a gradient": (
+        "actor_critic/objectives.py",
+        "jax.lax.stop_gradient(batch",
+        "(batch",
+        "td3bc_divides",
+    ),
     "no burn-in": ("parts/batch.py", "if self.burn_in:", "if False:", "burnt"),
     "the higher twin critic": (
         "actor_critic/critics.py",

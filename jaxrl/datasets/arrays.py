@@ -73,7 +73,7 @@ def _chosen(stored: Mapping[str, Any]) -> dict[str, Any]:
 
     arrays: dict[str, Any] = {}
     for key in filter(_name_of, stored):
-        *parents, last = _name_of(key), *key.split("/")[1:]
+        *parents, last = str(_name_of(key)), *key.split("/")[1:]
         table = arrays
         for parent in parents:
             table = table.setdefault(parent, {})

@@ -27,9 +27,8 @@ def check_spaces(declared: EnvSpec, task: EnvSpec) -> None:
         raise UsageError(f"its actions are {theirs}, but those of {task.name} are {ours}; {_FIX}")
     theirs, ours = declared.observation_space, task.observation_space
     trees = space_tree(theirs), space_tree(ours)
-    if jax.tree.structure(trees[0]) != jax.tree.structure(trees[1]) or not jax.tree.all(
-        jax.tree.map(_has_same_form, *trees)
-    ):
+    is_one_tree = len(set(map(jax.tree.structure, trees))) == 1
+    if not (is_one_tree and jax.tree.all(jax.tree.map(_has_same_form, *trees))):
         raise UsageError(
             " ".join(f"its observations are {theirs}, but {task.name}'s are {ours}; {_FIX}".split())
         )

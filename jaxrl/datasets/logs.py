@@ -10,7 +10,7 @@ from jaxrl.errors import UsageError
 from jaxrl.limits import free_memory
 from jaxrl.types import EnvSpec, PyTree
 
-_COPIES_WHILE_READING = 3
+COPIES_WHILE_READING = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +58,7 @@ class Source:
 
 def check_fits(size: float) -> None:
     """Refuse to read more bytes than memory holds while they are put in order."""
-    if (needed := _COPIES_WHILE_READING * size) > (free := free_memory()):
+    if (needed := COPIES_WHILE_READING * size) > (free := free_memory()):
         raise UsageError(
             f"it is too large for memory: reading it takes about {needed / 1e9:.3g} GB, and "
             f"{free / 1e9:.3g} GB are free; use fewer episodes, or a larger machine"

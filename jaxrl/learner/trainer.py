@@ -70,7 +70,9 @@ class Trainer:
         else:
             self.loop = _loop_for(plan, self._layout)(self._program, plan, self._layout)
             self._init = self._layout.jit(
-                self._layout.over_runs(lambda run, dataset: self._program.init(*run, dataset))
+                self._layout.over_runs(
+                    lambda run, dataset: self._program.init(run[0], run[1], dataset)
+                )
             )
             self._policy = self._layout.jit(self._layout.over_runs(self._program.policy))
         self._identities = self._layout.place(plan.identities())

@@ -146,7 +146,7 @@ def _play(
                 if rows.first[index]:
                     current[index] = [], []
                     begun.append(current[index])
-                current[index][0].append(structure.unflatten([x[index] for x in leaves]))
+                current[index][0].append(jax.tree.unflatten(structure, [x[index] for x in leaves]))
                 current[index][1].append(actions[index])
             while begun and (begun[0][0][-1].last or len(begun[0][0]) > steps):
                 own, taken = begun.popleft()

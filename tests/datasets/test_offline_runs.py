@@ -15,6 +15,7 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl.learner.trainer import Trainer
 from jaxrl.report import plot_curves
+from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.store.folder import read_config, read_metrics, read_summary
 from jaxrl.runs.store.schema import named_arrays
 from tests import tiny
@@ -119,6 +120,18 @@ def test_without_a_simulator_it_trains_resumes_exactly_and_notices_other_data(pe
     train("broken")
     tiny.assert_same_runs(tmp_path / "whole", tmp_path / "broken")
     assert "episode_return" not in whole.metrics
+    with pytest.warns(UserWarning, match="nothing is evaluated|num_envs") as warned:
+        again = train(
+            "again",
+            **{
+                k: x
+                for k, x in read_config_file(whole.folder).items()
+                if k not in ("agent", "dataset", "updates")
+            }
+            | {"num_envs": 3},
+        )
+    assert [str(x.message) for x in warned][1:] == ["num_envs has no effect offline"]
+    chex.assert_trees_all_equal(again.policy().parameters, whole.policy().parameters)
     assert whole.policy().act(np.zeros(3))[0].shape == (1,)
     np.savez(pendulum, **random_play(jaxrl.make_env("Pendulum-v1"), seed=1))
     with pytest.raises(jaxrl.UsageError, match=r"other settings \(dataset"):

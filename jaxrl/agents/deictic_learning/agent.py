@@ -102,7 +102,7 @@ class DeicticQ(Assembled):
         # The last row's memory is not known yet, and replay does not store that row.
         memory = jnp.concatenate([rollout.extras, rollout.extras[-1:]])
         rows = replace(rollout.timestep, obs=Scene(**rollout.timestep.obs, memory=memory))
-        ring = self.loop.replay.add(state.replay, replace(rollout, timestep=rows), step)
+        ring = self.loop.add(state.replay, replace(rollout, timestep=rows), step)
         step = replace(
             step, batch_hooks=tuple(partial(_on_scenes, hook) for hook in step.batch_hooks)
         )

@@ -187,6 +187,8 @@ def _merged(
 def _entry(kind: str, choice: Choice) -> dict[str, Any]:
     if is_agent(choice.what):
         raise UsageError("a benchmark builds an agent for each task; pass the function that does")
+    if isinstance(choice.settings.get("dataset"), Mapping):
+        raise UsageError("a benchmark records its data sets by name; save these arrays to a file")
     name = choice.what if isinstance(choice.what, str) else CUSTOM
     if kind == "agent":
         name = find_builder(choice.what).name

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from jaxrl.datasets.logs import COPIES_WHILE_READING
 from jaxrl.errors import UsageError
 from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.plan import Plan
@@ -71,9 +72,7 @@ class Request:
         most_runs = max((len(plan.seeds) for plan, _ in groups), default=1)
         cores = _CORES_WITH_A_GPU if self.gpus else min(max(most_runs, 2), _MOST_CORES)
         cores = int(self.given.get("cpus_per_task", cores))
-        held = max(
-            (len(plan.seeds) * self.room(None).host_bytes(one) for plan, one in groups), default=0
-        )
+        held = max((self._bytes(*group) for group in groups), default=0)
         minutes = max((self._seconds(*group, cores) / 60 for group in groups), default=0)
         needed = [
             ("name", "jaxrl", ["job_name"]),
@@ -96,6 +95,10 @@ class Request:
             if value and not self.given.keys() & others
         }
         return ours | dict(self.given)
+
+    def _bytes(self, plan: Plan, footprint: Footprint) -> int:
+        of_runs = len(plan.seeds) * self.room(None).host_bytes(footprint)
+        return of_runs + 2 * COPIES_WHILE_READING * footprint.dataset  # A file may hold float64.
 
     def _seconds(self, plan: Plan, footprint: Footprint, cores: int) -> float:
         runs = len(plan.seeds)

@@ -16,20 +16,21 @@ import jax.numpy as jnp
 
 from jaxrl import __version__
 from jaxrl.agents.recipes.recipe import UnusedSetting
+from jaxrl.agents.recipes.tuning import tuned_settings
 from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
 from jaxrl.envs.host.parallel import takes_workers
 from jaxrl.envs.make import is_named, settings_of_task, with_settings
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.learner import Plan
 from jaxrl.learner.starting import Start
+from jaxrl.names import AGENTS
 from jaxrl.runs.spec import identity
-from jaxrl.runs.spec.builders import Builder
+from jaxrl.runs.spec.builders import Builder, find_builder
 from jaxrl.runs.spec.data import NO_TASK, ONLY_ONLINE, Logged, NoSimulator
 from jaxrl.runs.spec.init_from import fingerprint_of_policies, read_starts
 from jaxrl.runs.spec.keywords import decoded, encoded
 from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions
 from jaxrl.runs.spec.search import Point, Search
-from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.files import jsonable
 from jaxrl.runs.store.folder import FORMAT_VERSION, read_summary
 from jaxrl.settings import CUSTOM, Setting
@@ -196,8 +197,9 @@ class Experiment:
             policy_lag=self.options.policy_lag,
             env_workers=self.options.env_workers,
             env_timeout=self.options.env_timeout,
-            dataset=self.logged
-            and dataclasses.replace(self.logged.arrays, share=self.dataset_share),
+            dataset=None
+            if self.logged is None
+            else dataclasses.replace(self.logged.arrays, share=self.dataset_share),
         )
 
     def starts(self, point: Point, seeds: Sequence[int]) -> Start | None:
@@ -259,11 +261,22 @@ class Experiment:
             given = [name for name in ("env_workers", "env_timeout") if getattr(self.options, name)]
             found |= {name: f"{name} {reason}" for name in given}
         if self.offline:
-            given = [*map(plain_name, self._settings({})), *self.search.names]
-            found |= {
-                name: f"{name} has no effect offline" for name in given if name in ONLY_ONLINE
-            }
+            found |= {name: f"{name} has no effect offline" for name in self._chosen(ONLY_ONLINE)}
         return list(found.values())
+
+    def _chosen(self, names: Sequence[str]) -> list[str]:
+        """Those of the agent's settings that are varied, or are not as the agent comes."""
+        agent = self._built[0][0]
+        if agent.name not in AGENTS:
+            return []
+        usual = {name: setting.default for name, setting in find_builder(agent.name).own.items()}
+        usual |= tuned_settings(agent.name, self.env.spec.name) if self.tuned else {}
+        return [
+            name
+            for name in names
+            if name in self.search.names
+            or agent.settings.get(name, usual.get(name)) != usual.get(name)
+        ]
 
     @cached_property
     def fingerprints(self) -> dict[str, str]:
@@ -271,7 +284,8 @@ class Experiment:
         as_named = isinstance(self.agent, Builder) and self.agent.built_in
         as_named = as_named and not any(agent.origin.parts for agent, _ in self._built)  # type: ignore[attr-defined]
         of_agent = [] if as_named else [identity.agent_fingerprints(x) for x, _ in self._built]
-        return {**self.sources, **identity.task_fingerprints(self.env), **identity.merged(of_agent)}
+        of_task = {} if isinstance(self.env, NoSimulator) else identity.task_fingerprints(self.env)
+        return {**self.sources, **of_task, **identity.merged(of_agent)}
 
     def _resolved_settings(self) -> dict[str, Any]:
         """The agent's settings that are the same wherever they have an effect."""

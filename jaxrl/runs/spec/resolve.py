@@ -112,7 +112,8 @@ def resolve(
     own = agent.keywords if isinstance(agent, Builder) else ()
     dataset, data = take_data_options(explicit, stored, own)
     is_offline = dataset is not None and data.dataset_share is None
-    if dataset is not None and given.get("env") is None and stored.get("env", NO_TASK) == NO_TASK:
+    has_task = any(one.get("env") not in (None, NO_TASK) for one in (given, stored))
+    if dataset is not None and not has_task:
         settings, source = given.get("env_settings", {}), shelf.source(dataset)
         is_needed = bool(settings) or not is_offline
         env = _task_of_dataset(source, settings, imports, is_needed=is_needed, is_new=not stored)
