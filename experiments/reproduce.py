@@ -82,7 +82,11 @@ def run(row: Row) -> dict[str, Any]:
         "steps": summary["steps"],
         "seconds": round(summary["compile_seconds"] + summary["train_seconds"]),
         "cores": cores,
-        **({"random": round(random_returns(env, 100).mean().item(), 3)} if row.beside_random else {}),
+        **(
+            {"random": round(random_returns(env, 100).mean().item(), 3)}
+            if row.beside_random
+            else {}
+        ),
     }
 
 

@@ -44,6 +44,7 @@ _QUICK = {
     "support_min": -2.0,
     "support_max": 8.0,
     "kappa": 0.0,
+    "batch_norm_epsilon": 1e-3,  # A probe with one state gives batches without variance.
     "tune_temperature": False,
     "temperature": 0.2,
 }
@@ -104,6 +105,8 @@ class Prober:
     ) -> "Prober":
         """With the first form that the agent accepts, and the quick settings that it takes."""
         kinds = [_KINDS[type(task.action_space)]] if task else list(_KINDS.values())
+        if "num_critics" in builder.own:  # Such an agent may take both, but is made for these.
+            kinds.sort(key=lambda kind: kind != "continuous")
         forms = [{"actions": kind, "grid": grid} for grid in (False, True) for kind in kinds]
         refusals = []
         for form in forms:
