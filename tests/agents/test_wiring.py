@@ -31,7 +31,7 @@ KEY = jax.random.key(0)
 
 def one_transition(next_mask=None):
     ones = jnp.ones(1)
-    parts = dict.fromkeys(["mask", "sources", "destinations", "stacks"])
+    parts = dict.fromkeys(["mask", "sources", "destinations", "both", "stacks"])
     return Batch(
         action=jnp.array([0]), reward=0 * ones, discount=ones, valid=ones, weight=ones,
         next_mask=next_mask, **parts,
@@ -151,7 +151,7 @@ def test_reinforce_learns_from_long_episodes_as_well_as_short_ones():
         for at in (0, 4)
     )
     estimate = MonteCarlo()(
-        previous, latest, lambda r: (r.reward[1:], r.discount[1:]), lambda _: ones
+        previous, latest, lambda r: (r.reward[1:], r.discount[1:]), lambda _: ones, None
     )
     assert estimate.returns.ravel().tolist() == [1, 0, 3, 2]
     assert estimate.valid.ravel().tolist() == [True, False, True, True]
