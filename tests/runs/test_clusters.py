@@ -14,6 +14,7 @@ import pytest
 import jaxrl
 from jaxrl import UsageError, limits
 from jaxrl.cli.distributed import own_gpus
+from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.trainer import Trainer
 from jaxrl.runs.launch import hardware, memory
 from jaxrl.runs.store.folder import read_metrics, read_summary
@@ -74,14 +75,17 @@ def test_the_limits_of_a_slurm_job_hold(monkeypatch):
 
 
 def test_memory_is_planned_for_each_device(gpus):
-    def run_of(gigabytes):
-        return SimpleNamespace(state=gigabytes * GB, replay=gigabytes * GB, working=0)
+    def run_of(gigabytes, dataset=0):
+        return Footprint(gigabytes * GB, gigabytes * GB, 0, 0, dataset * GB)
 
     room = memory.room_here(None, 1)
     assert room.most_runs(run_of(4), one_device=False) == 2 * 4
     assert room.most_runs(run_of(4), one_device=True) == 2
     with pytest.raises(UsageError, match=r"28 GB of one device.*lower replay_capacity"):
         room.most_runs(run_of(28), one_device=False)
+    assert room.most_runs(run_of(4, dataset=room.device / GB - 5), one_device=True) == 1
+    with pytest.raises(UsageError, match="the data set takes 28 GB"):
+        room.most_runs(run_of(4, dataset=28), one_device=False)
 
 
 def test_workers_share_gpus_without_exhausting_them(gpus, monkeypatch):
