@@ -32,7 +32,7 @@ class DeicticState:
 
     params: PyTree
     fitting: PyTree
-    replay: ReplayState
+    replay: ReplayState | None
 
 
 def _on_scenes(hook: Callable[[Array, Rollout], Rollout], key: Array, batch: Rollout) -> Rollout:
