@@ -44,7 +44,7 @@ _QUICK = {
     "support_min": -2.0,
     "support_max": 8.0,
     "kappa": 0.0,
-    "batch_norm_epsilon": 1e-3,  # A probe with one state gives batches without variance.
+    "batch_norm_epsilon": 0.1,  # A probe with one state gives batches without variance.
     "tune_temperature": False,
     "temperature": 0.2,
 }
