@@ -26,10 +26,8 @@ class ActorCriticOptions(shared.ReplayOptions):
 
     example_task = "Pendulum-v1"
 
-    num_critics: Annotated[int, count("Critics in the ensemble.")] = 2
-    critic_hidden: Annotated[
-        tuple[int, ...] | None, count("Each critic's dense widths; by default those of hidden.")
-    ] = None
+    num_critics: shared.CriticCount = 2
+    critic_hidden: shared.CriticHidden = None
     critic_only: shared.CriticOnly = None
     polyak_rate: Annotated[
         float | None,

@@ -21,7 +21,7 @@ from jaxrl.agents.recipes import options as shared
 from jaxrl.agents.recipes.actor_critic import deterministic
 from jaxrl.agents.recipes.actor_critic_options import ActorCriticOptions, DeterministicOptions
 from jaxrl.agents.recipes.actor_critic_parts import HIDDEN, actor_critic_parts, continuous_actions
-from jaxrl.agents.recipes.options import ReplayOptions, count, without_effect
+from jaxrl.agents.recipes.options import ReplayOptions, without_effect
 from jaxrl.agents.recipes.q_learning import fixed_quantiles
 from jaxrl.agents.recipes.q_options import QuantileOptions
 from jaxrl.agents.recipes.recipe import recipe
@@ -71,10 +71,8 @@ class ImplicitQOptions(ReplayOptions):
         About("Scale rewards so that the data's best and worst returns differ by this.", above=0),
     ] = 1000.0
     anneal_actor: Annotated[bool, About("Lower the actor's rate to 0 along a cosine.")] = True
-    num_critics: Annotated[int, count("Critics in the ensemble.")] = 2
-    critic_hidden: Annotated[
-        tuple[int, ...] | None, count("Each critic's dense widths; by default those of hidden.")
-    ] = None
+    num_critics: shared.CriticCount = 2
+    critic_hidden: shared.CriticHidden = None
     critic_only: shared.CriticOnly = None
     polyak_rate: Annotated[
         float, About("How far the target networks move each time.", above=0, at_most=1)

@@ -50,6 +50,10 @@ Kappa = Annotated[
 HuberDelta = Annotated[
     float | None, About("Where the loss turns linear; by default it is squared.", above=0)
 ]
+CriticCount = Annotated[int, count("Critics in the ensemble.")]
+CriticHidden = Annotated[
+    tuple[int, ...] | None, count("Each critic's dense widths; by default those of hidden.")
+]
 CriticOnly = Annotated[
     tuple[str, ...] | None, About("Entries of a dict observation that the actor does not see.")
 ]
