@@ -72,3 +72,8 @@ def test_a_function_that_wraps_an_agent_gets_its_budget():
 
     ours, theirs = (resolve({"agent": one, "env": "Acrobot-v1"}) for one in (mine, "ppo"))
     assert ours.options.steps == theirs.options.steps == 10**6
+
+
+def test_fingerprints_of_any_form_are_ignored(tmp_path):
+    (tmp_path / "run.json").write_text('{"steps": 5, "fingerprints": null}')
+    assert read_config_file(tmp_path / "run.json") == {"steps": 5}

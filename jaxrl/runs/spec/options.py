@@ -160,7 +160,8 @@ FREE_OPTIONS = frozenset(
 
 def uses_dataset(config: Mapping[str, Any]) -> bool:
     """Whether a stored config's entries under the names of `DATA_OPTIONS` are those options."""
-    return "dataset" in config.get("fingerprints", {})
+    fingerprints = config.get("fingerprints")  # A user's config may have anything there.
+    return isinstance(fingerprints, Mapping) and "dataset" in fingerprints
 
 
 def is_offline_run(config: Mapping[str, Any]) -> bool:
