@@ -6,7 +6,6 @@ The peers are installed on first use. Run it on a quiet machine.
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from dataclasses import replace
@@ -17,7 +16,7 @@ from experiments.benchmarks.environments import python_of
 from experiments.benchmarks.workloads import WORKLOADS, Workload
 
 _LOSS = "quantile-huber"
-_WARM_STARTS = 3
+_WARM_STARTS = 1
 _MOST_UPDATES_APART = 0.001  # The sides may start learning a step apart.
 
 
@@ -30,7 +29,10 @@ def check_same_work(name: str, ours: sides.Reading, theirs: sides.Reading) -> No
 
 def time_ours(workload: Workload, repeats: int = 1, **changes: Any) -> list[sides.Reading]:
     """One command several times over. Only the first has an empty cache."""
-    words, flags = ["train", "--config", workload.path], workload.changes | changes
+    words, flags = (
+        ["train", "--config", workload.path],
+        workload.changes | {"eval_episodes": 0} | changes,
+    )
     with tempfile.TemporaryDirectory() as cache:
         return [sides.ours(words, flags, cache) for _ in range(repeats)]
 
@@ -47,7 +49,7 @@ def time_workload(name: str, workload: Workload, pairs: int) -> dict[str, Any]:
         check_same_work(name, ours[-1], theirs[-1])
         ratio = theirs[-1]["train_seconds"] / ours[-1]["train_seconds"]
         print(f"{name}: {ratio:.2f}x {fastest}", file=sys.stderr, flush=True)
-    _, *warm = time_ours(workload, 1 + _WARM_STARTS, steps=1, eval_episodes=0)
+    _, *warm = time_ours(workload, 1 + _WARM_STARTS, steps=1)
     measured = "train_seconds", "compile_seconds", "peak_gb"
     return {
         "peer": fastest,
@@ -87,10 +89,9 @@ def main() -> None:
 
     matmul, _ = sides.script(sys.executable, "kernels.py", "matmul")
     machine = tables.machine(matmul)
-    stored = json.loads(tables.READINGS.read_text()) if tables.READINGS.exists() else {}
-    same_machine = stored.get("machine", {}).get("hardware") == machine["hardware"]
-    publishing = arguments.pairs >= 5
-    readings = stored if same_machine and publishing else {"workloads": {}, "loss": {}}
+    readings, publishing = tables.stored_readings().get(machine["hardware"]), arguments.pairs >= 5
+    if not (publishing and readings and readings["machine"]["jaxrl"] == machine["jaxrl"]):
+        readings = {"workloads": {}, "loss": {}}
     readings["machine"] = machine
     for name in arguments.names or names:
         if name == _LOSS:
@@ -102,7 +103,7 @@ def main() -> None:
             readings["workloads"][name] = time_workload(name, workload, arguments.pairs)
         if publishing:
             tables.publish(readings)
-    print(tables.markdown(readings))
+    print(tables.ratio_table([readings]), tables.markdown(readings), sep="\n\n")
 
 
 if __name__ == "__main__":

@@ -11,7 +11,13 @@ FOLDER = Path(__file__).parent / ".peers"
 REQUIREMENTS = {
     "rejax": ["rejax==0.1.2", "gymnax==0.0.9", "rlax==0.1.9"],
     "rejax-pqn": ["rejax==0.1.3", "gymnax==0.0.9"],
-    "sb3": ["torch==2.13.0", "stable-baselines3==2.9.2", "sbx-rl==0.28.0", "gymnasium[box2d]"],
+    "sb3": [
+        "torch==2.13.0",
+        "stable-baselines3==2.9.2",
+        "sbx-rl==0.28.0",
+        "gymnasium[box2d,atari]",
+        "opencv-python-headless",
+    ],
     "d3rlpy": ["torch==2.13.0", "d3rlpy==2.8.1"],
     "rltools": ["rltools", "mkl", "mkl-include", "pybind11", "gymnasium"],
 }

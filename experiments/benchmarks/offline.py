@@ -77,12 +77,12 @@ def main() -> None:
     pairs = parser.parse_args().pairs
     with tempfile.TemporaryDirectory() as folder:
         lines = {
-            str(number): {"Measure": what, "Reading": text, "Processor": tables.processor()}
+            str(number): {"Measure": what, "Reading": text}
             for number, (what, text) in enumerate(measure(Path(folder), pairs).items())
         }
     print(publishing.table(list(lines.values())))
     if pairs >= 5:
-        publishing.record("performance.md", "offline-speed", lines)
+        tables.record("offline-speed", lines)
 
 
 if __name__ == "__main__":

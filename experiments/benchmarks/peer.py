@@ -98,17 +98,26 @@ def compile_rejax(settings: Settings) -> tuple[Training, float]:
     return run, time.perf_counter() - started
 
 
-def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
-    """Stable-Baselines3 or SBX on Gymnasium. A short first run makes SBX compile."""
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.vec_env import SubprocVecEnv
+def baselines_env(settings: Settings) -> Any:
+    """The task as RL Baselines3 Zoo makes it. Slow tasks get a process for each copy."""
+    from stable_baselines3.common import env_util, vec_env
 
+    task, count = settings["env"].removeprefix("gymnasium:"), settings["num_envs"]
+    if task.startswith("ALE/"):
+        importlib.import_module("ale_py")
+        games = env_util.make_atari_env(task, count, seed=0, env_kwargs={"frameskip": 1})
+        return vec_env.VecFrameStack(games, settings["frame_stack"])
+    if "slow_tasks:" not in task:
+        return env_util.make_vec_env(task, count, seed=0)
+    make = getattr(importlib.import_module("slow_tasks"), task.partition(":")[2])
+    forked = {"vec_env_cls": vec_env.SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    return env_util.make_vec_env(make, count, seed=0, **forked)
+
+
+def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
+    """Stable-Baselines3 or SBX on Gymnasium. A short first run warms either up."""
     library = importlib.import_module("sbx" if peer == "sbx" else "stable_baselines3")
-    task, is_ppo = settings["env"].removeprefix("gymnasium:"), settings["agent"] == "ppo"
-    processes: Settings = {}
-    if "slow_tasks:" in task:
-        task = getattr(importlib.import_module("slow_tasks"), task.partition(":")[2])
-        processes = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
+    is_ppo, has_pixels = settings["agent"] == "ppo", "frame_stack" in settings
     rollout = settings["num_envs"] * settings["rollout_length"]
     if is_ppo:
         keywords = {
@@ -116,10 +125,11 @@ def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
             "n_epochs": settings["epochs"],
             "batch_size": rollout // settings["minibatches"],
             "ent_coef": settings["entropy_coefficient"],
+            "clip_range": settings.get("clip", 0.2),
         }
     else:
         keywords = {
-            "train_freq": 1,
+            "train_freq": settings["rollout_length"],
             "batch_size": settings["batch_size"],
             "buffer_size": settings["replay_capacity"],
             "learning_starts": settings["warmup_steps"],
@@ -128,15 +138,16 @@ def compile_baselines(peer: str, settings: Settings) -> tuple[Training, float]:
             "exploration_fraction": settings["epsilon_fraction"],
         }
     model = getattr(library, settings["agent"].upper())(
-        "MlpPolicy",
-        make_vec_env(task, settings["num_envs"], seed=0, **processes),
+        "CnnPolicy" if has_pixels else "MlpPolicy",
+        baselines_env(settings),
         learning_rate=settings["learning_rate"],
-        policy_kwargs={"net_arch": settings["hidden"]},
+        policy_kwargs={} if has_pixels else {"net_arch": settings["hidden"]},
         seed=0,
         **keywords,
     )
     started = time.perf_counter()
-    model.learn(rollout if processes else max(2 * rollout, 2 * model.batch_size), log_interval=None)
+    warm_up = max((2 if peer == "sbx" else 1) * rollout, 2 * settings.get("warmup_steps", 0))
+    model.learn(warm_up, log_interval=None)
     if peer == "sbx":
         import jax
 

@@ -30,6 +30,7 @@ FAST_PATHS = {
     "clients": FastPath("clients", "lone_core", "lambda index: __import__('jax').devices()[0]", "dqn-cartpole", "Gives each core a client with one thread, since handing small kernels between threads costs more than running them"),
     "wide-vectors": FastPath("clients", "CPU_OPTIONS", "{}", "ppo-cartpole-16-seeds", "Asks for 512-bit vectors, where XLA would stop at 256"),
     "convolution": FastPath("convolution", "convolve", "lax.conv_general_dilated", "dqn-breakout-minatar-conv", "Convolves by slices and one matrix product, since XLA's convolution is slow inside a loop"),
+    "native-forward": FastPath("convolution", "_LEAST_NATIVE_CHANNELS", "math.inf", "ppo-atari", "Leaves the value of a convolution over many channels to XLA, which stores no patches"),
     "cosine": FastPath("cosine", "_polynomial_cosine", "_library_cosine", "iqn-cartpole", "Computes IQN's cosines as a polynomial, since XLA's cosine does not vectorise"),
     "narrow-layers": FastPath("matmul", "_NARROW", "0", "dqn-cartpole", "Computes a layer with up to four inputs or outputs as products of vectors, which XLA compiles in line"),
     "packing": FastPath("packing", "_MOST_ENTRIES", "0", "dqn-cartpole", "Runs Adam on one vector if the network is small"),

@@ -15,7 +15,7 @@ import psutil
 import jaxrl
 from experiments import publishing
 from experiments.benchmarks import sides
-from experiments.benchmarks.tables import processor, spread
+from experiments.benchmarks.tables import record, spread
 from experiments.benchmarks.workloads import WORKLOADS
 
 DQN, PPO = WORKLOADS["dqn-cartpole"].settings, WORKLOADS["ppo-cartpole"].settings
@@ -118,9 +118,6 @@ if __name__ == "__main__":
         # A new process, so that no measure counts memory that an earlier one left.
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
             found = process.submit(measure).result()
-        rows = {
-            what: {"Measure": what, "Reading": text, "Processor": processor()}
-            for what, text in found.items()
-        }
+        rows = {what: {"Measure": what, "Reading": text} for what, text in found.items()}
         print(publishing.table(list(rows.values())), flush=True)
-        publishing.record("performance.md", "scaling", rows)
+        record("scaling", rows)

@@ -68,7 +68,7 @@ def peer(name: str, settings: Mapping[str, Any]) -> Reading:
     return {**reading, **cost}
 
 
-def script(python: Any, name: str, *arguments: Any) -> tuple[Any, Reading]:
+def script(python: Any, name: str, *arguments: Any, **variables: str) -> tuple[Any, Reading]:
     """The JSON that a script in this folder prints last, and its peak memory and wall time."""
-    lines, cost = run([python, _HERE / name, *arguments])
+    lines, cost = run([python, _HERE / name, *arguments], **variables)
     return json.loads(lines[-1]), cost

@@ -84,7 +84,6 @@ def time_row(name: str, row: Row, pairs: int) -> dict[str, str]:
         "Steps/s": f"{median(ours):,.0f}",
         "Ratio (range) to another's steps/s": "; ".join(beside),
         "Share of the task's limit": f"{median(ours) / row.limit:.0%}" if row.limit else "-",
-        "Processor": tables.processor(),
     }
 
 
@@ -99,7 +98,7 @@ def main() -> None:
         line = time_row(name, ROWS[name], arguments.pairs)
         print(publishing.table([line]))
         if arguments.pairs >= 5:
-            publishing.record("performance.md", "simulators", {name: line})
+            tables.record("simulators", {name: line})
 
 
 if __name__ == "__main__":

@@ -1,9 +1,10 @@
 """The benchmark's readings as Markdown tables and a chart."""
 
+import json
 import os
 import platform
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -12,6 +13,7 @@ from matplotlib.figure import Figure
 
 from experiments import publishing
 from experiments.benchmarks.workloads import WORKLOADS
+from jaxrl import __version__
 
 READINGS = Path(__file__).with_name("readings.json")
 _PEERS = {"rejax": "rejax 0.1.2", "rejax-pqn": "rejax 0.1.3", "sb3": "SB3", "sbx": "SBX"}
@@ -27,11 +29,24 @@ def processor() -> str:
         return platform.machine()
 
 
+def record(section: str, lines: Mapping[str, Mapping[str, str]]) -> None:
+    """Put lines in a table of the docs. Those from other kinds of processor stay."""
+    here = {
+        f"{name} on {processor()}": {**x, "Processor": processor()} for name, x in lines.items()
+    }
+    publishing.record("performance.md", section, here)
+
+
 def machine(matmul: dict[str, Any]) -> dict[str, Any]:
     """What the readings were taken on."""
     hardware = f"{os.cpu_count()} cores of an {processor()}"
     hardware += "" if matmul["device"] == "cpu" else f" with {matmul['device']}"
-    return {"hardware": hardware, "jax": matmul["jax"], "flops": round(matmul["flops"], -9)}
+    return {
+        "hardware": hardware,
+        "jaxrl": __version__,
+        "jax": matmul["jax"],
+        "flops": round(matmul["flops"], -9),
+    }
 
 
 def _ratios(theirs: Sequence[float], ours: Sequence[float]) -> list[float]:
@@ -69,7 +84,6 @@ def markdown(readings: dict[str, Any]) -> str:
                 "Workload": f"`{name}`",
                 "Steps/s": f"{our_rate:,.0f}",
                 "Fastest peer": f"{_PEERS[row['peer']]}, {their_rate:,.0f}",
-                "Ratio (range)": spread(_speedups(row)),
                 "Share of matmul rate": f"{share:.0%}",
             }
         )
@@ -95,8 +109,8 @@ def markdown(readings: dict[str, Any]) -> str:
         for shape, row in readings["loss"].items()
     ]
     heading = (
-        f"Measured on {about['hardware']} with jax {about['jax']}, where a large matrix product "
-        f"runs at {about['flops'] / 1e9:,.0f} GFLOP/s."
+        f"These are the details for {about['hardware']}, with jax {about['jax']}. A large matrix "
+        f"product runs there at {about['flops'] / 1e9:,.0f} GFLOP/s."
     )
     differences = "\n".join(
         f"- In `{name}`, {WORKLOADS[name].differences}."
@@ -107,25 +121,56 @@ def markdown(readings: dict[str, Any]) -> str:
     return "\n\n".join(filter(None, parts))
 
 
-def _chart(readings: dict[str, Any]) -> Figure:
-    rows = _rows(readings)
-    figure = Figure(figsize=(7, 0.8 + 0.33 * len(rows)), layout="constrained")
+def _label(readings: dict[str, Any]) -> str:
+    return "{hardware}, jaxrl {jaxrl}".format(**readings["machine"]).partition(" an ")[2]
+
+
+def ratio_table(machines: Sequence[dict[str, Any]]) -> str:
+    """Each workload's speed as a multiple of its peer's, with a column for each machine."""
+
+    def cell(name: str, readings: dict[str, Any]) -> str:
+        if (row := readings["workloads"].get(name)) is None:
+            return "-"
+        is_short = median(_speedups(row)) < (WORKLOADS[name].aim or 0)
+        return spread(_speedups(row)) + ", short" * is_short
+
+    return publishing.table(
+        [
+            {"Workload": f"`{name}`", "Aim": f"{workload.aim}x" if workload.aim else "-"}
+            | {_label(readings): cell(name, readings) for readings in machines}
+            for name, workload in WORKLOADS.items()
+            if any(name in readings["workloads"] for readings in machines)
+        ]
+    )
+
+
+def _chart(machines: Sequence[dict[str, Any]]) -> Figure:
+    names, height = list(WORKLOADS), 0.8 / len(machines)
+    figure = Figure(figsize=(7, 1.2 + 0.2 * len(names) * len(machines)), layout="constrained")
     axes = figure.add_subplot(xlabel="speed as a multiple of the fastest peer's")
-    for place, row in enumerate(rows.values()):
-        ratios = _speedups(row)
-        axes.barh(place, median(ratios), 0.65, color="#0072b2")
-        axes.plot([min(ratios), max(ratios)], [place, place], color="#1f2933", linewidth=1)
-        axes.annotate(f"  {median(ratios):.1f}x {_PEERS[row['peer']]}", (max(ratios), place + 0.13))
-    axes.set_yticks(range(len(rows)), list(rows))
-    axes.axvline(1, color="#e69f00", linewidth=1)
+    for number, readings in enumerate(machines):
+        rows = _rows(readings)
+        ratios = [_speedups(row) for row in rows.values()]
+        places = [names.index(name) - 0.4 + (number + 0.5) * height for name in rows]
+        axes.barh(places, list(map(median, ratios)), height, label=_label(readings))
+        axes.hlines(places, list(map(min, ratios)), list(map(max, ratios)), "#1f2933", linewidth=1)
+    axes.set_yticks(range(len(names)), names)
+    axes.axvline(1, color="#1f2933", linewidth=1, linestyle=":")
     axes.invert_yaxis()
-    axes.margins(x=0.4)
     axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", frameon=False)
     return figure
 
 
+def stored_readings() -> dict[str, Any]:
+    """The current readings of each kind of machine, by its hardware."""
+    return json.loads(READINGS.read_text()) if READINGS.exists() else {}
+
+
 def publish(readings: dict[str, Any]) -> None:
-    """Store the readings, and put them in the docs."""
-    publishing.store(READINGS, readings)
+    """Store one machine's readings beside those of the others, and put them in the docs."""
+    stored = stored_readings() | {readings["machine"]["hardware"]: readings}
+    publishing.store(READINGS, stored)
+    publishing.replace_section("performance.md", "ratios", ratio_table(list(stored.values())))
     publishing.replace_section("performance.md", "benchmarks", markdown(readings))
-    _chart(readings).savefig(publishing.DOCS / "images" / "speed.png", dpi=110)
+    _chart(list(stored.values())).savefig(publishing.DOCS / "images" / "speed.png", dpi=110)

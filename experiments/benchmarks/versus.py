@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from experiments import publishing
 from experiments.benchmarks import sides, tables
 from experiments.benchmarks.plain import FAST_PATHS
 from experiments.benchmarks.workloads import WORKLOADS
@@ -80,9 +79,7 @@ def main() -> None:
             line = without_fast_path(name, arguments.pairs)
         if arguments.pairs >= 5:
             section = "versus-commit" if arguments.kind == "commit" else "fast-paths"
-            publishing.record(
-                "performance.md", section, {name: line | {"Processor": tables.processor()}}
-            )
+            tables.record(section, {name: line})
 
 
 if __name__ == "__main__":

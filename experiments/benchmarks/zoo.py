@@ -1,30 +1,60 @@
-"""A peer's PPO with RL Baselines3 Zoo's settings: `python zoo.py sb3|sbx ENV` prints its score."""
+"""A peer's PPO until it solves a task. It runs in the peer's environment.
+
+`python zoo.py sb3|sbx RACE SEED` takes a `solved.Race` as JSON, and prints the steps that it
+took, or null if its budget ended first.
+"""
 
 import importlib
+import json
 import sys
+from typing import Any
 
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
-ZOO = {  # Environments, steps, and the keywords.
-    "CartPole-v1": (
-        8,
-        100_000,
-        {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
-        | {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left},
-    ),
-    "LunarLander-v3": (
-        16,
-        1_000_000,
-        {"n_steps": 1024, "batch_size": 64, "n_epochs": 4, "gamma": 0.999, "gae_lambda": 0.98}
-        | {"ent_coef": 0.01},
-    ),
-}
+
+class ExitWhenSolved(BaseCallback):
+    """Evaluates just after an update, as jaxrl does."""
+
+    def __init__(self, race: dict[str, Any]) -> None:
+        super().__init__()
+        self.race, self.tasks = race, make_vec_env(race["env"], race["episodes"], seed=1000)
+
+    def _on_step(self) -> bool:
+        return True
+
+    def _on_rollout_start(self) -> None:
+        steps = self.model.num_timesteps
+        if steps and steps % self.race["eval_every"] == 0:
+            score, _ = evaluate_policy(self.model, self.tasks, self.race["episodes"])
+            if score >= self.race["threshold"]:
+                print(steps)
+                sys.exit()
+
 
 if __name__ == "__main__":
-    peer, env = sys.argv[1:]
-    library = importlib.import_module({"sb3": "stable_baselines3"}.get(peer, peer))
-    count, steps, keywords = ZOO[env]
-    model = library.PPO("MlpPolicy", make_vec_env(env, count, seed=0), seed=0, **keywords)
-    model.learn(steps, log_interval=None)
-    print(float(evaluate_policy(model, make_vec_env(env, 20, seed=1000), 20)[0]))
+    peer, race, seed = sys.argv[1], json.loads(sys.argv[2]), int(sys.argv[3])
+    library, zoo = (
+        importlib.import_module({"sb3": "stable_baselines3"}.get(peer, peer)),
+        race["zoo"],
+    )
+
+    def schedule(start: float) -> Any:
+        return (lambda left: start * left) if zoo["anneal_learning_rate"] else start
+
+    model = library.PPO(
+        "MlpPolicy",
+        make_vec_env(race["env"], zoo["num_envs"], seed=seed),
+        n_steps=zoo["rollout_length"],
+        batch_size=zoo["num_envs"] * zoo["rollout_length"] // zoo["minibatches"],
+        n_epochs=zoo["epochs"],
+        gamma=zoo["gamma"],
+        gae_lambda=zoo["gae_lambda"],
+        ent_coef=zoo["entropy_coefficient"],
+        learning_rate=schedule(zoo["learning_rate"]),
+        clip_range=schedule(zoo["clip"]),
+        seed=seed,
+    )
+    model.learn(zoo["steps"], ExitWhenSolved(race), log_interval=None)
+    print("null")

@@ -1,23 +1,54 @@
-"""Convolution as slices and one matrix product. XLA's own is slow inside a loop on a CPU."""
+"""Convolution and its gradients, in the forms that XLA runs fastest on a CPU.
+
+Inside a loop XLA computes the gradients of its own convolution one number at a time, and the
+convolution itself is slow over few channels. Slices and one matrix product avoid both.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_derivatives import SymbolicZero
 
 Padding = str | Sequence[tuple[int, int]]
 
+_LEAST_NATIVE_CHANNELS = 32
 
-def _by_matmul(images: Array, kernel: Array, strides: Sequence[int], padding: Padding) -> Array:
-    """`[B, H, W, C]` convolved with `[rows, columns, C, filters]`, by one matrix product."""
+
+def _on_cpu(images: Array, kernel: Array, strides: Sequence[int], padding: Padding) -> Array:
+    """`[B, H, W, C]` convolved with `[rows, columns, C, filters]`."""
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(images.shape[1:3], kernel.shape[:2], strides, padding)
     images = pad(images, padding)
     if tuple(strides) != (1, 1):
         images, kernel = _fold_strides(images, kernel, strides)
+    is_deep = kernel.shape[2] >= _LEAST_NATIVE_CHANNELS and images.shape[1] > 2 * len(kernel)
+    return (_natively if is_deep else _by_matmul)(images, kernel)
+
+
+@jax.custom_jvp
+def _natively(images: Array, kernel: Array) -> Array:
+    """The value of `_by_matmul` by XLA's convolution, which stores no patches."""
+    # An output taller than the input goes to Eigen, which uses threads better than YNNPACK does.
+    extra_rows = [(0, len(kernel)), (0, 0)]
+    layout = "NHWC", "HWIO", "NHWC"
+    outputs = lax.conv_general_dilated(images, kernel, (1, 1), extra_rows, None, None, layout)
+    return outputs[:, : images.shape[1] - len(kernel) + 1]
+
+
+@partial(_natively.defjvp, symbolic_zeros=True)
+def _with_slope(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
+    pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
+    moving = [pair for pair in pairs if not any(isinstance(x, SymbolicZero) for x in pair)]
+    return _natively(*primals), reduce(jnp.add, [_by_matmul(*pair) for pair in moving])
+
+
+def _by_matmul(images: Array, kernel: Array) -> Array:
+    """An unpadded convolution at stride 1, by one matrix product."""
     # Without this XLA repeats whatever made the images (a replay gather, a cast) for each slice.
     images = lax.optimization_barrier(images)
     rows, columns, channels, filters = kernel.shape
@@ -74,5 +105,5 @@ def convolve(
     dilations = (*options["lhs_dilation"], *options["rhs_dilation"])
     if images.ndim != 4 or options["feature_group_count"] != 1 or set(dilations) != {1}:
         return native(images, kernel)
-    by_matmul = partial(_by_matmul, strides=strides, padding=padding)
-    return lax.platform_dependent(images, kernel, cpu=by_matmul, default=native)
+    on_cpu = partial(_on_cpu, strides=strides, padding=padding)
+    return lax.platform_dependent(images, kernel, cpu=on_cpu, default=native)

@@ -13,9 +13,9 @@ from jaxrl.cpu.convolution import convolve, pad
 class Conv(nn.Conv):
     """`flax.linen.Conv`, with the same arguments, parameters and results.
 
-    XLA's CPU convolution is several times slower inside a loop than outside. So on a CPU a plain
-    two-dimensional convolution is computed by slices and one matrix product. Accelerators, and
-    dilated or grouped convolutions, use the native operation.
+    On a CPU the gradients of XLA's convolution are many times slower inside a loop than outside.
+    So there those of a plain two-dimensional convolution are computed by slices and one matrix
+    product. Accelerators, and dilated or grouped convolutions, use the native operation.
     """
 
     conv_general_dilated: Callable[..., Array] | None = convolve

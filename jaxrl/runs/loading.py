@@ -10,11 +10,11 @@ from jaxrl.errors import UsageError
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.results import Result, SweepResult
 from jaxrl.runs.spec.builders import check_agent, custom_parts, find_builder, is_agent
+from jaxrl.runs.spec.earlier import as_trained, with_stored_defaults
 from jaxrl.runs.spec.experiment import TASK, build_leniently
 from jaxrl.runs.spec.identity import check_acts_alike
 from jaxrl.runs.spec.resolve import (
     agent_settings,
-    as_trained,
     read_task,
     stored_builder,
     stored_task,
@@ -84,8 +84,9 @@ def _agent_builder(
 
     def build(spec: EnvSpec, point: Point) -> Agent:
         if is_agent(agent):
-            return check_agent(agent, "the agent")
+            return with_stored_defaults(check_agent(agent, "the agent"), {**config, **point})  # type: ignore[no-any-return]
         builder = stored_builder(config, imports) if agent is None else find_builder(agent)
+        builder = with_stored_defaults(builder, config)
         settings = agent_settings({**as_trained(config, spec), **point})
         if builder.name != config["agent"]:  # A function that builds the parts which were custom.
             settings = {k: x for k, x in settings.items() if k not in custom_parts(settings)}

@@ -18,6 +18,11 @@ CASES = {
     "uneven strides": {"kernel_size": (3, 5), "strides": (2, 3)},
     "stride above the kernel": {"kernel_size": (1, 1), "strides": 3, "padding": ((1, 0), (0, 2))},
     "fewer filters than channels": {"features": 1, "kernel_size": (2, 3), "padding": "VALID"},
+    "so many channels that XLA convolves": {
+        "kernel_size": (5, 4),
+        "strides": (3, 4),
+        "padding": ((3, 5), (0, 2)),
+    },
     "kernel covers the image": {"kernel_size": (9, 11), "padding": "VALID"},
     "dilated and grouped": {"kernel_size": (2, 2), "kernel_dilation": 2, "feature_group_count": 3},
 }
@@ -47,9 +52,10 @@ def test_equals_flax_in_value_and_gradient(options):
         np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
-def test_forward_derivatives_under_vmap_equal_flax():
+@pytest.mark.parametrize("channels", [4, 8])  # Stride 2 makes four times as many.
+def test_forward_derivatives_under_vmap_equal_flax(channels):
     rng = np.random.default_rng(0)
-    images = rng.normal(size=(3, 2, 6, 7, 4)).astype(np.float32)
+    images = rng.normal(size=(3, 2, 9, 7, channels)).astype(np.float32)
     ours, flax = Conv(5, (3, 3), 2), nn.Conv(5, (3, 3), 2)
     shapes = jax.eval_shape(jax.vmap(flax.init), jax.random.split(jax.random.key(0), 3), images)
     primals, tangents = (random_like((shapes, images), rng) for _ in range(2))
@@ -60,13 +66,20 @@ def test_forward_derivatives_under_vmap_equal_flax():
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
-def test_only_accelerators_get_the_native_convolution(platform, native):
+def test_only_accelerators_convolve_few_channels_natively(platform, native):
     conv, images = Conv(4, (3, 3), 2), jnp.zeros((2, 8, 8, 3))
     variables = jax.eval_shape(conv.init, jax.random.key(0), images)
     gradient = jax.jit(jax.grad(lambda *args: (conv.apply(*args) ** 2).sum(), (0, 1)))
     text = jax.export.export(gradient, platforms=[platform])(variables, images).mlir_module()
     assert ("stablehlo.convolution" in text) == native
     assert ("stablehlo.dot_general" in text) != native
+
+
+def test_on_a_cpu_many_channels_are_convolved_natively_but_no_gradient_is():
+    conv, images = Conv(4, (3, 3)), jnp.zeros((2, 8, 8, 32))
+    variables = jax.eval_shape(conv.init, jax.random.key(0), images)
+    gradient = jax.jit(jax.grad(lambda *args: (conv.apply(*args) ** 2).sum(), (0, 1)))
+    assert gradient.lower(variables, images).as_text().count("stablehlo.convolution") == 1
 
 
 @pytest.mark.parametrize(("side", "padding"), [(2, "VALID"), (3, "SAME")])

@@ -15,11 +15,13 @@ class Origin:
     Attributes:
         parts: The built parts that it was given.
         idle: The settings that it was given and has no use for on this task, and why.
+        given: The names of the keywords that it was given.
     """
 
     spec: EnvSpec
     parts: Mapping[str, Any]
     idle: Mapping[str, str]
+    given: frozenset[str]
 
 
 @dataclass(frozen=True, kw_only=True)

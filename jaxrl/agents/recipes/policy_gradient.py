@@ -30,6 +30,8 @@ _SHARED = {
     "max_grad_norm": 0.5,
     "adam_epsilon": 1e-5,
     "anneal_learning_rate": True,
+    "normalize_observations": True,
+    "normalize_rewards": True,
 }
 # The variance of the customary orthogonal initialiser of gain sqrt(2), without its QR step.
 _KERNEL_INIT = nn.initializers.he_normal()

@@ -29,6 +29,7 @@ _SHARED = {
     "updates_per_rollout": 8,
     "anneal_learning_rate": True,
     "max_grad_norm": 10.0,
+    "normalize_observations": True,
 }
 _IMPLICIT = _SHARED | {"num_quantiles": 8}
 _STAIRCASE_FRACTIONS = 200  # Reading a staircase runs no network, so it can be read finely.

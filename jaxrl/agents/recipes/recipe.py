@@ -1,7 +1,7 @@
 """Turns a function that assembles parts into a public agent constructor."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -10,7 +10,7 @@ import jax
 from jaxrl import addons
 from jaxrl.agents.parts.base import Origin
 from jaxrl.agents.recipes.describing import describe
-from jaxrl.agents.recipes.tuning import preset_settings, tuned_settings
+from jaxrl.agents.recipes.tuning import SpecWithDefaults, preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.settings import CUSTOM, check_settings, settings_of
 from jaxrl.types import EnvSpec
@@ -27,6 +27,10 @@ class UnusedSetting(UsageError):
 def is_schedule(name: str, value: Any) -> bool:
     """Whether a setting was given as a function of the number of updates."""
     return name == "learning_rate" and callable(value)
+
+
+def _is_chosen(value: Any, usual: Iterable[Any]) -> bool:
+    return isinstance(value, jax.core.Tracer) or value not in usual
 
 
 def _check_part(name: str, part: Any) -> None:
@@ -65,12 +69,10 @@ def recipe(
             that are harmless on a task. Its `example_task` goes into the agent's docstring.
         **defaults: This agent's own defaults.
     """
-    keywords = [
-        parameter.replace(default=defaults.get(name, parameter.default))
-        for name, parameter in inspect.signature(options_type).parameters.items()
-    ]
-    declared = settings_of(options_type)
-    standard = {parameter.name: parameter.default for parameter in keywords}
+    parameters = inspect.signature(options_type).parameters
+    plain = {name: parameter.default for name, parameter in parameters.items()}
+    declared, standard = settings_of(options_type), plain | defaults
+    keywords = [one.replace(default=standard[name]) for name, one in parameters.items()]
 
     def decorate(assemble: Callable[[EnvSpec, Any], Built]) -> Callable[..., Built]:
         name = assemble.__name__
@@ -85,6 +87,8 @@ def recipe(
                 shipped |= preset_settings(name, declared["preset"].check(given.get("preset")))
             if "critic_only" in declared and spec.critic_only:
                 shipped["critic_only"] = spec.critic_only
+            if isinstance(spec, SpecWithDefaults):
+                shipped |= {key: x for key, x in spec.defaults.items() if key in declared}
             if callable(given.get("learning_rate")):  # A schedule is followed as it is.
                 shipped["anneal_learning_rate"] = False
             chosen = shipped | given
@@ -103,7 +107,7 @@ def recipe(
                     continue
                 value = settings.pop(setting)
                 usual = (declared[setting].check(source[setting]) for source in (shipped, standard))
-                if isinstance(value, jax.core.Tracer) or value not in usual:
+                if _is_chosen(value, usual):
                     complaint = UnusedSetting(f"{setting} has no effect {reason}; remove it")
                     complaint.setting = setting
                     raise complaint
@@ -116,10 +120,15 @@ def recipe(
                 setting: reason
                 for setting, reason in options.idle(spec).items()
                 if setting in settings
-                and (isinstance(x := settings[setting], jax.core.Tracer) or x != shipped[setting])
+                and _is_chosen(settings[setting], (shipped[setting], plain[setting]))
             }
             settings |= dict.fromkeys(parts, CUSTOM)
-            agent = replace(agent, name=name, settings=settings, origin=Origin(spec, parts, idle))
+            agent = replace(
+                agent,
+                name=name,
+                settings=settings,
+                origin=Origin(spec, parts, idle, frozenset(given)),
+            )
             return with_addons(agent, spec, options)
 
         spec, tuned, _ = inspect.signature(build).parameters.values()

@@ -1,15 +1,29 @@
 """Tuned settings: `tuned/AGENT.toml` has a table for each task, or pattern of tasks."""
 
 import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from importlib import resources
 from typing import Any
 
 from jaxrl.errors import UsageError
+from jaxrl.types import EnvSpec
 
 PRESETS = "accelerator", "cpu"
 _FALLBACK_STEPS = 100_000
 _ANY_TASK = "*"
+
+
+@dataclass(frozen=True, kw_only=True)
+class SpecWithDefaults(EnvSpec):
+    """A task's spec, with `defaults` that win over the shipped ones but not over given keywords.
+
+    A user's function passes its spec on to a built-in agent, and so can be made to build the agent
+    of a run that an earlier version stored, when other defaults held.
+    """
+
+    defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
 def _lookup(agent: str, task: str) -> dict[str, Any]:

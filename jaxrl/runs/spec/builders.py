@@ -12,6 +12,7 @@ import jax
 
 from jaxrl import agents
 from jaxrl.agents.recipes.recipe import is_schedule
+from jaxrl.agents.recipes.tuning import SpecWithDefaults
 from jaxrl.errors import UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
@@ -50,10 +51,13 @@ class Builder:
 
     Attributes:
         name: What a run records: a built-in agent's name, or `module:function`.
+        for_earlier_run: The settings are those of a run that an earlier version stored. Where a
+            user's function does not take one, it replaces the default.
     """
 
     name: str
     function: Callable[..., Any]
+    for_earlier_run: bool = False
 
     @property
     def built_in(self) -> bool:
@@ -148,20 +152,29 @@ class Builder:
                 wanted[name] = read_value(declared[name], value)
         passed: dict[str, Any] = {}
         while changes := {
-            name: value
-            for name, value in wanted.items()
-            if name not in passed and _differ(value, agent.settings.get(name, dataclasses.MISSING))
+            name: x for name, x in changed_settings(wanted, agent).items() if name not in passed
         }:
             if parts := custom_parts(changes):
                 raise UsageError(f"{self.name} does not build the run's own {' and '.join(parts)}")
             if not self.forwards:
-                raise UsageError(
-                    f"{self.name} does not take {', '.join(changes)}; "
-                    "give it that keyword, or **settings to pass on"
-                )
+                return self._with_defaults(spec, own, changes, tuned=tuned)
             passed |= changes
             agent = self._call(spec, own | passed, tuned=tuned)
         return agent
+
+    def _with_defaults(
+        self, spec: EnvSpec, own: dict[str, Any], defaults: dict[str, Any], *, tuned: bool
+    ) -> Agent:
+        """The agent with settings that the function does not take, if it leaves them open."""
+        if self.for_earlier_run:
+            known = {one.name: getattr(spec, one.name) for one in dataclasses.fields(EnvSpec)}
+            agent = self._call(SpecWithDefaults(**known, defaults=defaults), own, tuned=tuned)
+            if not changed_settings(defaults, agent):
+                return agent
+        raise UsageError(
+            f"{self.name} does not take {', '.join(defaults)}; "
+            "give it that keyword, or **settings to pass on"
+        )
 
     def _call(self, spec: EnvSpec, keywords: dict[str, Any], *, tuned: bool) -> Agent:
         signature = inspect.signature(self.function)
@@ -181,6 +194,12 @@ class Builder:
                     raise UsageError(f"{self.name} sets {name} itself; leave it out") from error
             raise
         return check_agent(agent, f"the result of {self.name}")
+
+
+def changed_settings(wanted: Mapping[str, Any], agent: Agent) -> dict[str, Any]:
+    """Those of the `wanted` settings that the agent does not have."""
+    has = agent.settings
+    return {k: x for k, x in wanted.items() if _differ(x, has.get(k, dataclasses.MISSING))}
 
 
 def _differ(first: Any, second: Any) -> bool:

@@ -240,6 +240,11 @@ class Experiment:
     def _built(self) -> list[tuple[Agent, dict[str, UnusedSetting]]]:
         return [self._build(self.task(point).spec, point) for point in self.examples]
 
+    @property
+    def example_agent(self) -> Agent:
+        """The agent at one of the points."""
+        return self._built[0][0]
+
     def idle_settings(self) -> list[str]:
         """A sentence for each setting or axis that is harmless but changes nothing in any run."""
         built, found = [agent for agent, _ in self._built], {}
@@ -266,7 +271,7 @@ class Experiment:
 
     def _chosen(self, names: Sequence[str]) -> list[str]:
         """Those of the agent's settings that are varied, or are not as the agent comes."""
-        agent = self._built[0][0]
+        agent = self.example_agent
         if agent.name not in AGENTS:
             return []
         usual = {name: setting.default for name, setting in find_builder(agent.name).own.items()}

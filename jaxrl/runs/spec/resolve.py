@@ -13,9 +13,9 @@ from jaxrl.envs import make_env, task_settings
 from jaxrl.envs.make import is_named, module_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS, OFFLINE_AGENTS
-from jaxrl.networks.observations import stacks_channels_first
 from jaxrl.runs.spec.builders import Builder, check_agent, custom_parts, find_builder, is_agent
 from jaxrl.runs.spec.data import NO_TASK, NoSimulator, Shelf, offline_options, take_data_options
+from jaxrl.runs.spec.earlier import as_trained, with_stored_defaults
 from jaxrl.runs.spec.experiment import (
     NOT_SETTINGS,
     TASK,
@@ -30,7 +30,6 @@ from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOpt
 from jaxrl.runs.spec.search import Search, flat_names
 from jaxrl.runs.spec.values import guess, plain_name, read_values, respell
 from jaxrl.settings import CUSTOM
-from jaxrl.types import EnvSpec
 
 
 def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
@@ -50,16 +49,6 @@ def agent_settings(config: Mapping[str, Any]) -> dict[str, Any]:
         "num_envs"
     }
     return {k: x for k, x in config.items() if k not in others and not k.startswith(TASK)}
-
-
-def as_trained(stored: Mapping[str, Any], spec: EnvSpec) -> dict[str, Any]:
-    """A stored config, which also says so if its run read images as version 0.1 did."""
-    frames = stored.get("frame_stack", 2)  # A sweep may have varied it.
-    is_changed = "fingerprints" not in stored and stacks_channels_first(
-        spec.observation_space, frames
-    )
-    is_built_in = "normalize_observations" in stored and "torso" not in stored
-    return {"detect_channels": False, **stored} if is_changed and is_built_in else dict(stored)
 
 
 def _check_trusted(what: str, name: str, module: str | None, imports: Collection[str]) -> None:
@@ -106,7 +95,7 @@ def resolve(
 ) -> Experiment:
     """The experiment with the `given` entries of a config, and for the rest the `stored` ones."""
     stored, shelf = stored or {}, shelf or Shelf()
-    agent = _agent(given, stored, imports)
+    agent = with_stored_defaults(_agent(given, stored, imports), stored)
     explicit = {name: value for name, value in given.items() if name not in NOT_SETTINGS}
     explicit = respell(explicit, [*OPTIONS, *stored])
     own = agent.keywords if isinstance(agent, Builder) else ()

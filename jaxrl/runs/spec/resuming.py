@@ -8,9 +8,9 @@ from jaxrl.errors import UsageError
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec import identity
 from jaxrl.runs.spec.builders import find_builder
+from jaxrl.runs.spec.earlier import as_trained
 from jaxrl.runs.spec.experiment import TASK, Experiment
 from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, uses_dataset
-from jaxrl.runs.spec.resolve import as_trained
 from jaxrl.runs.store.files import jsonable
 from jaxrl.runs.store.folder import CONFIG, SUMMARY, read_summary
 from jaxrl.runs.store.policy_file import describe_spec, policy_path, read_policy
@@ -47,7 +47,8 @@ def _changed_settings(stored: Mapping[str, Any], experiment: Experiment) -> list
         return {name: value for name, value in {**one, **of_task}.items() if name not in _SKIPPED}
 
     config, declared = experiment.config, {**experiment.declared, **OPTIONS}
-    if (name := config["agent"]) in AGENTS:  # A built agent declares nothing itself.
+    # Neither a built agent nor a user's function declares all the settings that it records.
+    if (name := experiment.example_agent.name) in AGENTS:
         declared = {**find_builder(name).own, **declared}
     if stored["format_version"] == 1:  # It kept of a task's keywords only what JSON holds.
         plain = jsonable(experiment.env.spec.settings)
