@@ -5,7 +5,7 @@ validation:
 nav:
   - index.md
   - Start: [tutorial.md, update.md, recipes.md, migrating.md]
-  - Agents: [agents.md, actor-critics.md, offline.md, deictic.md, networks.md, choices.md]
+  - Agents: [agents.md, defaults.md, actor-critics.md, offline.md, deictic.md, networks.md, choices.md]
   - Tasks: [environments.md, own-tasks.md, simulators.md]
   - Your own ideas: [losses.md, learner.md, ideas.md, extending.md]
   - Experiments:

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import platform
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,18 @@ from typing import Any
 DOCS = Path(__file__).parents[1] / "docs"
 SCORES = Path(__file__).with_name("scores")
 OUTPUT = Path(__file__).with_name("output")
+_GENERATIONS = {("25", "1"): "AMD Zen 3", ("25", "17"): "AMD Zen 4", ("26", "2"): "AMD Zen 5"}
+
+
+def processor() -> str:
+    """Its kind, by family and model, since a virtual machine gives many generations one name."""
+    cpuinfo = Path("/proc/cpuinfo")
+    facts = dict(re.findall(r"(.+?)\t+: (.*)", cpuinfo.read_text())) if cpuinfo.exists() else {}
+    try:
+        family, model, name = facts["cpu family"], facts["model"], facts["model name"]
+    except KeyError:
+        return platform.machine()
+    return _GENERATIONS.get((family, model), f"{name} (family {family}, model {model})")
 
 
 def table(rows: Sequence[Mapping[str, Any]]) -> str:

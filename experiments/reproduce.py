@@ -24,7 +24,7 @@ import jaxrl
 from jaxrl import analysis
 
 PAGES = dict.fromkeys(["benchmark-tasks", "newer-agents", "suites", "abilities"], "results.md")
-PAGES["deictic"] = "deictic.md"
+PAGES |= {"deictic": "deictic.md", "untuned": "defaults.md"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +49,13 @@ class Row:
             for name, x in self.settings.items()
         }
         return "".join(f" --{name} {text}" for name, text in texts.items())
+
+    @property
+    def strongest(self) -> str:
+        """What has been published: for this agent, and under "any" for the best on the task."""
+        return "; ".join(
+            self.published[key] for key in (self.agent, "any") if key in self.published
+        )
 
     @property
     def name(self) -> str:
@@ -82,6 +89,8 @@ def run(row: Row) -> dict[str, Any]:
         "steps": summary["steps"],
         "seconds": round(summary["compile_seconds"] + summary["train_seconds"]),
         "cores": cores,
+        "processor": publishing.processor(),
+        "jaxrl": jaxrl.__version__,
         **(
             {"random": round(random_returns(env, 100).mean().item(), 3)}
             if row.beside_random
@@ -95,9 +104,19 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
+def scores_of(entry: dict[str, Any]) -> np.ndarray:
     """A diverged seed scores minus infinity, so that it counts against the median."""
-    scores = np.array([-np.inf if score is None else score for score in entry["scores"]])
+    return np.array([-np.inf if score is None else score for score in entry["scores"]])
+
+
+def age_mark(entry: dict[str, Any]) -> str:
+    """A dagger, unless this version measured the entry."""
+    return " †" * (entry.get("jaxrl") != jaxrl.__version__)
+
+
+def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
+    """The score of a row, and what it cost."""
+    scores = scores_of(entry)
     median, spread = np.median(scores), "-"
     if np.isinf(scores).any():
         spread = f"{np.isinf(scores).sum()} diverged"
@@ -122,13 +141,25 @@ def table_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]
     """A section's table, of the rows that have been run."""
     cites = any(row.published for row in rows)
     return [
-        {"`jaxrl train ...`": f"`{row.name}`"}
+        {"`jaxrl train ...`": f"`{row.name}`{age_mark(entries[row.name])}"}
         | measured_cells(row, entries[row.name])
         | {"Goal": "-" if row.goal is None else number(row.goal)}
-        | ({"Published": row.published.get(row.agent, "")} if cites else {})
+        | ({"Published": row.strongest} if cites else {})
         for row in rows
         if row.name in entries
     ]
+
+
+def grid_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]:
+    """A table with a line for each agent and a column for each task: medians, and their ranges."""
+    lines: dict[str, dict[str, str]] = {}
+    for row in (row for row in rows if row.name in entries):
+        entry, blank = entries[row.name], dict.fromkeys((one.env for one in rows), "")
+        name = f"`{row.agent}{row.flags.replace(' --tuned false', '')}`"
+        line = lines.setdefault(name, {"Agent": name, "Steps": f"{entry['steps']:,}", **blank})
+        low, median, high = map(number, np.quantile(scores_of(entry), [0, 0.5, 1], method="lower"))
+        line[row.env] = f"**{median}** ({low} to {high}){age_mark(entry)}"
+    return list(lines.values())
 
 
 def main() -> None:
@@ -145,7 +176,8 @@ def main() -> None:
 
     def record(section: str, entries: dict[str, Any]) -> None:
         own = [row for row in rows if row.section == section]
-        publishing.record(PAGES[section], section, entries, partial(table_rows, own))
+        layout = grid_rows if section == "untuned" else table_rows
+        publishing.record(PAGES[section], section, entries, partial(layout, own))
 
     for row in rows:
         if any(fnmatchcase(row.name, pattern) for pattern in arguments.patterns):

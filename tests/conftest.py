@@ -1,3 +1,4 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -7,12 +8,15 @@ import pytest
 
 # Set in the environment, so that the processes which tests start share them.
 os.environ["JAX_PLATFORMS"] = "cpu"
-# The tests spend most of their time compiling, and this halves it. It changes only machine code.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+# The tests spend most of their time compiling. These flags change only machine code, and save
+# two thirds of that time. Later versions of XLA have no other emitters to choose.
+_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{_EMITTERS}")
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("JAXRL_TEST_CACHE", tempfile.mkdtemp())
 os.environ["WANDB_MODE"], os.environ["WANDB_ERROR_REPORTING"] = "offline", "false"
 jax.config.update("jax_platforms", "cpu")
+gc.set_threshold(100_000)  # Tracing makes so many objects that collecting would take a tenth.
 
 # One of each family, and the Q agents with a memory, a support and sampled fractions.
 SAMPLE = {"r2d2", "rainbow", "iqn", "pqn", "a2c", "sac", "deictic"}

@@ -134,7 +134,9 @@ def test_a_released_script_gets_the_defaults_that_its_run_had(is_built, tmp_path
         obs
     )
     more = {"steps": 2 * write.STEPS, "progress": False}
-    ours = jaxrl.train(agent, env, out=folder, **more)
+    with pytest.warns(UserWarning, match="keeps normalize_[a-z]+=False"):
+        jaxrl.train(agent, env, out=folder, **more)
+    ours = jaxrl.load_result(folder, agent=agent)  # Although this version has now written to it.
     assert ours.policy().values(obs) == jaxrl.train(
         "a2c", env, out=by_name, **more
     ).policy().values(obs)

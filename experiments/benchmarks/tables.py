@@ -2,8 +2,6 @@
 
 import json
 import os
-import platform
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
@@ -13,20 +11,11 @@ from matplotlib.figure import Figure
 
 from experiments import publishing
 from experiments.benchmarks.workloads import WORKLOADS
+from experiments.publishing import processor
 from jaxrl import __version__
 
 READINGS = Path(__file__).with_name("readings.json")
 _PEERS = {"rejax": "rejax 0.1.2", "rejax-pqn": "rejax 0.1.3", "sb3": "SB3", "sbx": "SBX"}
-
-
-def processor() -> str:
-    """With its family and model, since a virtual machine gives many generations one name."""
-    cpuinfo = Path("/proc/cpuinfo")
-    facts = dict(re.findall(r"(.+?)\t+: (.*)", cpuinfo.read_text())) if cpuinfo.exists() else {}
-    try:
-        return f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
-    except KeyError:
-        return platform.machine()
 
 
 def record(section: str, lines: Mapping[str, Mapping[str, str]]) -> None:

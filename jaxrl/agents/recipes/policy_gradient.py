@@ -251,7 +251,15 @@ def ppo(spec: EnvSpec, options: ProximalOptions) -> PolicyGradient:
     )
 
 
-@recipe(TraceOptions, **_SHARED, num_envs=16, rollout_length=20, normalize_advantages=False)
+@recipe(
+    TraceOptions,
+    **_SHARED,
+    num_envs=16,
+    rollout_length=20,
+    minibatches=4,
+    trace_decay=0.95,
+    entropy_coefficient=1e-3,
+)
 def impala(spec: EnvSpec, options: TraceOptions) -> PolicyGradient:
     """IMPALA (Espeholt et al., 2018): `a2c` on V-trace, to be trained with `policy_lag=1`.
 

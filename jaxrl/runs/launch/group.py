@@ -1,7 +1,6 @@
 """Training one group from its latest checkpoint to its end: the loop around the learner."""
 
 import time
-import warnings
 from collections.abc import Iterator
 from contextlib import (
     AbstractContextManager,
@@ -19,8 +18,8 @@ import jax
 
 from jaxrl.errors import Stopped
 from jaxrl.learner import Evaluation, Evaluator
-from jaxrl.learner.episodes import EPISODE
 from jaxrl.runs.launch.hardware import describe_hardware
+from jaxrl.runs.launch.lines import COUNTS, line_and_totals, silent_columns
 from jaxrl.runs.launch.memory import naming_what_to_lower
 from jaxrl.runs.launch.population import Member, Populations, default_exploit_every
 from jaxrl.runs.launch.scoring import scored
@@ -37,7 +36,6 @@ _PAUSE_SECONDS = 0.25  # How long a signal may wait.
 _WRITE_SECONDS = 2.0
 _MOST_STEPS_TALLIED = 2**30  # The device counts in int32.
 _CLOCK_READINGS = 100
-_COUNTS = ("updates", "transitions", "episodes")
 
 
 def train_group(workplace: Workplace, number: int, tracing_seconds: float = 0.0) -> None:
@@ -87,7 +85,7 @@ class _Group:
         )
         self._state: Any = None
         self._iteration = self._saved_iteration = 0
-        self._totals: list[dict[str, Any]] = [dict.fromkeys(_COUNTS, 0) for _ in self._runs]
+        self._totals: list[dict[str, Any]] = [dict.fromkeys(COUNTS, 0) for _ in self._runs]
         self._seconds = {"compile_seconds": tracing_seconds, "train_seconds": 0.0}
         self._lines: list[dict[str, Any]] = []
         self._reported: set[str] = set()
@@ -196,7 +194,7 @@ class _Group:
             self._evaluate = self._evaluator(after.floats)
         self._populations = after
         for place in sources:  # It no longer counts as diverged.
-            self._totals[place] = {name: self._totals[place][name] for name in _COUNTS}
+            self._totals[place] = {name: self._totals[place][name] for name in COUNTS}
 
     def _decide(self, piece: int) -> tuple[int, bool]:
         """Stop if a signal has come; else, how far to go next and whether to save after that."""
@@ -236,35 +234,14 @@ class _Group:
         self._state, reports = self._trainer.drain(self._state)
         self._populations = self._populations and self._populations.after(reports)
         self._reported |= self._trainer.reported_info()
-        silent = {
-            EPISODE + name for name in self._plan.example[1].spec.info if name not in self._reported
-        }
-        if self._plan.offline:
-            silent = {
-                EPISODE + name for name in ("return", "length", *self._plan.example[1].spec.info)
-            }
-        lines = []
-        for i, (run, totals, report) in enumerate(
-            zip(self._runs, self._totals, reports, strict=True)
-        ):
-            if "divergence" in totals:
-                continue
-            totals |= {name: totals[name] + getattr(report, name) for name in _COUNTS}
-            line = {"run": self._indices[i], "seed": run["seed"], "step": self._step}
-            line |= {name: mean for name, mean in report.metrics.items() if name not in silent}
-            line |= {name: totals[name] for name in _COUNTS}
-            if report.divergence:
-                step = (report.divergence.iteration + 1) * self._plan.iteration_size
-                totals["divergence"] = {"step": step, "quantity": report.divergence.quantity}
-                totals["steps"] = self._step
-                warnings.warn(
-                    f"run {line['run']} (seed {run['seed']}) diverged at step {step:,}: "
-                    f"{report.divergence.quantity} is not finite",
-                    stacklevel=1,
+        silent, lines = silent_columns(self._plan, self._reported), []
+        for i, (run, report) in enumerate(zip(self._runs, reports, strict=True)):
+            if "divergence" not in self._totals[i]:
+                place = {"run": self._indices[i], "seed": run["seed"], "step": self._step}
+                line, self._totals[i] = line_and_totals(
+                    place, self._totals[i], report, scores[i] if scores else None, self._plan
                 )
-            elif scores:
-                line["eval_return"] = float(scores[i].returns.mean())
-            lines.append(line)
+                lines.append({name: x for name, x in line.items() if name not in silent})
         self._lines += lines
         self._workplace.watcher.lines(lines)
 

@@ -1,7 +1,6 @@
 """What a run trains on: recording it, and sharing accelerators among worker processes."""
 
 import os
-import platform
 import shutil
 import subprocess
 from importlib import metadata
@@ -10,11 +9,10 @@ from typing import Any
 
 import jax
 
-from jaxrl import __version__
 from jaxrl.errors import UsageError
 from jaxrl.limits import count_cores
+from jaxrl.runs.spec.experiment import versions
 
-_LIBRARIES = "jax", "jaxlib", "flax", "optax", "gymnasium", "numpy"
 _SHARE_FOR_WORKERS = 0.9  # Each process also needs some of a GPU's memory for its driver.
 
 
@@ -27,11 +25,7 @@ def describe_hardware(*, across_machines: bool) -> dict[str, Any]:
         "devices": len(devices),
         "driver": " ".join(devices[0].client.platform_version.split()),
         "matmul_precision": str(jax.config.values["jax_default_matmul_precision"] or "default"),
-        "versions": {
-            "jaxrl": __version__,
-            "python": platform.python_version(),
-            **{name: metadata.version(name) for name in _LIBRARIES},
-        },
+        "versions": versions() | {"jaxlib": metadata.version("jaxlib")},
     }
 
 

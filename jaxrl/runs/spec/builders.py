@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -170,6 +171,7 @@ class Builder:
             known = {one.name: getattr(spec, one.name) for one in dataclasses.fields(EnvSpec)}
             agent = self._call(SpecWithDefaults(**known, defaults=defaults), own, tuned=tuned)
             if not changed_settings(defaults, agent):
+                warn_of_kept(defaults)
                 return agent
         raise UsageError(
             f"{self.name} does not take {', '.join(defaults)}; "
@@ -200,6 +202,12 @@ def changed_settings(wanted: Mapping[str, Any], agent: Agent) -> dict[str, Any]:
     """Those of the `wanted` settings that the agent does not have."""
     has = agent.settings
     return {k: x for k, x in wanted.items() if _differ(x, has.get(k, dataclasses.MISSING))}
+
+
+def warn_of_kept(settings: Mapping[str, Any]) -> None:
+    """Say that a stored run overrules the defaults, in case the user's code meant to change it."""
+    listed = ", ".join(f"{name}={value}" for name, value in settings.items())
+    warnings.warn(f"an earlier jaxrl began this run, so it keeps {listed}", stacklevel=1)
 
 
 def _differ(first: Any, second: Any) -> bool:

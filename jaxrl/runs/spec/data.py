@@ -103,17 +103,16 @@ def _key(given: Any) -> Any:
     return os.fspath(given) if isinstance(given, str | os.PathLike) else id(given)
 
 
-def take_data_options(
-    explicit: dict[str, Any], stored: Mapping[str, Any], agents_own: Collection[str]
-) -> tuple[Any, DataOptions]:
-    """Remove the data set and its options from `explicit`, unless the agent has such a keyword."""
+def split_data_options(
+    explicit: Mapping[str, Any], stored: Mapping[str, Any], agents_own: Collection[str]
+) -> tuple[Any, DataOptions, dict[str, Any]]:
+    """The data set, its options and the rest. A keyword of the agent's own stays in the rest."""
     spelt = respell(explicit, DATA_OPTIONS)
     earlier = {name: stored.get(name) for name in DATA_OPTIONS} if uses_dataset(stored) else {}
     chosen = earlier | {name: spelt[name] for name in DATA_OPTIONS if name in spelt}
     dataset = None if "dataset" in agents_own else chosen.pop("dataset", None)
     names = [name for name in DATA_OPTIONS if dataset is not None or name not in agents_own]
-    explicit.clear()
-    explicit |= {name: value for name, value in spelt.items() if name not in names}
+    rest = {name: value for name, value in spelt.items() if name not in names}
     options = DataOptions(
         **read_values(DATA_OPTIONS, {k: x for k, x in chosen.items() if k in names}, owner="run")
     )
@@ -123,14 +122,14 @@ def take_data_options(
             raise UsageError(f"{name} needs a data set; give --dataset, or train for --steps")
     elif isinstance(dataset, str) and dataset == CUSTOM:
         raise UsageError("the run's data set was passed from Python; pass it again as dataset=")
-    elif options.dataset_share is None and "steps" in explicit:
+    elif options.dataset_share is None and "steps" in rest:
         raise UsageError(
             "offline learning takes no steps; give --updates, or to train online with the data "
             "set in each batch, add --dataset-share 0.5"
         )
     elif options.dataset_share is not None and options.updates is not None:
         raise UsageError("with dataset_share training is online; give --steps, not --updates")
-    return dataset, options
+    return dataset, options, rest
 
 
 def offline_options(options: RunOptions, *, can_play: bool, is_new: bool) -> RunOptions:

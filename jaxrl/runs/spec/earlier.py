@@ -7,8 +7,15 @@ from typing import Any
 from jaxrl import __version__
 from jaxrl.fingerprints import digest
 from jaxrl.networks.observations import stacks_channels_first
-from jaxrl.runs.spec.builders import Builder, changed_settings, custom_parts, find_builder
+from jaxrl.runs.spec.builders import (
+    Builder,
+    changed_settings,
+    custom_parts,
+    find_builder,
+    warn_of_kept,
+)
 from jaxrl.runs.spec.identity import built_in_form
+from jaxrl.runs.store.folder import first_version
 from jaxrl.types import EnvSpec
 
 
@@ -27,7 +34,7 @@ def with_stored_defaults(agent: Any, stored: Mapping[str, Any]) -> Any:
 
     An agent that was changed after it was built cannot be built again, and is left as it is.
     """
-    if not stored or stored.get("versions", {}).get("jaxrl") == __version__:
+    if not stored or first_version(stored) == __version__:
         return agent
     if isinstance(agent, Builder):
         return replace(agent, for_earlier_run=True)
@@ -37,5 +44,6 @@ def with_stored_defaults(agent: Any, stored: Mapping[str, Any]) -> Any:
     left_open = (agent.settings.keys() & stored.keys()) - agent.origin.given - {"num_envs"}
     kept = {name: stored[name] for name in left_open - set(custom_parts(stored))}
     if changes := changed_settings(kept, agent):
+        warn_of_kept(changes)
         return find_builder(agent.name).build(agent.origin.spec, keywords | changes, tuned=False)
     return agent

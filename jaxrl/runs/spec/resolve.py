@@ -14,7 +14,7 @@ from jaxrl.envs.make import is_named, module_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS, OFFLINE_AGENTS
 from jaxrl.runs.spec.builders import Builder, check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.spec.data import NO_TASK, NoSimulator, Shelf, offline_options, take_data_options
+from jaxrl.runs.spec.data import NO_TASK, NoSimulator, Shelf, offline_options, split_data_options
 from jaxrl.runs.spec.earlier import as_trained, with_stored_defaults
 from jaxrl.runs.spec.experiment import (
     NOT_SETTINGS,
@@ -99,7 +99,7 @@ def resolve(
     explicit = {name: value for name, value in given.items() if name not in NOT_SETTINGS}
     explicit = respell(explicit, [*OPTIONS, *stored])
     own = agent.keywords if isinstance(agent, Builder) else ()
-    dataset, data = take_data_options(explicit, stored, own)
+    dataset, data, explicit = split_data_options(explicit, stored, own)
     is_offline = dataset is not None and data.dataset_share is None
     has_task = any(one.get("env") not in (None, NO_TASK) for one in (given, stored))
     if dataset is not None and not has_task:

@@ -12,6 +12,7 @@ import numpy as np
 from jaxrl.errors import UsageError
 
 FORMAT_VERSION = 2
+FIRST_VERSION = "first_jaxrl"  # Among a config's versions.
 
 CONFIG = "config.json"
 SUMMARY = "summary.json"
@@ -60,6 +61,12 @@ def read_json(
     check_format(content.get("format_version") if isinstance(content, dict) else None, path)
     _check_entries(path, "it", content, needs)
     return content
+
+
+def first_version(config: Mapping[str, Any]) -> str | None:
+    """The version of jaxrl that began a run, even if a later one has resumed it."""
+    versions = config.get("versions", {})
+    return versions.get(FIRST_VERSION, versions.get("jaxrl"))  # type: ignore[no-any-return]
 
 
 def read_config(folder: str | os.PathLike[str]) -> dict[str, Any]:

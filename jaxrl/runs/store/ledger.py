@@ -10,9 +10,11 @@ from jaxrl.runs.store import metrics_file
 from jaxrl.runs.store.files import locked, sync, write_json
 from jaxrl.runs.store.folder import (
     CONFIG,
+    FIRST_VERSION,
     FORMAT_VERSION,
     METRICS,
     SUMMARY,
+    first_version,
     read_config,
     read_summary,
 )
@@ -55,11 +57,10 @@ class Ledger:
             names += ["dataset", "updates"] * ("dataset" in config.get("fingerprints", {}))
             new = stored | {name: config[name] for name in names if name in config}
             if "fingerprints" not in stored or new["fingerprints"] != stored["fingerprints"]:
-                new = (
-                    dict(config)
-                    | new
-                    | {"versions": config["versions"], "env_settings": config["env_settings"]}
-                )
+                versions, first = dict(config["versions"]), first_version(stored)
+                versions |= {} if first == versions["jaxrl"] else {FIRST_VERSION: first}
+                new = {**config, **new, "versions": versions}
+                new["env_settings"] = config["env_settings"]
             if new != stored:
                 write_json(self.folder / SUMMARY, summary | {"format_version": FORMAT_VERSION})
                 write_json(self.folder / CONFIG, new)
