@@ -10,7 +10,8 @@ nav:
   - Your own ideas: [losses.md, learner.md, ideas.md, extending.md]
   - Experiments:
       [runs.md, metrics.md, policies.md, sweeps.md, benchmarks.md, reports.md, accelerators.md]
-  - Reference: [results.md, performance.md, run-folder.md, architecture.md, api.md]
+  - Evidence: [results.md, correctness.md, performance.md, fast-paths.md]
+  - Reference: [run-folder.md, architecture.md, api.md]
 plugins:
   - search
   - mkdocstrings:

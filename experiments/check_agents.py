@@ -16,5 +16,5 @@ if __name__ == "__main__":
             right = sum(one.status == "ok" for one in findings.findings)
             row[loop] = f"{right} right" + "".join(f", {name} wrong" for name in findings.wrong)
             passed &= bool(findings)
-        publishing.record("results.md", "checks", {agent: row})
+        publishing.record("correctness.md", "checks", {agent: row})
     sys.exit(not passed)

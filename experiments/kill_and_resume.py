@@ -62,7 +62,7 @@ def survives(agent: str, folder: Path) -> bool:
     row = {"Agent": f"`{agent}`", "Kills": KILLS, "During a save": cut}
     row["State and metrics"] = "bitwise equal" if same else "DIFFERENT"
     print(row, flush=True)
-    publishing.record("results.md", "kills", {agent: row})
+    publishing.record("correctness.md", "kills", {agent: row})
     return same
 
 

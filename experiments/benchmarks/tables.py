@@ -18,12 +18,14 @@ READINGS = Path(__file__).with_name("readings.json")
 _PEERS = {"rejax": "rejax 0.1.2", "rejax-pqn": "rejax 0.1.3", "sb3": "SB3", "sbx": "SBX"}
 
 
-def record(section: str, lines: Mapping[str, Mapping[str, str]]) -> None:
+def record(
+    section: str, lines: Mapping[str, Mapping[str, str]], page: str = "performance.md"
+) -> None:
     """Put lines in a table of the docs. Those from other kinds of processor stay."""
     here = {
         f"{name} on {processor()}": {**x, "Processor": processor()} for name, x in lines.items()
     }
-    publishing.record("performance.md", section, here)
+    publishing.record(page, section, here)
 
 
 def machine(matmul: dict[str, Any]) -> dict[str, Any]:

@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.versus commit abd13ac [WORKLOAD ...]
     python -m experiments.benchmarks.versus fast-paths [NAME ...]
 
-With five pairs or more it rewrites its table in docs/performance.md. Run it on a quiet machine.
+With five pairs or more it rewrites its table in docs/fast-paths.md. Run it on a quiet machine.
 """
 
 import argparse
@@ -53,7 +53,7 @@ def without_fast_path(name: str, pairs: int) -> dict[str, str]:
     path = FAST_PATHS[name]
     ratios = speedups(path.workload, ["-m", "experiments.benchmarks.plain", name], pairs)
     return {
-        "In `jaxrl/cpu/`": f"`{path.module}.py`",
+        "In `jaxrl/`": f"`{path.module.replace('.', '/')}.py`",
         "What it does": path.about,
         "Measured on": f"`{path.workload}`",
         "Gain (range)": tables.spread(ratios),
@@ -79,7 +79,7 @@ def main() -> None:
             line = without_fast_path(name, arguments.pairs)
         if arguments.pairs >= 5:
             section = "versus-commit" if arguments.kind == "commit" else "fast-paths"
-            tables.record(section, {name: line})
+            tables.record(section, {name: line}, "fast-paths.md")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
 """Fast paths: each gives the result of a plain twin, in a form that XLA runs faster on a CPU.
 
-docs/performance.md gives the measured gain of each. One that gains under 10% does not belong here.
+docs/fast-paths.md gives the measured gain of each. One that gains under 10% does not belong here.
 """
