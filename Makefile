@@ -4,13 +4,16 @@ BIN := $(VENV)/bin
 # Without bytecode, importing jax takes three times as long.
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-extended lint docs
 
 demo: $(VENV)/.core
 	$(BIN)/jaxrl train iqn CartPole-v1
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -q $(TESTS)
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -q -m "not extended" $(TESTS)
+
+test-extended: $(VENV)/.test
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -q -m extended $(TESTS)
 
 lint: $(VENV)/.test $(VENV)/.lint
 	$(BIN)/ruff check .

@@ -6,20 +6,26 @@ from pathlib import Path
 import jax
 import pytest
 
+from tests.sample import SAMPLE
+
 # Set in the environment, so that the processes which tests start share them.
 os.environ["JAX_PLATFORMS"] = "cpu"
 # The tests spend most of their time compiling. These flags change only machine code, and save
 # two thirds of that time. Later versions of XLA have no other emitters to choose.
-_EMITTERS = " --xla_cpu_use_fusion_emitters=false" * (jax.__version_info__ < (0, 11))
-os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{_EMITTERS}")
+_FLAGS = [
+    "--xla_backend_optimization_level=0",
+    "--xla_llvm_disable_expensive_passes=true",
+    "--xla_cpu_parallel_codegen_split_count=1",
+    *["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11)),
+]
+os.environ.setdefault("XLA_FLAGS", " ".join(_FLAGS))
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 os.environ["PYTHONPATH"] = str(Path(__file__).parents[1])
 os.environ["XDG_CACHE_HOME"] = os.environ.setdefault("JAXRL_TEST_CACHE", tempfile.mkdtemp())
 os.environ["WANDB_MODE"], os.environ["WANDB_ERROR_REPORTING"] = "offline", "false"
 jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_traceback_in_locations_limit", 0)
 gc.set_threshold(100_000)  # Tracing makes so many objects that collecting would take a tenth.
-
-# One of each family, and the Q agents with a memory, a support and sampled fractions.
-SAMPLE = {"r2d2", "rainbow", "iqn", "pqn", "a2c", "sac", "deictic"}
 
 
 def pytest_addoption(parser):

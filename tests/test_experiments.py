@@ -7,6 +7,8 @@ from experiments import auxiliary_loss, fine_tune, meta_gradient, vmapped_ppo
 from experiments.accelerator import __main__ as accelerator
 from experiments.accelerator import checks
 
+pytestmark = pytest.mark.extended
+
 
 def test_ppo_under_two_vmaps_learns_where_its_rate_allows():
     scores = vmapped_ppo.scores(seeds=2, steps=8000)

@@ -13,6 +13,7 @@ import jaxrl
 from jaxrl.report import write_report
 from jaxrl.runs.store.folder import read_metrics, read_summary
 from tests.fixtures import write
+from tests.sample import others_extended
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SURFACE = json.loads((FIXTURES / "surface-0.1.0.json").read_text())
@@ -79,7 +80,7 @@ def test_no_task_or_setting_of_one_is_missing():
         assert set(settings) <= set(jaxrl.envs.task_settings(task))
 
 
-@pytest.mark.parametrize("name", write.FOLDERS)
+@pytest.mark.parametrize("name", others_extended(write.FOLDERS))
 def test_a_released_folder_answers_scores_and_trains_on_as_it_did(name, command):
     folder = shutil.copytree(FIXTURES / "format-1" / name, Path("run"))
     expected = json.loads((FIXTURES / "format-1" / f"{name}.json").read_text())

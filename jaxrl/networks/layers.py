@@ -19,8 +19,21 @@ from jaxrl.types import PyTree
 
 Activation: TypeAlias = str | Callable[[Array], Array]
 
+
+@jax.custom_jvp
+def _relu(x: Array) -> Array:
+    """`max(x, 0)` with a slope of 1 at 0.
+
+    Biases start at 0, and so does a constant observation once it is normalised. With the usual
+    slope of 0 there, no gradient would ever reach a hidden layer.
+    """
+    return jnp.maximum(x, 0)
+
+
+_relu.defjvps(lambda tangent, _, x: jax.lax.select(x >= 0, tangent, jnp.zeros_like(tangent)))
+
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "relu": nn.relu,
+    "relu": _relu,
     "tanh": jnp.tanh,
     "selu": nn.selu,
     "elu": nn.elu,

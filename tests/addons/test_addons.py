@@ -10,7 +10,7 @@ import jaxrl
 from jaxrl import UsageError
 from jaxrl.names import AGENTS
 from jaxrl.runs.store.folder import read_config, read_metrics
-from tests.agents.small import small
+from tests.agents.small import RAW, small
 
 KEY = jax.random.key(0)
 
@@ -45,7 +45,7 @@ def test_the_flags_train_resume_and_load(command):
 
 def test_the_bonus_finds_the_treasure_and_a_scale_of_0_is_the_plain_agent():
     env = jaxrl.make_env("DeepSea-v0", size=10)
-    options = {"steps": 40_000, "eval_episodes": 1, "progress": False}
+    options = {"steps": 40_000, "eval_episodes": 1, "progress": False, **RAW}
     result = jaxrl.sweep("dqn", env, grid={"rnd_scale": [0, 1]}, confirm_seeds=0, **options)
     without, found = (
         result.metrics["episode_success"][result.metrics["run"] == run] for run in (0, 1)
@@ -102,7 +102,7 @@ def test_redo_is_refused_where_nothing_can_be_recycled():
 def test_a_reset_shrinks_the_torso_redraws_the_head_and_keeps_replay():
     def run(shrink, period):
         settings = {"learning_rate": 0.0, "reset_period_steps": period, "reset_shrink": shrink}
-        agent, env = small("dqn", **settings, target_period_steps=999)
+        agent, env = small("dqn", **settings, **RAW, target_period_steps=999)
         return jax.tree.map(
             lambda state: state.inner,
             start_and_end(agent, env, 40)[:2],

@@ -23,6 +23,8 @@ _SMALL = {
 }
 # These replace only a size that an agent has set.
 _NARROW = {"critic_hidden": (5,), "head_hidden": (5,), "num_atoms": 7}
+# For tests that work a number out by hand.
+RAW = {"normalize_observations": False, "normalize_rewards": False}
 CONTINUOUS_AGENTS = "sac", "crossq", "droq", "xqc", "flashsac", "tqc", "td3", "td3bc", "iql"
 TASKS = dict.fromkeys(CONTINUOUS_AGENTS, "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
 

@@ -19,7 +19,7 @@ from jaxrl.distributions import Gaussian
 from jaxrl.networks import MLP
 from jaxrl.replay import Replay, Uniform, sum_tree
 from jaxrl.spaces import zero_timestep
-from tests.agents.small import CONTINUOUS_AGENTS
+from tests.agents.small import CONTINUOUS_AGENTS, RAW
 from tests.agents.test_wiring import Counting
 
 KEY = jax.random.key(0)
@@ -60,8 +60,10 @@ def the_target(*arguments):
 
 def build(name, **settings):
     spec = settings.pop("spec", CONTINUOUS if name in CONTINUOUS_AGENTS else DISCRETE)
-    fixed = {"torso": MLP(()), "optimizer": optax.sgd(0.1), "gamma": 0.5}
+    fixed = {"torso": MLP(()), "optimizer": optax.sgd(0.1), "gamma": 0.5} | RAW
     sizes = {"num_envs": 1, "rollout_length": 2}
+    if name == "impala":
+        sizes |= {"minibatches": 1, "normalize_advantages": False, "trace_decay": 1.0}
     if name not in ("pqn", "reinforce", "a2c", "ppo", "impala"):
         sizes |= REPLAY if "replay" in settings else REPLAY | {"replay_capacity": 16}
     return getattr(jaxrl.agents, name)(spec, **fixed | sizes | settings)

@@ -15,6 +15,7 @@ from jaxrl.names import AGENTS
 from jaxrl.runs.store.schema import filled, named_arrays
 from jaxrl.spaces import zero_timestep
 from tests.agents.small import plan_of, small
+from tests.sample import others_extended
 
 # Switches are spread over the agents, so that each is covered without another compilation.
 SETTINGS = {
@@ -67,7 +68,7 @@ class Scrambling:
         return self._agent.learn(key, state, rollout, step)
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", others_extended(AGENTS))
 def test_the_contract(name, monkeypatch):
     monkeypatch.setattr("jaxrl.learner.devices.count_cores", lambda: 1)
     env = jaxrl.make_env(OTHER_TASKS[name], max_episode_steps=3) if name in OTHER_TASKS else None

@@ -7,6 +7,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
+from tests.sample import others_extended
 
 QUIET = {"progress": False, "hidden": [16], "learning_rate": 5e-3}
 
@@ -63,12 +64,14 @@ class TwoLaws:
         return is_normal, jaxrl.TimeStep.arrive(is_normal, reward=reward, terminated=True)
 
 
-@pytest.mark.parametrize("agent", ["c51", "rainbow", "qrdqn", "iqn", "miqn", "fqf", "tqc"])
+@pytest.mark.parametrize(
+    "agent", others_extended(["c51", "rainbow", "qrdqn", "iqn", "miqn", "fqf", "tqc"])
+)
 def test_each_distributional_agent_learns_known_distributions(agent):
     sizes = {"num_envs": 32, "rollout_length": 1, "updates_per_rollout": 1, "batch_size": 64}
     own = {"kappa": 0.0}
     if agent in ("c51", "rainbow"):  # Priorities would favour the tails.
-        own = {"support_min": -8, "support_max": 8, "prioritized": False}
+        own = {"support_min": -8, "support_max": 8, "num_atoms": 33, "prioritized": False}
     env = TwoLaws(spaces.Box(-1, 1, (1,)) if agent == "tqc" else spaces.Discrete(1))
     options = QUIET | {"anneal_learning_rate": True, "learning_rate": 2e-2, "eval_episodes": 0}
     policy = jaxrl.train(agent, env, steps=60_000, **sizes, **own, **options).policy()

@@ -15,7 +15,7 @@ import jaxrl
 from jaxrl import UsageError, parts
 from jaxrl.networks import MLP
 from jaxrl.runs.store.schema import named_arrays
-from tests.agents.small import small
+from tests.agents.small import RAW, small
 from tests.agents.test_algorithms import (
     LEANING,
     ONLINE,
@@ -57,7 +57,7 @@ class Probe(nn.Module):
 
 @pytest.mark.parametrize("name", ["dqn", "r2d2", "pqn", "ppo", "td3"])
 def test_an_auxiliary_loss_sees_only_real_transitions_and_trains_the_torso(name):
-    settings = {"n_step": 1} if name == "r2d2" else {}
+    settings = RAW | ({"n_step": 1} if name == "r2d2" else {})
     agent, env = small(name, counter(name), auxiliary=Probe(), learning_rate=0.03, **settings)
     state, metrics = run(agent, env, steps=400)
     learned = jax.tree.map(lambda x: x[metrics["updates"] > 0], metrics)
@@ -79,7 +79,7 @@ def test_next_features_are_those_of_the_destination_n_steps_on():
 
     env = jaxrl.make_env("Probe/Counter-v0", length=99)
     agent = jaxrl.agents.dqn(
-        env.spec, torso=MLP(()), auxiliary=Gap(), n_step=3, gamma=0.5, warmup_steps=0
+        env.spec, torso=MLP(()), auxiliary=Gap(), n_step=3, gamma=0.5, warmup_steps=0, **RAW
     )
     metrics = run(agent, env, steps=64)[1]
     assert (metrics["gap"][-1], metrics["paid"][-1]) == (3, 1.75)
@@ -178,6 +178,7 @@ def test_a_hook_reaches_every_batch_through_other_wrappers_and_is_never_stale(
     name, settings, metric
 ):
     env = jaxrl.make_env("Probe/Constant-v0", grid=True) if name == "deictic" else counter(name)
+    settings = settings if name == "deictic" else settings | RAW
     agent, env = small(name, env, gamma=0.0, loss=the_target, **settings)
 
     def around(inner):

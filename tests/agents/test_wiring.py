@@ -24,7 +24,7 @@ from jaxrl.learner.program import RunProgram
 from jaxrl.learner.trainer import Trainer
 from jaxrl.networks.moments import Moments
 from jaxrl.spaces import to_env_action, zero_timestep
-from tests.agents.small import plan_of, small
+from tests.agents.small import RAW, plan_of, small
 
 KEY = jax.random.key(0)
 
@@ -57,7 +57,7 @@ def test_targets_use_only_legal_actions():
 
 @pytest.mark.parametrize("name", ["dqn", "sac"])
 def test_the_loss_reads_the_target_network(name):
-    agent, env = small(name)
+    agent, env = small(name, **RAW)
     row, step = (
         zero_timestep(env.spec, 2),
         Step(iteration=jnp.int32(0), iterations=jnp.int32(9), size=8),

@@ -22,6 +22,8 @@ from tests import tiny
 from tests.agents.small import plan_of, small
 from tests.datasets.logs import random_play
 
+pytestmark = pytest.mark.extended
+
 SMALL = {"hidden": (4,), "batch_size": 8, "progress": False}
 FLAGS = "--hidden=4", "--batch-size=8", "--no-progress"
 

@@ -6,6 +6,8 @@ import pytest
 from jaxrl import UsageError
 from jaxrl.envs import from_gymnax, from_pgx, from_playground
 
+pytestmark = pytest.mark.extended
+
 KEY = jax.random.key(0)
 
 

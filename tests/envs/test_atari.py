@@ -3,6 +3,8 @@ import pytest
 
 from jaxrl import UsageError, make_env
 
+pytestmark = pytest.mark.extended
+
 pytest.importorskip("ale_py")
 FIRE = np.array([1])
 

@@ -8,6 +8,8 @@ import pytest
 
 from jaxrl import make_env
 
+pytestmark = pytest.mark.extended
+
 pytest.importorskip("pgx")
 minatar = pytest.importorskip("minatar")
 

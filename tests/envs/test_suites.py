@@ -16,6 +16,8 @@ from jaxrl.envs.make import is_named, with_settings
 from jaxrl.names import SUITE_EXAMPLES
 from tests.envs.test_adapters import KEY, unroll
 
+pytestmark = pytest.mark.extended
+
 
 def test_craftax_truncates_at_its_limit_ends_at_death_and_reports_achievements():
     env = jaxrl.make_env("craftax/classic-symbolic-v1", max_episode_steps=2)

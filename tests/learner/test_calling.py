@@ -32,7 +32,9 @@ def test_it_trains_as_the_plain_loop_does_wherever_it_pauses(name, task, length,
             paused = trainer.advance(trainer.init(), 0, pause)
             ends.append(trainer.snapshot(trainer.advance(paused, pause, plan.iterations)))
     assert ends[0].tally.counts.all()
-    chex.assert_trees_all_close(*ends, rtol=1e-4, atol=1e-6)
+    chex.assert_trees_all_close(*(replace(end, tally=None) for end in ends), rtol=1e-4, atol=1e-6)
+    # The tally keeps the rounding error of sums of some hundreds beside them.
+    chex.assert_trees_all_close(*(end.tally for end in ends), rtol=1e-4, atol=1e-4)
 
 
 def test_a_failing_task_leaves_the_state_of_the_last_whole_iteration(monkeypatch):

@@ -142,6 +142,7 @@ np.savez(sys.argv[1], seeds=trained(LinearQ(4), 5, seeds=range(7)), **found)
 """
 
 
+@pytest.mark.extended
 def test_the_number_of_devices_changes_neither_gradients_nor_seeds(tmp_path):
     for count in "1", "4":
         env = os.environ | {"JAX_NUM_CPU_DEVICES": count}

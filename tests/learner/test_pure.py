@@ -13,7 +13,7 @@ from jax.sharding import Mesh, PartitionSpec
 import jaxrl
 from jaxrl import EnvSpec, TimeStep, UsageError
 from jaxrl.names import AGENTS
-from tests.agents.small import CONTINUOUS_AGENTS, small
+from tests.agents.small import CONTINUOUS_AGENTS, RAW, small
 from tests.tiny import LinearQ
 
 KEY = jax.random.key(0)
@@ -22,7 +22,8 @@ SETTINGS = {
     "r2d2": {"burn_in": 0, "updates_per_rollout": 1, "rollout_length": 12},
     "rainbow": {"updates_per_rollout": 1, "support_min": -3.0, "support_max": 3.0},
     "fqf": {"fraction_rate": 0.0},
-    "a2c": {"memory": "gru", "redo_period_steps": 4, "reset_period_steps": 4, "rnd_scale": 0.1},
+    "a2c": {"memory": "gru", "redo_period_steps": 4, "reset_period_steps": 4, "rnd_scale": 0.1}
+    | RAW,
 }
 
 
@@ -43,7 +44,7 @@ def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
             state, _ = learner.step(state, 0)
         state, _ = learner.step(state, int(name == "reinforce"))
         pairs = zip(
-            *(jax.tree.leaves(agent.weights(one.agent)) for one in (state, start)), strict=True
+            *(jax.tree.leaves(agent.parameters(one.agent)) for one in (state, start)), strict=True
         )
         return sum(jnp.sum((new - old) ** 2) for new, old in pairs)
 

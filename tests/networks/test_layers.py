@@ -7,7 +7,7 @@ import pytest
 
 from jaxrl import UsageError
 from jaxrl.cpu.matmul import matmul
-from jaxrl.networks import NoisyDense, check_rank
+from jaxrl.networks import MLP, NoisyDense, check_rank
 from jaxrl.networks.layers import Dense, LayerNorm
 from tests.networks.helpers import KEY, normal, random_variables
 
@@ -78,3 +78,9 @@ def test_a_narrow_or_wide_product_equals_the_plain_one_with_its_derivatives(inpu
 
     ours, plain = (jax.jit(derivatives, static_argnums=0)(one) for one in (matmul, jnp.matmul))
     chex.assert_trees_all_close(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+def test_an_input_of_zeros_still_trains_every_hidden_layer():
+    torso, zeros = MLP((3, 3)), jnp.zeros((1, 2))
+    gradient = jax.grad(lambda x: torso.apply(x, zeros).sum())(torso.init(jax.random.key(0), zeros))
+    assert all(layer["bias"].all() for layer in gradient["params"].values())

@@ -91,6 +91,7 @@ def test_a_worker_that_crashes_loses_only_its_own_pair(tmp_path):
     np.testing.assert_equal(result.scores, {LINEAR: [[3, np.nan]]})
 
 
+@pytest.mark.extended
 def test_each_pair_can_be_a_slurm_job(tmp_path):
     result = jaxrl.benchmark(
         LINEAR, "CartPole-v1", out=tmp_path, slurm={"cluster": "local"}, **SMALL
@@ -99,6 +100,7 @@ def test_each_pair_can_be_a_slurm_job(tmp_path):
     assert len(list(tmp_path.glob("slurm/*_submitted.pkl"))) == 1
 
 
+@pytest.mark.extended
 def test_two_machines_train_each_pair_once(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         cluster = f"--coordinator 127.0.0.1:{free.getsockname()[1]} --num-processes 2"

@@ -162,6 +162,7 @@ def test_slurm_is_asked_for_what_the_plan_needs(given, asked, tmp_path, monkeypa
     assert sum("gpu" in line for line in lines if line.startswith("--g")) == 1
 
 
+@pytest.mark.extended
 def test_a_preempted_job_saves_is_requeued_and_finishes(tmp_path):
     flags = "--grid gamma=0.9 --steps 4M --log-every 20k --confirm-seeds 0 --eval-episodes 1"
     main = tiny.start(
@@ -215,6 +216,7 @@ def assert_close_policies(first, second):
         np.testing.assert_allclose(array, theirs[name], atol=1e-4, err_msg=name)
 
 
+@pytest.mark.extended
 def test_two_machines_train_a_replay_agent_as_one_does(tmp_path):
     flags = "--steps 640 --warmup-steps 256 --rollout-length 8 --updates-per-rollout 2"
     for count in 1, 2:
@@ -223,6 +225,7 @@ def test_two_machines_train_a_replay_agent_as_one_does(tmp_path):
     assert_close_policies(tmp_path / "1", tmp_path / "2")
 
 
+@pytest.mark.extended
 def test_two_machines_train_ppo_as_one_does_though_one_is_killed(tmp_path):
     flags = "--steps 2048 --rollout-length 8 --epochs 1 --minibatches 2 --checkpoint-every 128"
     finish(start_machines(1, "ppo", flags, tmp_path / "1"))

@@ -12,6 +12,8 @@ from experiments.onnx_actions import both_actions
 from jaxrl.runs.export import export_policy, onnx_model, plain
 from tests import tiny
 
+pytestmark = pytest.mark.extended
+
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 WEIGHTS = jnp.array([[0.0, 0.0], [1, -1], [0, 0], [0, 0], [0, 0]])
 

@@ -252,7 +252,7 @@ def test_a_builders_seed_is_not_the_runs():
         ("ppo", "CartPole-v1", {"free_log_std": False}, "free_log_std"),
         ("a2c", "CartPole-v1", {"grid": {"initial_log_std": [0, -1]}}, "initial_log_std"),
         ("pqn", "CartPole-v1", {"memory": "gru", "num_envs": 4, "minibatches": 7}, "minibatches"),
-        ("dqn", "FrozenLake-v1", {"normalize_observations": True}, "normalize_observations"),
+        ("pqn", "FrozenLake-v1", {"normalize_observations": True}, "normalize_observations"),
         ("dqn", "CartPole-v1", {"grid": {"priority_exponent": [0.6, 0.9]}}, "priority_exponent"),
         (
             "dqn",

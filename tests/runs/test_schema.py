@@ -13,13 +13,13 @@ from jaxrl.cpu.packing import Packed
 from jaxrl.learner.program import RunProgram
 from jaxrl.learner.tally import Tally
 from jaxrl.runs.store.schema import STORED_NAMES, named_arrays
-from tests.agents.small import plan_of, small
+from tests.agents.small import RAW, plan_of, small
 from tests.tiny import linear
 
 NAMES = Path(__file__).parents[1] / "fixtures" / "format-2-names.json"
 CASES = {
     "r2d2": {"frame_stack": 2, "normalize_observations": True, "normalize_rewards": True},
-    "reinforce": {"reset_period_steps": 9},
+    "reinforce": {"reset_period_steps": 9, **RAW},
     "td3": {},
     "deictic": {"tabular": True},
 }

@@ -115,6 +115,7 @@ def test_a_setting_may_matter_at_some_points_only():
     assert "prioritized" not in experiment.config
 
 
+@pytest.mark.extended
 def test_gymnasium_workers_and_submitit_jobs_equal_one_process(tmp_path):
     run = partial(jaxrl.sweep, linear, "gymnasium:CartPole-v1", grid={"gamma": [0.5, 0.9]}, **SMALL)
     alone, rows = run(workers=1, confirm_seeds=0), []
@@ -127,6 +128,7 @@ def test_gymnasium_workers_and_submitit_jobs_equal_one_process(tmp_path):
 
 
 @pytest.mark.parametrize("victim", [0, 1])
+@pytest.mark.extended
 def test_killing_one_host_stops_the_other_and_a_restart_resumes(tmp_path, victim):
     words = [
         "sweep",
