@@ -11,7 +11,12 @@ from typing import Any
 DOCS = Path(__file__).parents[1] / "docs"
 SCORES = Path(__file__).with_name("scores")
 OUTPUT = Path(__file__).with_name("output")
-_GENERATIONS = {("25", "1"): "AMD Zen 3", ("25", "17"): "AMD Zen 4", ("26", "2"): "AMD Zen 5"}
+_GENERATIONS = {
+    ("6", "106"): "Intel Ice Lake",
+    ("25", "1"): "AMD Zen 3",
+    ("25", "17"): "AMD Zen 4",
+    ("26", "2"): "AMD Zen 5",
+}
 
 
 def processor() -> str:
