@@ -43,9 +43,8 @@ def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
         if name == "reinforce":  # It learns from the rollout before.
             state, _ = learner.step(state, 0)
         state, _ = learner.step(state, int(name == "reinforce"))
-        pairs = zip(
-            *(jax.tree.leaves(agent.parameters(one.agent)) for one in (state, start)), strict=True
-        )
+        trained = getattr(agent, "parameters", agent.policy)
+        pairs = zip(*(jax.tree.leaves(trained(one.agent)) for one in (state, start)), strict=True)
         return sum(jnp.sum((new - old) ** 2) for new, old in pairs)
 
     mesh, split = Mesh(np.array(jax.devices()[:1]), ("runs",)), PartitionSpec("runs")
