@@ -13,6 +13,7 @@ SCORES = Path(__file__).with_name("scores")
 OUTPUT = Path(__file__).with_name("output")
 _GENERATIONS = {
     ("6", "106"): "Intel Ice Lake",
+    ("23", "49"): "AMD Zen 2",
     ("25", "1"): "AMD Zen 3",
     ("25", "17"): "AMD Zen 4",
     ("26", "2"): "AMD Zen 5",

@@ -154,7 +154,9 @@ def test_unit_weights_hold_from_the_start_and_after_each_step(name):
 @pytest.mark.parametrize(("bound", "scale"), [(None, np.std([8, 4, 2])), (2.0, 8 / 2)])
 def test_rewards_are_scaled_by_the_deviation_of_returns_or_to_a_bound(bound, scale):
     rows = jax.tree.map(lambda x: x[:, None], zero_timestep(DISCRETE, 4))
-    rows = replace(rows, reward=jnp.array([[0.0], [8], [0], [0]]), first=rows.first.at[1:].set(0))
+    rows = replace(
+        rows, reward=jnp.array([[0.0], [8], [0], [0]]), first=rows.first.at[1:].set(False)
+    )
     rewards = Rewards(0.5, normalize=True, size=deviation, bound=bound)
     state = rewards.observe(rewards.init(1), Rollout(timestep=rows, action=jnp.zeros((3, 1))))
     assert rewards.of(state, rows)[0][0] == approx(8 / scale)
