@@ -14,12 +14,20 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 
 
+def make_tasks(name: str, count: int, seed: int) -> Any:
+    """Copies of a task with no render mode.
+
+    Stable-Baselines3 sets one by default, and LunarLander then simulates its exhaust as well.
+    """
+    return make_vec_env(name, count, seed=seed, env_kwargs={"render_mode": None})
+
+
 class ExitWhenSolved(BaseCallback):
     """Evaluates just after an update, as jaxrl does."""
 
     def __init__(self, race: dict[str, Any]) -> None:
         super().__init__()
-        self.race, self.tasks = race, make_vec_env(race["env"], race["episodes"], seed=1000)
+        self.race, self.tasks = race, make_tasks(race["env"], race["episodes"], seed=1000)
 
     def _on_step(self) -> bool:
         return True
@@ -45,7 +53,7 @@ if __name__ == "__main__":
 
     model = library.PPO(
         "MlpPolicy",
-        make_vec_env(race["env"], zoo["num_envs"], seed=seed),
+        make_tasks(race["env"], zoo["num_envs"], seed=seed),
         n_steps=zoo["rollout_length"],
         batch_size=zoo["num_envs"] * zoo["rollout_length"] // zoo["minibatches"],
         n_epochs=zoo["epochs"],
