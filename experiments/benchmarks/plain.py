@@ -31,7 +31,6 @@ FAST_PATHS = {
     "calling": FastPath("learner.calling", "_LONGEST_ROLLOUT", "0", "dqn-cartpole-gymnasium", "Calls a Gymnasium task from inside the compiled loop, where Python would call XLA at each step"),
     "wide-vectors": FastPath("cpu.clients", "CPU_OPTIONS", "{}", "ppo-cartpole-16-seeds", "Asks for 512-bit vectors, where XLA would stop at 256"),
     "convolution": FastPath("cpu.convolution", "convolve", "lax.conv_general_dilated", "dqn-breakout-minatar-conv", "Convolves by slices and one matrix product, since XLA's convolution is slow inside a loop"),
-    "native-forward": FastPath("cpu.convolution", "_LEAST_NATIVE_CHANNELS", "math.inf", "ppo-atari", "Leaves the value of a convolution over many channels to XLA, which stores no patches"),
     "cosine": FastPath("cpu.cosine", "_polynomial_cosine", "_library_cosine", "iqn-cartpole", "Computes IQN's cosines as a polynomial, since XLA's cosine does not vectorise"),
     "narrow-layers": FastPath("cpu.matmul", "_NARROW", "0", "dqn-cartpole", "Computes a layer with up to four inputs or outputs as products of vectors, which XLA compiles in line"),
     "packing": FastPath("cpu.packing", "_MOST_ENTRIES", "0", "dqn-cartpole", "Runs Adam on one vector if the network is small"),

@@ -9,14 +9,10 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_derivatives import SymbolicZero
 
 Padding = str | Sequence[tuple[int, int]]
-
-_LEAST_NATIVE_CHANNELS = 32
 
 
 def _on_cpu(images: Array, kernel: Array, strides: Sequence[int], padding: Padding) -> Array:
@@ -26,25 +22,7 @@ def _on_cpu(images: Array, kernel: Array, strides: Sequence[int], padding: Paddi
     images = pad(images, padding)
     if tuple(strides) != (1, 1):
         images, kernel = _fold_strides(images, kernel, strides)
-    is_deep = kernel.shape[2] >= _LEAST_NATIVE_CHANNELS and images.shape[1] > 2 * len(kernel)
-    return (_natively if is_deep else _by_matmul)(images, kernel)
-
-
-@jax.custom_jvp
-def _natively(images: Array, kernel: Array) -> Array:
-    """The value of `_by_matmul` by XLA's convolution, which stores no patches."""
-    # An output taller than the input goes to Eigen, which uses threads better than YNNPACK does.
-    extra_rows = [(0, len(kernel)), (0, 0)]
-    layout = "NHWC", "HWIO", "NHWC"
-    outputs = lax.conv_general_dilated(images, kernel, (1, 1), extra_rows, None, None, layout)
-    return outputs[:, : images.shape[1] - len(kernel) + 1]
-
-
-@partial(_natively.defjvp, symbolic_zeros=True)
-def _with_slope(primals: tuple[Array, Array], tangents: tuple[Any, Any]) -> tuple[Array, Array]:
-    pairs = (tangents[0], primals[1]), (primals[0], tangents[1])
-    moving = [pair for pair in pairs if not any(isinstance(x, SymbolicZero) for x in pair)]
-    return _natively(*primals), reduce(jnp.add, [_by_matmul(*pair) for pair in moving])
+    return _by_matmul(images, kernel)
 
 
 def _by_matmul(images: Array, kernel: Array) -> Array:

@@ -52,10 +52,9 @@ def test_equals_flax_in_value_and_gradient(options):
         np.testing.assert_allclose(got, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("channels", [4, 8])  # Stride 2 makes four times as many.
-def test_forward_derivatives_under_vmap_equal_flax(channels):
+def test_forward_derivatives_under_vmap_equal_flax():
     rng = np.random.default_rng(0)
-    images = rng.normal(size=(3, 2, 9, 7, channels)).astype(np.float32)
+    images = rng.normal(size=(3, 2, 9, 7, 4)).astype(np.float32)
     ours, flax = Conv(5, (3, 3), 2), nn.Conv(5, (3, 3), 2)
     shapes = jax.eval_shape(jax.vmap(flax.init), jax.random.split(jax.random.key(0), 3), images)
     primals, tangents = (random_like((shapes, images), rng) for _ in range(2))
@@ -66,20 +65,13 @@ def test_forward_derivatives_under_vmap_equal_flax(channels):
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
-def test_only_accelerators_convolve_few_channels_natively(platform, native):
+def test_only_accelerators_convolve_natively(platform, native):
     conv, images = Conv(4, (3, 3), 2), jnp.zeros((2, 8, 8, 3))
     variables = jax.eval_shape(conv.init, jax.random.key(0), images)
     gradient = jax.jit(jax.grad(lambda *args: (conv.apply(*args) ** 2).sum(), (0, 1)))
     text = jax.export.export(gradient, platforms=[platform])(variables, images).mlir_module()
     assert ("stablehlo.convolution" in text) == native
     assert ("stablehlo.dot_general" in text) != native
-
-
-def test_on_a_cpu_many_channels_are_convolved_natively_but_no_gradient_is():
-    conv, images = Conv(4, (3, 3)), jnp.zeros((2, 8, 8, 32))
-    variables = jax.eval_shape(conv.init, jax.random.key(0), images)
-    gradient = jax.jit(jax.grad(lambda *args: (conv.apply(*args) ** 2).sum(), (0, 1)))
-    assert gradient.lower(variables, images).as_text().count("stablehlo.convolution") == 1
 
 
 @pytest.mark.parametrize(("side", "padding"), [(2, "VALID"), (3, "SAME")])
