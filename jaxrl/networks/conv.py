@@ -14,8 +14,8 @@ class Conv(nn.Conv):
     """`flax.linen.Conv`, with the same arguments, parameters and results.
 
     On a CPU the gradients of XLA's convolution are many times slower inside a loop than outside.
-    So there those of a plain two-dimensional convolution are computed by slices and one matrix
-    product. Accelerators, and dilated or grouped convolutions, use the native operation.
+    So there a plain two-dimensional convolution is computed by slices and one matrix product.
+    Accelerators, and dilated or grouped convolutions, use the native operation.
     """
 
     conv_general_dilated: Callable[..., Array] | None = convolve
