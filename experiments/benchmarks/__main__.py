@@ -100,7 +100,9 @@ def main() -> None:
             workload = WORKLOADS[name]
             if arguments.steps:
                 workload = replace(workload, changes=workload.changes | {"steps": arguments.steps})
-            readings["workloads"][name] = time_workload(name, workload, arguments.pairs)
+            row = time_workload(name, workload, arguments.pairs)
+            # A row keeps its own rate, since that of a shared machine changes between runs.
+            readings["workloads"][name] = row | {"matmul_flops": round(matmul["flops"], -9)}
         if publishing:
             tables.publish(readings)
     print(tables.ratio_table([readings]), tables.markdown(readings), sep="\n\n")

@@ -32,12 +32,7 @@ def machine(matmul: dict[str, Any]) -> dict[str, Any]:
     """What the readings were taken on."""
     hardware = f"{os.cpu_count()} cores of an {processor()}"
     hardware += "" if matmul["device"] == "cpu" else f" with {matmul['device']}"
-    return {
-        "hardware": hardware,
-        "jaxrl": __version__,
-        "jax": matmul["jax"],
-        "flops": round(matmul["flops"], -9),
-    }
+    return {"hardware": hardware, "jaxrl": __version__, "jax": matmul["jax"]}
 
 
 def _ratios(theirs: Sequence[float], ours: Sequence[float]) -> list[float]:
@@ -68,14 +63,14 @@ def markdown(readings: dict[str, Any]) -> str:
             row["steps"] * row["seeds"] / median(side["train_seconds"]) for side in (ours, theirs)
         )
         learning = 1 - WORKLOADS[name].settings.get("warmup_steps", 0) / row["steps"]
-        share = 2 * WORKLOADS[name].multiply_adds * learning * our_rate / about["flops"]
+        share = 2 * WORKLOADS[name].multiply_adds * learning * our_rate / row["matmul_flops"]
         cold = theirs["compile_seconds"], ours["compile_seconds"]
         speed.append(
             {
                 "Workload": f"`{name}`",
                 "Steps/s": f"{our_rate:,.0f}",
                 "Fastest peer": f"{_PEERS[row['peer']]}, {their_rate:,.0f}",
-                "Share of matmul rate": f"{share:.0%}",
+                "Share of matmul rate": f"{share:.0%} of {row['matmul_flops'] / 1e9:,.0f} GFLOP/s",
             }
         )
         cost.append(
@@ -99,10 +94,7 @@ def markdown(readings: dict[str, Any]) -> str:
         }
         for shape, row in readings["loss"].items()
     ]
-    heading = (
-        f"These are the details for {about['hardware']}, with jax {about['jax']}. A large matrix "
-        f"product runs there at {about['flops'] / 1e9:,.0f} GFLOP/s."
-    )
+    heading = f"These are the details for {about['hardware']}, with jax {about['jax']}."
     differences = "\n".join(
         f"- In `{name}`, {WORKLOADS[name].differences}."
         for name in _rows(readings)
