@@ -43,6 +43,14 @@ def stack_frames(obs: PyTree, first: Array, size: int) -> PyTree:
     return jax.tree.map(stack, obs)
 
 
+def can_normalize(space: Space[Any]) -> bool:
+    """Whether any part of a space is a Box of numbers other than pixels and flags."""
+    return any(
+        isinstance(leaf, spaces.Box) and leaf.dtype != bool and not _is_pixels(leaf)
+        for leaf in jax.tree.leaves(space_tree(space))
+    )
+
+
 @dataclass(frozen=True)
 class Encoder:
     """Prepares observations for a torso.
@@ -93,8 +101,7 @@ class Encoder:
         """For each leaf, its moments before training, or None if it is not normalised."""
 
         def moments(leaf: Space[Any]) -> Moments | None:
-            numeric = isinstance(leaf, spaces.Box) and leaf.dtype != bool
-            wanted = self.normalize and numeric and not _is_pixels(leaf)
+            wanted = self.normalize and can_normalize(leaf)
             return Moments.empty(leaf.shape or ()) if wanted else None
 
         return self._map(moments)

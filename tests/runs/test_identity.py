@@ -253,6 +253,7 @@ def test_a_builders_seed_is_not_the_runs():
         ("a2c", "CartPole-v1", {"grid": {"initial_log_std": [0, -1]}}, "initial_log_std"),
         ("pqn", "CartPole-v1", {"memory": "gru", "num_envs": 4, "minibatches": 7}, "minibatches"),
         ("pqn", "FrozenLake-v1", {"normalize_observations": True}, "normalize_observations"),
+        ("dqn", "FrozenLake-v1", {"normalize_observations": True}, "normalize_observations"),
         ("dqn", "CartPole-v1", {"grid": {"priority_exponent": [0.6, 0.9]}}, "priority_exponent"),
         (
             "dqn",
@@ -266,6 +267,14 @@ def test_a_builders_seed_is_not_the_runs():
 def test_a_setting_without_effect_is_named(agent, env, settings, name):
     said = resolve({"agent": agent, "env": env, **settings}).idle_settings()
     assert [sentence.split()[0] for sentence in said] == [name] * bool(name)
+
+
+@pytest.mark.parametrize("agent", ["dqn", "ppo"])
+def test_a_runs_own_config_has_no_setting_without_effect(agent):
+    config = resolve({"agent": agent, "env": "FrozenLake-v1"}).config
+    given = {"agent": agent, "env": "FrozenLake-v1"}
+    given["normalize_observations"] = config["normalize_observations"]
+    assert resolve(given).idle_settings() == []
 
 
 @pytest.mark.parametrize("case", range(3))

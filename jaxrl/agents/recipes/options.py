@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar, Literal
 
 import flax.linen as nn
-import jax
 import optax
 
 from jaxrl.networks.architectures import architecture
-from jaxrl.networks.observations import Encoder
+from jaxrl.networks.observations import can_normalize
 from jaxrl.replay import Replay
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec
@@ -163,9 +162,9 @@ class AgentOptions:
 
     def idle(self, spec: EnvSpec) -> dict[str, str]:
         """Each setting that changes nothing on this task, and why. Training warns of it."""
-        moments = jax.eval_shape(Encoder(spec.observation_space, normalize=True).empty_moments)
         reason = "on observations that are all discrete, flags or pixels"
-        return without_effect(not jax.tree.leaves(moments), reason, "normalize_observations")
+        has_numbers = can_normalize(spec.observation_space)
+        return without_effect(not has_numbers, reason, "normalize_observations")
 
     def head_settings(self) -> tuple[str, ...]:
         """The settings that a built head replaces."""

@@ -12,6 +12,7 @@ from jaxrl.agents.parts.base import Origin
 from jaxrl.agents.recipes.describing import describe
 from jaxrl.agents.recipes.tuning import SpecWithDefaults, preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
+from jaxrl.networks.observations import can_normalize
 from jaxrl.settings import CUSTOM, check_settings, settings_of
 from jaxrl.types import EnvSpec
 
@@ -87,6 +88,8 @@ def recipe(
                 shipped |= preset_settings(name, declared["preset"].check(given.get("preset")))
             if "critic_only" in declared and spec.critic_only:
                 shipped["critic_only"] = spec.critic_only
+            if "normalize_observations" in declared and not can_normalize(spec.observation_space):
+                shipped["normalize_observations"] = False  # So that asking for it is warned of.
             if isinstance(spec, SpecWithDefaults):
                 shipped |= {key: x for key, x in spec.defaults.items() if key in declared}
             if callable(given.get("learning_rate")):  # A schedule is followed as it is.
