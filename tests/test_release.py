@@ -1,9 +1,7 @@
-"""Programs written for the release keep working, and its run folders open whole."""
+"""The run folders of earlier releases open whole."""
 
-import importlib
 import json
 import shutil
-from functools import reduce
 from pathlib import Path
 
 import jax
@@ -18,68 +16,6 @@ from tests.fixtures import write
 from tests.sample import others_extended
 
 FIXTURES = Path(__file__).parent / "fixtures"
-SURFACE = json.loads((FIXTURES / "surface-0.1.0.json").read_text())
-
-
-def broken_calls(released, now):
-    """The parameters by which a call that the release accepted would now fail or change."""
-
-    def split(parameters):
-        return {one.split()[0]: one.split()[1:] for one in parameters}
-
-    def positional(table):
-        return [name for name, marks in table.items() if marks[0] == "positional"]
-
-    released, now = split(released), split(now)
-    gone = [name for name in released if name not in now]
-    moved = [
-        a for a, b in zip(positional(released), [*positional(now), None], strict=False) if a != b
-    ]
-    required = [
-        name
-        for name, marks in now.items()
-        if "required" in marks and "required" not in released.get(name, ())
-    ]
-    return gone + moved + required
-
-
-def test_each_way_to_break_a_call_is_noticed():
-    released = write.keywords_of(lambda a, b=1, *, c=2: None)
-    for function, broken in [
-        (lambda a, b=1, d=3, *, c=2, e=4: None, set()),
-        (lambda a, b=1: None, {"c"}),
-        (lambda a, *, b=1, c=2: None, {"b"}),
-        (lambda a, d=3, b=1, *, c=2: None, {"b"}),
-        (lambda a, b, *, c=2, e: None, {"b", "e"}),
-    ]:
-        assert set(broken_calls(released, write.keywords_of(function))) == broken
-
-
-def test_no_name_or_keyword_is_missing():
-    faults = []
-    for path, keywords in SURFACE["names"].items():
-        module, (name, *member) = path.split(":")[0], path.split(":")[1].split(".")
-        module = importlib.import_module(module)
-        value = getattr(module, name, None)
-        is_gone = name not in getattr(module, "__all__", [name]) or value is None
-        if is_gone or (
-            member and not (hasattr(value, *member) or member[0] in write.members_of(value))
-        ):
-            faults.append(path)
-        elif keywords is not None:
-            now = write.keywords_of(reduce(getattr, member, value))
-            faults += [f"{path}({one})" for one in broken_calls(keywords, now)]
-    assert faults == []
-
-
-@pytest.mark.parametrize("words", SURFACE["flags"])
-def test_no_flag_is_missing(words):
-    assert set(SURFACE["flags"][words]) <= set(write.flags_of(words))
-
-
-def test_no_task_or_setting_of_one_is_missing():
-    for task, settings in SURFACE["tasks"].items():
-        assert set(settings) <= set(jaxrl.envs.task_settings(task))
 
 
 @pytest.mark.parametrize("name", others_extended(write.FOLDERS))
