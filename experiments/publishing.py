@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 DOCS = Path(__file__).parents[1] / "docs"
-SCORES = Path(__file__).with_name("scores")
+SCORES = Path(__file__).parent / "results" / "scores"
 OUTPUT = Path(__file__).with_name("output")
 _GENERATIONS = {
     ("6", "106"): "Intel Ice Lake",
@@ -62,7 +62,7 @@ def record(
     entries: Mapping[str, Any],
     rows: Callable[[dict[str, Any]], Sequence[Mapping[str, Any]]] | None = None,
 ) -> None:
-    """Add entries to `scores/SECTION.json`, and rebuild that section's table from all of them.
+    """Add entries to `results/scores/SECTION.json`, and rebuild that section's table from them.
 
     An entry is a row of the table, unless `rows` makes the rows from the entries.
     """

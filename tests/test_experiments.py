@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from experiments import auxiliary_loss, fine_tune, meta_gradient, vmapped_ppo
 from experiments.accelerator import __main__ as accelerator
 from experiments.accelerator import checks
+from experiments.examples import auxiliary_loss, fine_tune, meta_gradient, vmapped_ppo
 
 pytestmark = pytest.mark.extended
 

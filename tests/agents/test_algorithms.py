@@ -1,6 +1,6 @@
 """A test for each line that defines an algorithm, on networks whose outputs are set by hand.
 
-`python experiments/plant_faults.py` breaks such lines one by one, and sees a test here fail.
+`python -m experiments.results.plant_faults` breaks such lines in turn, and sees a test here fail.
 """
 
 from dataclasses import dataclass, replace

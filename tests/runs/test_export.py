@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 
 import jaxrl
-from experiments.onnx_actions import both_actions
+from experiments.results.onnx_actions import both_actions
 from jaxrl.runs.export import export_policy, onnx_model, plain
 from tests import tiny
 

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Collection
 
-import publishing
+from experiments import publishing
 
 
 def chosen(names: Collection[str], description: str | None) -> list[str]:

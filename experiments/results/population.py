@@ -4,9 +4,9 @@ Both start 16 members of PPO from the same learning rates, drawn over four decad
 """
 
 import numpy as np
-from publishing import OUTPUT, record
 
 import jaxrl
+from experiments.publishing import OUTPUT, record
 from jaxrl.report import write_report
 
 TASK, STEPS, MEMBERS, SEEDS = "CartPole-v1", 20_000, 16, 3

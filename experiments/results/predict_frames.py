@@ -2,12 +2,11 @@
 
 import jax
 import jax.numpy as jnp
-import network_table
 import numpy as np
-import playing
 from flax import linen as nn
 
 import jaxrl
+from experiments.results import network_table, playing
 from jaxrl import networks
 
 CHANNELS, ACTIONS, STEPS = 4, 3, 12

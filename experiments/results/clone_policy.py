@@ -4,14 +4,13 @@ The teacher is PPO on Catch's three numbers. The students see only pictures.
 """
 
 import jax
-import network_table
 import numpy as np
 import optax
-import playing
-from catch import STEPS, Catch
 from flax import linen as nn
 
 import jaxrl
+from experiments.results import network_table, playing
+from experiments.results.catch import STEPS, Catch
 from jaxrl import networks
 
 STUDENTS = {  # Each with the side of its pictures.

@@ -1,8 +1,8 @@
 """Rerun rows of the results, and rebuild their tables in the docs from the score files.
 
-    python experiments/reproduce.py                   rebuild the tables
-    python experiments/reproduce.py --list            name the rows
-    python experiments/reproduce.py "iqn CartPole*"   rerun the rows that match
+    python -m experiments.results.reproduce                   rebuild the tables
+    python -m experiments.results.reproduce --list            name the rows
+    python -m experiments.results.reproduce "iqn CartPole*"   rerun the rows that match
 
 The rows are in rows.toml. They run on seeds from 0; tuning uses seeds from 100.
 """
@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 import psutil
-import publishing
-from random_scores import random_returns
 
 import jaxrl
+from experiments import publishing
+from experiments.results.random_scores import random_returns
 from jaxrl import analysis
 
 PAGES = dict.fromkeys(["benchmark-tasks", "newer-agents", "suites", "abilities"], "results.md")

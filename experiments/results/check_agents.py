@@ -2,9 +2,8 @@
 
 import sys
 
-import publishing
-
 import jaxrl
+from experiments import publishing
 
 if __name__ == "__main__":
     passed = True

@@ -4,16 +4,14 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-import network_table
-import playing
-from catch import Catch
-
 import jaxrl
+from experiments.results import network_table, playing
+from experiments.results.catch import Catch
 
 
 def recipe(name: str, **changes: Any) -> dict[str, Any]:
-    """The settings in a file of recipes/."""
-    path = Path(__file__).parent / "recipes" / f"{name}.toml"
+    """The settings in a file of examples/recipes/."""
+    path = Path(__file__).parents[1] / "examples" / "recipes" / f"{name}.toml"
     return tomllib.loads(path.read_text()) | changes
 
 

@@ -10,11 +10,11 @@ import tokenize
 from importlib import import_module
 
 import jax
-import network_table
 import numpy as np
 from flax import linen as nn
 
 import jaxrl
+from experiments.results import network_table
 from jaxrl import networks
 
 TAGS = ["SPACE", "KEYWORD", "NAME", "NUMBER", "STRING", "COMMENT", "OP"]

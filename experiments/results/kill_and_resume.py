@@ -11,8 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-import publishing
-
+from experiments import publishing
 from jaxrl.names import AGENTS, OFFLINE_AGENTS
 
 KILLS, SAVES = 2, 8

@@ -1,6 +1,6 @@
 """Break lines that define an algorithm, one at a time, and see that a quick test fails for each.
 
-    python experiments/plant_faults.py
+    python -m experiments.results.plant_faults
 
 It works on a copy of the package, and exits with 1 if a fault goes unnoticed.
 """
@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 # Each fault: a file in jaxrl/agents, the right text, the wrong text, and words in its test's name.
 FAULTS = {
     "no double Q": ("q_learning/agent.py", "if self.double:", "if False:", "double"),

@@ -1,7 +1,8 @@
 """A new loss for QR-DQN: expectile regression (Rowland et al., 2019), in place of quantiles.
 
-`python experiments/custom_loss.py` trains it with priorities and n-step returns. It also takes
-every flag: `jaxrl train experiments.custom_loss:expectile CartPole-v1 --prioritized`.
+`python experiments/examples/custom_loss.py` trains it with priorities and n-step returns. It
+also takes every flag:
+`jaxrl train experiments.examples.custom_loss:expectile CartPole-v1 --prioritized`.
 """
 
 from typing import Any

@@ -1,7 +1,7 @@
 """Whether onnxruntime, without JAX, takes the actions of the policies that were exported.
 
 python -m venv plain && plain/bin/pip install onnxruntime
-python -m experiments.onnx_actions plain/bin/python      # or name some rows after it
+python -m experiments.results.onnx_actions plain/bin/python      # or name some rows after it
 """
 
 import subprocess

@@ -1,14 +1,14 @@
 """DQN on DeepSea with and without the RND bonus. It rewrites its table in docs/results.md.
 
-python experiments/deep_sea.py [SIZE ...]
+python -m experiments.results.deep_sea [SIZE ...]
 """
 
 import sys
 
 import numpy as np
-import publishing
 
 import jaxrl
+from experiments import publishing
 
 EPISODES, SEEDS = 10_000, 5
 

@@ -1,6 +1,6 @@
 """Collect data from a poor and a good policy, learn from it offline, and publish the scores.
 
-    python experiments/offline.py [TASK ...] [--seed 100 --seeds 1]
+    python -m experiments.results.offline [TASK ...] [--seed 100 --seeds 1]
 
 Seeds from 100 are for tuning, and are not published. The runs are kept in experiments/output.
 """
@@ -11,9 +11,9 @@ import sys
 from dataclasses import dataclass
 
 import numpy as np
-import publishing
 
 import jaxrl
+from experiments import publishing
 from jaxrl.cli import main as jaxrl_command
 
 

@@ -5,10 +5,10 @@ The pictures and their figures go to docs/deictic.md.
 
 import gymnasium
 import numpy as np
-import publishing
 from matplotlib.figure import Figure
 
 import jaxrl
+from experiments import publishing
 
 PAIR, STRICT = "BlockArrange/Pair-v0", "BlockArrange/LookStrict-v0"
 SIZES, LARGER_SIZES = (3, 5, 8), (8, 16, 32)
