@@ -37,7 +37,7 @@ def test_the_accelerator_command_checks_and_times_at_a_small_size(tmp_path):
     table = tmp_path / "table.md"
     assert accelerator.main(["--agents", "ppo", "--out", str(table)]) == 0
     parts = {line.split("|")[1].strip() for line in table.read_text().splitlines()[2:]}
-    assert parts == set(accelerator.PARTS) - {"replay"}
+    assert parts == set(accelerator.PARTS)
 
 
 def test_a_wrong_gradient_fails_the_accelerator_check():
