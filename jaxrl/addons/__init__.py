@@ -1,8 +1,8 @@
 """Ideas that can be added to any agent, each written on `wrap` and public names alone."""
 
-from jaxrl.addons.distillation import rnd
-from jaxrl.addons.recycling import redo
-from jaxrl.addons.shrinking import resets
-from jaxrl.addons.wrapping import wrap
+from jaxrl.addons.redo import redo
+from jaxrl.addons.resets import resets
+from jaxrl.addons.rnd import rnd
+from jaxrl.addons.wrapper import wrap
 
 __all__ = ["redo", "resets", "rnd", "wrap"]

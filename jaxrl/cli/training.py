@@ -244,7 +244,7 @@ def _help(command: str, agent: str | None, env: str | None) -> str:
     if agent is None:
         return "\n\n".join([*parts, f"An agent's settings: jaxrl {command} AGENT [ENV] --help"])
 
-    from jaxrl.agents.recipes.tuning import tuned_settings
+    from jaxrl.agents.recipes.tuned import tuned_settings
     from jaxrl.envs import make_env, task_settings
     from jaxrl.runs.spec.builders import find_builder
 

@@ -7,7 +7,7 @@ import jax
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.addons.wrapping import Wrapped
+from jaxrl.addons.wrapper import Wrapped
 from jaxrl.networks import Moments
 from jaxrl.types import Agent, PyTree, TimeStep
 

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import EnvSpec, Step, UsageError, agents
-from jaxrl.agents.recipes.tuning import tuned_settings
+from jaxrl.agents.recipes.tuned import tuned_settings
 from jaxrl.names import AGENTS
 from jaxrl.spaces import zero_timestep
 from tests.agents.small import CONTINUOUS_AGENTS

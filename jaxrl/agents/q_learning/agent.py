@@ -13,8 +13,8 @@ from jaxrl.agents.parts.batch import Batch, Reader
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
 from jaxrl.agents.parts.weights import following
-from jaxrl.agents.q_learning.acting import ValueAgent
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
+from jaxrl.agents.q_learning.value_agent import ValueAgent
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy

@@ -12,7 +12,7 @@ from jaxrl.agents.parts.auxiliary import AUXILIARY, with_auxiliary_metrics
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.updates import or_zero
-from jaxrl.agents.q_learning.acting import ValueAgent
+from jaxrl.agents.q_learning.value_agent import ValueAgent
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy, greedy

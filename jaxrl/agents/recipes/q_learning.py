@@ -11,9 +11,9 @@ from jax import Array
 from jaxrl import losses
 from jaxrl.agents.parts.exploration import ExponentialEpsilon
 from jaxrl.agents.q_learning import value_models
-from jaxrl.agents.q_learning.acting import Risk
 from jaxrl.agents.q_learning.agent import DistributionalQLearning, QLearning
 from jaxrl.agents.q_learning.targets import Greedy, Munchausen, Retrace, TargetNetwork, TargetRule
+from jaxrl.agents.q_learning.value_agent import Risk
 from jaxrl.agents.recipes import assembly
 from jaxrl.agents.recipes import q_options as q
 from jaxrl.agents.recipes.recipe import recipe

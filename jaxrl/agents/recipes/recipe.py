@@ -9,8 +9,8 @@ import jax
 
 from jaxrl import addons
 from jaxrl.agents.parts.base import Origin
-from jaxrl.agents.recipes.describing import describe
-from jaxrl.agents.recipes.tuning import SpecWithDefaults, preset_settings, tuned_settings
+from jaxrl.agents.recipes.docstring import describe
+from jaxrl.agents.recipes.tuned import SpecWithDefaults, preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.networks.observations import can_normalize
 from jaxrl.settings import CUSTOM, check_settings, settings_of

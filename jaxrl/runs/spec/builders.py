@@ -13,7 +13,7 @@ import jax
 
 from jaxrl import agents
 from jaxrl.agents.recipes.recipe import is_schedule
-from jaxrl.agents.recipes.tuning import SpecWithDefaults
+from jaxrl.agents.recipes.tuned import SpecWithDefaults
 from jaxrl.errors import UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-from jaxrl.agents.recipes.tuning import PRESETS, default_steps
+from jaxrl.agents.recipes.tuned import PRESETS, default_steps
 from jaxrl.datasets.logs import Source
 from jaxrl.envs import make_env, task_settings
 from jaxrl.envs.make import is_named, module_of_task, takes_any_keyword

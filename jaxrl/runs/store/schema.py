@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.addons.wrapping import WrappedState
+from jaxrl.addons.wrapper import WrappedState
 from jaxrl.agents.actor_critic.cloning import CloningState
 from jaxrl.agents.actor_critic.state import ActorCriticState, ActorMemory, NetworkState
 from jaxrl.agents.deictic_learning.agent import DeicticState

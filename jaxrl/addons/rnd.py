@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from jaxrl.addons.wrapping import wrap
+from jaxrl.addons.wrapper import wrap
 from jaxrl.losses import masked_mean
 from jaxrl.networks import MLP, Encoder, Moments, QHead, default_torso
 from jaxrl.types import Agent, EnvSpec, Metrics, PyTree, Rollout, Step, TimeStep

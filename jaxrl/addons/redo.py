@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.addons.wrapping import wrap
+from jaxrl.addons.wrapper import wrap
 from jaxrl.errors import UsageError
 from jaxrl.networks import Layer, Weights
 from jaxrl.types import Agent, Metrics, PyTree, Rollout, Step, TimeStep

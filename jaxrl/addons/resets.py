@@ -7,7 +7,7 @@ import jax
 import optax
 from jax import Array
 
-from jaxrl.addons.wrapping import wrap
+from jaxrl.addons.wrapper import wrap
 from jaxrl.networks import Weights
 from jaxrl.types import Agent, Metrics, PyTree, Rollout, Step
 
