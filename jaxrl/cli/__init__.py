@@ -15,15 +15,15 @@ from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 __all__ = ["main"]
 
 _COMMANDS = {
-    "train": ("training", "train", "Train an agent on a task"),
-    "sweep": ("training", "sweep", "Train a grid, a random search or a population of settings"),
-    "benchmark": ("benchmarking", "benchmark", "Train several agents on several tasks"),
-    "eval": ("policies", "evaluate", "Score a trained policy, or film it"),
-    "export": ("policies", "export", "Write a policy that runs without jaxrl"),
-    "collect": ("collecting", "collect", "Write a Minari data set from trained policies"),
-    "report": ("reporting", "report", "Compare runs in one page, with intervals"),
-    "check": ("checking", "check", "Probe an agent, and a task, for faults"),
-    "list": ("listing", "list_names", "Name the agents and the tasks"),
+    "train": ("train", "train", "Train an agent on a task"),
+    "sweep": ("train", "sweep", "Train a grid, a random search or a population of settings"),
+    "benchmark": ("benchmark", "benchmark", "Train several agents on several tasks"),
+    "eval": ("policy", "evaluate", "Score a trained policy, or film it"),
+    "export": ("policy", "export", "Write a policy that runs without jaxrl"),
+    "collect": ("collect", "collect", "Write a Minari data set from trained policies"),
+    "report": ("report", "report", "Compare runs in one page, with intervals"),
+    "check": ("check", "check", "Probe an agent, and a task, for faults"),
+    "list": ("names", "list_names", "Name the agents and the tasks"),
 }
 _FAILED, _BAD_INPUT = 1, 2
 

@@ -13,7 +13,8 @@ import psutil
 import pytest
 
 import jaxrl
-from jaxrl.cli import parsing, training
+from jaxrl.cli.flags import find_setting, parse
+from jaxrl.cli.train import new_folder
 from jaxrl.runs.launch import cache
 from jaxrl.runs.launch.loggers import open_loggers
 from jaxrl.runs.spec.options import OPTIONS, RunOptions
@@ -34,7 +35,7 @@ from tests import tiny
 )
 def test_flags_take_the_words_that_their_types_need(line, flags):
     words = line.split()
-    parsed = parsing.parse(words, OPTIONS, find=partial(parsing.find_setting, words))
+    parsed = parse(words, OPTIONS, find=partial(find_setting, words))
     assert (parsed.words, parsed.flags) == (["dqn", "Task"], flags)
 
 
@@ -63,7 +64,7 @@ def test_wandb_can_be_turned_off_in_a_config(value):
 
 
 def test_two_commands_never_take_one_folder(command):
-    with training.new_folder("run") as first, training.new_folder("run") as second:
+    with new_folder("run") as first, new_folder("run") as second:
         assert first != second
 
 

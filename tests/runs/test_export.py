@@ -9,7 +9,7 @@ import pytest
 
 import jaxrl
 from experiments.results.onnx_actions import both_actions
-from jaxrl.runs.export import export_policy, onnx_model, plain
+from jaxrl.runs.export import export_policy, onnx_model, primitives
 from tests import tiny
 
 pytestmark = pytest.mark.extended
@@ -46,7 +46,7 @@ def test_an_agent_that_reads_rewards_is_given_them_in_a_batch_of_any_size(tmp_pa
 
 def test_a_model_that_acts_otherwise_is_not_written(tmp_path, monkeypatch):
     def mistaken(act, *examples):
-        return plain.plainly(lambda obs: act(-obs), *examples)
+        return primitives.plainly(lambda obs: act(-obs), *examples)
 
     monkeypatch.setattr(onnx_model, "plainly", mistaken)
     with pytest.raises(jaxrl.UsageError, match=r"acted otherwise on 100%.*policy\.jax"):

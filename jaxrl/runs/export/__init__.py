@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jax
 
-from jaxrl.runs.export.acting import Acting
+from jaxrl.runs.export.greedy import GreedyStep
 from jaxrl.runs.export.onnx_model import to_onnx
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
@@ -17,16 +17,16 @@ def export_policy(policy: Policy, path: Path) -> str:
 
     A name that ends in `.onnx` gives an ONNX model, and any other a `jax.export` artifact.
     """
-    acting = Acting.of(policy)
-    content, signature = (to_onnx if path.suffix.lower() == ".onnx" else _to_artifact)(acting)
+    greedy = GreedyStep.of(policy)
+    content, signature = (to_onnx if path.suffix.lower() == ".onnx" else _to_artifact)(greedy)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path, "wb") as file:
         file.write(content)
     return signature
 
 
-def _to_artifact(acting: Acting) -> tuple[bytes, str]:
-    act = jax.jit(lambda *values: acting(dict(zip(acting.arguments, values, strict=True))))
-    exported = jax.export.export(act, platforms=_PLATFORMS)(*acting.arguments.values())
-    results = "action, memory" if "memory" in acting.arguments else "action"
-    return bytes(exported.serialize()), f"({', '.join(acting.arguments)}) -> {results}"
+def _to_artifact(greedy: GreedyStep) -> tuple[bytes, str]:
+    act = jax.jit(lambda *values: greedy(dict(zip(greedy.arguments, values, strict=True))))
+    exported = jax.export.export(act, platforms=_PLATFORMS)(*greedy.arguments.values())
+    results = "action, memory" if "memory" in greedy.arguments else "action"
+    return bytes(exported.serialize()), f"({', '.join(greedy.arguments)}) -> {results}"

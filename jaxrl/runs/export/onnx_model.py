@@ -12,8 +12,8 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxrl.errors import UsageError, import_extra
-from jaxrl.runs.export.acting import Acting
-from jaxrl.runs.export.plain import plainly
+from jaxrl.runs.export.greedy import GreedyStep
+from jaxrl.runs.export.primitives import plainly
 from jaxrl.spaces import array_dtype, centre_and_radius, space_tree
 
 _BATCH = "batch"
@@ -24,20 +24,20 @@ _TOLERANCE = 1e-3
 _MOST_DIFFERING = 0.05
 
 
-def to_onnx(acting: Acting) -> tuple[bytes, str]:
+def to_onnx(greedy: GreedyStep) -> tuple[bytes, str]:
     """The serialised model and its signature. Each array has a leading batch axis of any size."""
     converter, ir, passes, runtime = (
         import_extra(name, purpose="ONNX export", extra="onnx")
         for name in ("jax2onnx", "onnx_ir", "onnx_ir.passes.common", "onnxruntime")
     )
-    examples = _named_arrays(acting.arguments)
+    examples = _named_arrays(greedy.arguments)
     outputs = ["action", *(f"next_{name}" for name in examples if name.startswith("memory_"))]
 
     def act(*arrays: Array) -> list[Array]:
-        values = jax.tree.unflatten(jax.tree.structure(tuple(acting.arguments.values())), arrays)
-        given = dict(zip(acting.arguments, values, strict=True))
+        values = jax.tree.unflatten(jax.tree.structure(tuple(greedy.arguments.values())), arrays)
+        given = dict(zip(greedy.arguments, values, strict=True))
         given["memory"] = [x[None] for x in given.get("memory", ())]
-        action, *memory = jax.tree.leaves(acting(given))
+        action, *memory = jax.tree.leaves(greedy(given))
         return [action, *(x[0] for x in memory)]
 
     try:
@@ -45,7 +45,7 @@ def to_onnx(acting: Acting) -> tuple[bytes, str]:
             model = converter.to_onnx(
                 jax.vmap(plainly(act, *examples.values())),
                 [jax.ShapeDtypeStruct((_BATCH, *x.shape), x.dtype) for x in examples.values()],
-                model_name=acting.policy.agent.name,
+                model_name=greedy.policy.agent.name,
                 opset=_OPSET,
                 input_names=list(examples),
                 output_names=outputs,
@@ -53,7 +53,7 @@ def to_onnx(acting: Acting) -> tuple[bytes, str]:
             )
             passes.RemoveUnusedNodesPass()(model)  # onnxruntime would warn of each at every load.
             content = ir.to_proto(model).SerializeToString()
-        _try_out(runtime.InferenceSession(content), jax.jit(jax.vmap(act)), acting, list(examples))
+        _try_out(runtime.InferenceSession(content), jax.jit(jax.vmap(act)), greedy, list(examples))
     except Exception as error:  # Neither library has a class of errors of its own.
         reason = str(error).strip().partition("\n")[0][:300]
         raise UsageError(
@@ -89,14 +89,16 @@ def _named_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _try_out(session: Any, act: Callable[..., Any], acting: Acting, names: Sequence[str]) -> None:
+def _try_out(
+    session: Any, act: Callable[..., Any], greedy: GreedyStep, names: Sequence[str]
+) -> None:
     """Raise unless the model acts as the policy does, for a few steps on random observations."""
     random = np.random.default_rng(0)
-    memory = [np.repeat(np.asarray(x), _TRIAL_BATCH, 0) for x in acting.arguments.get("memory", ())]
+    memory = [np.repeat(np.asarray(x), _TRIAL_BATCH, 0) for x in greedy.arguments.get("memory", ())]
     differing = []
     for _ in range(_TRIAL_STEPS):
-        drawn = _draw(acting, random) | {"memory": memory}
-        arrays = jax.tree.leaves([drawn[name] for name in acting.arguments])
+        drawn = _draw(greedy, random) | {"memory": memory}
+        arrays = jax.tree.leaves([drawn[name] for name in greedy.arguments])
         expected = [np.asarray(x) for x in act(*arrays)]
         found = session.run(None, dict(zip(names, arrays, strict=True)))
         close = [
@@ -109,7 +111,7 @@ def _try_out(session: Any, act: Callable[..., Any], acting: Acting, names: Seque
         raise ValueError(f"the model acted otherwise on {share:.0%} of the observations tried")
 
 
-def _draw(acting: Acting, random: np.random.Generator) -> dict[str, Any]:
+def _draw(greedy: GreedyStep, random: np.random.Generator) -> dict[str, Any]:
     """A batch of each argument but the memory."""
 
     def observations(space: Any) -> np.ndarray:
@@ -125,10 +127,10 @@ def _draw(acting: Acting, random: np.random.Generator) -> dict[str, Any]:
             )
         return np.asarray(drawn, array_dtype(space))
 
-    obs = jax.tree.map(observations, space_tree(acting.policy.spec.observation_space))
-    choices = np.shape(acting.arguments.get("action_mask", ()))
+    obs = jax.tree.map(observations, space_tree(greedy.policy.spec.observation_space))
+    choices = np.shape(greedy.arguments.get("action_mask", ()))
     return {
-        "obs": {k: x for k, x in obs.items() if k not in acting.unseen} if acting.unseen else obs,
+        "obs": {k: x for k, x in obs.items() if k not in greedy.unseen} if greedy.unseen else obs,
         "action_mask": random.random((_TRIAL_BATCH, *choices)) < 0.8,
         "first": random.random(_TRIAL_BATCH) < 0.25,
         "reward": random.standard_normal(_TRIAL_BATCH, np.float32),

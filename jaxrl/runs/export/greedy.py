@@ -15,7 +15,7 @@ from jaxrl.types import PyTree, Step, TimeStep
 
 
 @dataclass(frozen=True)
-class Acting:
+class GreedyStep:
     """Acts on one raw observation.
 
     Attributes:
@@ -30,7 +30,7 @@ class Acting:
     unseen: dict[str, PyTree]
 
     @staticmethod
-    def of(policy: Policy) -> "Acting":
+    def of(policy: Policy) -> "GreedyStep":
         """With the arguments that this policy needs."""
         row = jax.tree.map(lambda x: x[0], zero_timestep(policy.spec, 1))
         unseen = {name: row.obs[name] for name in policy.agent.settings.get("critic_only") or ()}
@@ -38,11 +38,11 @@ class Acting:
         arguments = {"obs": obs} | ({"action_mask": row.action_mask} if policy.spec.masked else {})
         if blank := jax.tree.leaves(policy.agent.initial_memory(1)):
             arguments |= {"memory": tuple(blank), "first": row.first}
-        acting = Acting(policy, arguments, unseen)
-        traced = jax.make_jaxpr(lambda x: acting(arguments | {"reward": x}))(row.reward).jaxpr
+        greedy = GreedyStep(policy, arguments, unseen)
+        traced = jax.make_jaxpr(lambda x: greedy(arguments | {"reward": x}))(row.reward).jaxpr
         (reads_reward,) = dce_jaxpr(traced, [True] * len(traced.outvars))[1]
         return replace(
-            acting, arguments=arguments | {"reward": row.reward} if reads_reward else arguments
+            greedy, arguments=arguments | {"reward": row.reward} if reads_reward else arguments
         )
 
     def __call__(self, given: Mapping[str, PyTree]) -> Array | tuple[Array, tuple[Array, ...]]:

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli.distributed import DISTRIBUTED
-from jaxrl.cli.parsing import find_setting, flag_help, parse, settings_help
-from jaxrl.cli.training import ALL_DIVERGED, OWN_FLAGS, new_folder, set_up, with_config
+from jaxrl.cli.flags import find_setting, flag_help, parse, settings_help
+from jaxrl.cli.train import ALL_DIVERGED, OWN_FLAGS, new_folder, set_up, with_config
 from jaxrl.errors import Stopped, UsageError
 from jaxrl.runs.benchmarking.suites import all_suites
 from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS

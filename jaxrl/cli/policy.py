@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from jaxrl.cli.parsing import Arguments, flag_help, new_file, parse, settings_help
+from jaxrl.cli.flags import Arguments, flag_help, new_file, parse, settings_help
 from jaxrl.errors import UsageError
 from jaxrl.imports import import_module
 from jaxrl.runs.spec.options import default_eval_episodes

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Annotated
 
-from jaxrl.cli.parsing import find_setting, flag_help, parse, settings_help
+from jaxrl.cli.flags import find_setting, flag_help, parse, settings_help
 from jaxrl.runs.spec.values import read_values
 from jaxrl.settings import About, settings_of
 

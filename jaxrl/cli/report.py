@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from jaxrl.cli.parsing import flag_help, parse, settings_help
+from jaxrl.cli.flags import flag_help, parse, settings_help
 from jaxrl.errors import UsageError
 from jaxrl.settings import About, settings_of
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from jaxrl.cli.parsing import flag_help, parse, settings_help
+from jaxrl.cli.flags import flag_help, parse, settings_help
 from jaxrl.errors import UsageError
 from jaxrl.imports import import_module
 from jaxrl.runs.spec.options import CollectOptions

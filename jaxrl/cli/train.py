@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli.distributed import DISTRIBUTED, join_machines, leave_at_once
-from jaxrl.cli.parsing import Arguments, find_setting, flag_help, pairs, parse, settings_help
+from jaxrl.cli.flags import Arguments, find_setting, flag_help, pairs, parse, settings_help
 from jaxrl.errors import EnvFailure, Stopped, UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
