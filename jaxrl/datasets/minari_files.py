@@ -19,8 +19,8 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.datasets.logs import Log, Source, check_fits
-from jaxrl.envs.host.entries import without_text
 from jaxrl.envs.host.registry import PREFIX, find_registered
+from jaxrl.envs.host.spec import without_text
 from jaxrl.errors import UsageError, import_extra, missing_extra, one_line
 from jaxrl.settings import CUSTOM
 from jaxrl.spaces import space_tree

@@ -12,14 +12,13 @@ from jaxrl.envs.functions import check_keywords, find_function, keywords_of
 from jaxrl.envs.host.atari import Atari, atari_task, is_atari
 from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
 from jaxrl.envs.host.objects import object_task
-from jaxrl.envs.host.outputs import failure
+from jaxrl.envs.host.outputs import blamed
 from jaxrl.envs.host.registry import PREFIX, find_registered, registered_task
 from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.tasks.builtin import builtin_class, builtin_settings, builtin_task
 from jaxrl.envs.wrappers import (
     COMMON_SETTINGS,
     JaxTask,
-    hide_in_spec,
     jax_task,
     judge_of,
     reported_names,
@@ -29,6 +28,8 @@ from jaxrl.fingerprints import labelled
 from jaxrl.names import builtin_name
 from jaxrl.settings import CUSTOM, Setting, check_settings, settings_of
 from jaxrl.types import HostEnv
+
+_Gymnasium = gymnasium.Env | gymnasium.vector.VectorEnv
 
 
 def task_settings(name: str) -> dict[str, Setting]:
@@ -116,31 +117,28 @@ def make_env(task: Any, /, **settings: Any) -> Any:
     """
     if isinstance(task, str):
         return _named_task(task, settings)
-    if isinstance(task, gymnasium.Env | gymnasium.vector.VectorEnv):
-        return _object_task(task, settings)
-    if not isinstance(task, type):
-        if all(hasattr(task, part) for part in ("spec", "reset", "step")):
-            settings = check_settings(COMMON_SETTINGS, settings, owner="task")
-            info = task.spec.info if isinstance(task, JaxTask) else reported_names(task)
-            is_as_given = not settings and (info, judge_of(task)) == (
-                task.spec.info,
-                task.spec.goals,
-            )
-            return task if is_as_given else jax_task(task, task.spec.name, settings, info)
-        if isinstance(task, HostEnv):
-            if settings:
-                raise UsageError(f"{task.spec.name} is already made; give settings with its name")
+    if _is_jax_task(task):
+        settings = check_settings(COMMON_SETTINGS, settings, owner="task")
+        info = task.spec.info if isinstance(task, JaxTask) else reported_names(task)
+        if not settings and (info, judge_of(task)) == (task.spec.info, task.spec.goals):
             return task
-    if callable(task):
-        return _object_task(task, settings)
+        return jax_task(task, task.spec.name, settings, info)
+    if isinstance(task, HostEnv) and not isinstance(task, type | _Gymnasium):
+        if settings:
+            raise UsageError(f"{task.spec.name} is already made; give settings with its name")
+        return task
+    if isinstance(task, _Gymnasium) or callable(task):
+        settings = check_settings(GYMNASIUM_SETTINGS, settings, owner="task")
+        return object_task(task, settings).hiding()
     raise UsageError(
         "a task is a name such as 'CartPole-v1', a Gymnasium environment, a function that makes "
         f"one, or an Env with spec, reset and step; not {type(task).__name__!r}"
     )
 
 
-def _object_task(task: Any, settings: Mapping[str, Any]) -> HostTask:
-    return _hidden(object_task(task, check_settings(GYMNASIUM_SETTINGS, settings, owner="task")))
+def _is_jax_task(task: Any) -> bool:
+    is_alike = all(hasattr(task, part) for part in ("spec", "reset", "step"))
+    return is_alike and not isinstance(task, type | _Gymnasium)
 
 
 def _named_task(name: str, settings: Mapping[str, Any]) -> Any:
@@ -151,19 +149,17 @@ def _named_task(name: str, settings: Mapping[str, Any]) -> Any:
     if function := find_function(name):
         return _function_task(name, function, settings)
     if is_atari(name):
-        return _hidden(atari_task(name, settings))
-    common = {key: settings[key] for key in GYMNASIUM_SETTINGS if key in settings}
-    checked = check_settings(GYMNASIUM_SETTINGS, common, owner=name)
-    return _hidden(registered_task(name, {**settings, **checked}))
+        return atari_task(name, settings).hiding()
+    common = _checked(GYMNASIUM_SETTINGS, settings, name)
+    return registered_task(name, {**settings, **common}).hiding()
 
 
 def _suite_task(name: str, settings: Mapping[str, Any]) -> Any:
-    common = {key: settings[key] for key in COMMON_SETTINGS if key in settings}
-    common = check_settings(COMMON_SETTINGS, common, owner=name)
+    common = _checked(COMMON_SETTINGS, settings, name)
     limit, keywords = common.get("max_episode_steps"), _without(settings, common)
     name, task = suite_task(name, keywords, limit)
     if isinstance(task, HostTask):
-        return _hidden(replace(task, spec=replace(task.spec, settings=keywords | common)))
+        return replace(task, spec=replace(task.spec, settings=keywords | common)).hiding()
     if limit is not None and limit > (task.spec.max_episode_steps or limit):
         raise UsageError(
             f"{name} ends its episodes after {task.spec.max_episode_steps} steps; "
@@ -173,26 +169,19 @@ def _suite_task(name: str, settings: Mapping[str, Any]) -> Any:
 
 
 def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any:
-    declared = task_settings(name)
-    typed = check_settings(
-        declared, {k: x for k, x in settings.items() if k in declared}, owner=name
-    )
+    typed = _checked(task_settings(name), settings, name)
     defaults = {key: one.default for key, one in settings_of(function).items()}
     settings = defaults | {**settings, **typed}
     common = {k: x for k, x in typed.items() if k in GYMNASIUM_SETTINGS and k not in defaults}
     keywords = _without(settings, common)
     check_keywords(name, function, keywords)
     make = partial(function, **keywords)
-    try:
+    with blamed(name, f"a call with {keywords}"):
         made = make()
-    except UsageError:
-        raise
-    except Exception as error:
-        raise failure(name, f"a call with {keywords}", error) from error
-    if isinstance(made, gymnasium.Env | gymnasium.vector.VectorEnv):
+    if isinstance(made, _Gymnasium):
         made.close()
-        made = _hidden(object_task(make, common, name))
-    elif all(hasattr(made, part) for part in ("spec", "reset", "step")):
+        made = object_task(make, common, name).hiding()
+    elif _is_jax_task(made):
         common = check_settings(COMMON_SETTINGS, common, owner=name)
         return _under_name(made, name, common, settings)
     elif not isinstance(made, HostTask):
@@ -208,6 +197,11 @@ def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any
     return replace(made, spec=replace(made.spec, name=name, settings=settings))
 
 
+def _checked(declared: dict[str, Setting], given: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """Those of a named task's settings that are declared."""
+    return check_settings(declared, {k: x for k, x in given.items() if k in declared}, owner=name)
+
+
 def _without(settings: Mapping[str, Any], others: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if key not in others}
 
@@ -219,8 +213,3 @@ def _under_name(
     spec = replace(env.spec, settings={}, info=reported_names(env), goals=judge_of(env))
     task = jax_task(env, name, common, spec=spec)
     return replace(task, spec=replace(task.spec, settings=settings), by_name=True)
-
-
-def _hidden(task: HostTask) -> HostTask:
-    spec, kept = hide_in_spec(task.spec, task.spec.settings.get("hide", ()))
-    return replace(task, spec=spec, kept=kept)

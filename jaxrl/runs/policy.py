@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.host.instances import convert_observation
-from jaxrl.envs.host.outputs import flat_mask
+from jaxrl.envs.host.masks import flat_mask
+from jaxrl.envs.host.outputs import convert_observation
 from jaxrl.errors import UsageError
 from jaxrl.learner.keys import with_keys, without_keys
 from jaxrl.runs.spec.search import Point

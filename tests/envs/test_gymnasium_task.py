@@ -6,7 +6,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorWrapper
 
 from jaxrl import UsageError, make_env
 from jaxrl.envs import EnvFailure
-from jaxrl.envs.host.instances import convert_observation
+from jaxrl.envs.host.outputs import convert_observation
 
 
 class Counter(gymnasium.Env):
@@ -136,6 +136,7 @@ def test_one_wrong_observation_is_a_usage_error():
     [
         (spaces.Discrete(3), np.int8([1, 0, 1]), [1, 0, 1]),
         (spaces.MultiDiscrete([2, 3]), (np.int8([0, 1]), np.int8([1, 1, 0])), [0, 1, 1, 1, 0]),
+        (spaces.MultiDiscrete([2, 3]), [np.int8([0, 1]), np.int8([1, 1, 0])], [0, 1, 1, 1, 0]),
         (spaces.MultiDiscrete([2, 3]), [0, 1, 1, 1, 0], [0, 1, 1, 1, 0]),
         (spaces.MultiBinary(3), np.int8([0, 1, 2]), [1, 0, 0, 1, 1, 1]),
     ],
@@ -165,6 +166,7 @@ class MaskedByObservation(gymnasium.ObservationWrapper):
         MaskedByMethod,
         gymnasium.wrappers.TimeLimit(MaskedByMethod(), 9),
         MaskedByObservation(Counter()),
+        lambda: VectorWrapper(SyncVectorEnv([lambda: MaskedByObservation(Counter())] * 2)),
     ],
 )
 def test_masks_are_found_where_other_libraries_keep_them(task):
@@ -188,10 +190,6 @@ SHARED = Counter()
         (lambda: VectorWrapper(vector(AutoresetMode.SAME_STEP)), "SAME_STEP; .*NEXT_STEP"),
         (lambda: VectorWrapper(vector(AutoresetMode.DISABLED)), "DISABLED; .*NEXT_STEP"),
         (gymnasium.wrappers.Autoreset(Counter()), "remove the Autoreset wrapper"),
-        (
-            lambda: VectorWrapper(SyncVectorEnv([lambda: MaskedByObservation(Counter())])),
-            "must give its masks in info",
-        ),
         (lambda: SHARED, "one environment twice"),
     ],
 )

@@ -7,12 +7,13 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 import jaxrl
 from jaxrl import UsageError
 from jaxrl.envs import EnvFailure
-from jaxrl.envs.host.outputs import flat_mask, observation_stacker
+from jaxrl.envs.host.masks import flat_mask
+from jaxrl.envs.host.outputs import observation_stacker
 from jaxrl.networks.observations import Encoder
 from jaxrl.runs import playing
 from jaxrl.spaces import to_env_action
@@ -51,12 +52,14 @@ def test_pixels_may_come_as_floats():
     ("space", "obs", "words"),
     [
         (spaces.Box(0, 1, (1,)), [4.0], "4, outside"),
-        (spaces.Box(0, 255, (7, 7, 3), np.uint8), np.full((7, 7, 3), 5), "small codes"),
+        (spaces.Box(0, 255, (7, 7, 3), np.uint8), np.full((7, 7, 3), 5, np.uint8), "small codes"),
     ],
 )
 def test_a_doubtful_observation_is_warned_of(space, obs, words):
-    with pytest.warns(UserWarning, match=words):
-        jaxrl.make_env(showing(space, obs))
+    task = showing(space, obs)
+    for route in task, lambda: VectorWrapper(SyncVectorEnv([task])):
+        with pytest.warns(UserWarning, match=words):
+            jaxrl.make_env(route)
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ and no automatic FIRE. Stacking frames and clipping rewards are the agent's busi
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Annotated, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from gymnasium import spaces
 
 from jaxrl.envs.host.registry import find_registered
 from jaxrl.envs.host.task import HostTask
+from jaxrl.envs.host.vector import VectorBatch
 from jaxrl.envs.wrappers import CommonSettings
 from jaxrl.errors import UsageError, import_extra
 from jaxrl.settings import About, check_settings, settings_of
@@ -55,10 +56,12 @@ class Atari(CommonSettings):
         )
 
 
-class AtariBatch:
+class _Emulators(VectorBatch):
     """Emulators of one game. To be drawn, each has a twin in colour that plays the same moves."""
 
-    def __init__(self, atari: Atari, game: str, seeds: Sequence[int], render: bool) -> None:
+    def __init__(self, spec: EnvSpec, game: str, seeds: Sequence[int], render: bool) -> None:
+        super().__init__(spec, len(seeds))
+        atari = Atari(**spec.settings)
         self._life_loss = atari.life_loss
         self._seeds: np.ndarray | None = np.array([seed % _INT32_END for seed in seeds])
         self._emulators = atari.emulators(game, len(seeds))
@@ -66,34 +69,22 @@ class AtariBatch:
         self._twins = atari.emulators(game, len(seeds), **screen) if render else None
         self._screens: np.ndarray | None = None
         self._lives = np.zeros(len(seeds), np.int32)
-        self._last = np.ones(len(seeds), bool)
 
-    def reset(self) -> TimeStep:
+    def _reset(self) -> Any:
         seeds, self._seeds = self._seeds, None
         if self._twins is not None:
             self._screens = self._twins.reset(seed=seeds)[0]
-        obs, info = self._emulators.reset(seed=seeds)
-        self._last = np.ones_like(self._last)
-        nothing = np.zeros_like(self._last)
-        return self._row(obs, nothing, nothing, nothing, info)
+        return self._emulators.reset(seed=seeds)
 
-    def step(self, actions: Any) -> TimeStep:
+    def _step(self, actions: Any) -> Any:
         if self._twins is not None:
             self._screens = self._twins.step(actions)[0]
-        return self._row(*self._emulators.step(actions))
+        return self._emulators.step(actions)
 
-    def _row(self, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:
-        first, self._last = self._last, terminated | truncated
-        lost_life = self._life_loss & (info["lives"] < self._lives) & ~first
-        self._lives = info["lives"]
-        fields: dict[str, Any] = {
-            "obs": obs.reshape(-1, _SIDE, _SIDE, 1),
-            "reward": reward.astype(np.float32),
-            "discount": (~(terminated | lost_life)).astype(np.float32),
-            "first": first.copy(),
-            "last": self._last.copy(),
-        }
-        return TimeStep(**fields)
+    def _completed(self, row: Any, info: Any) -> TimeStep:
+        lost_life = self._life_loss & (info["lives"] < self._lives) & ~row.first
+        self._lives, obs = info["lives"], row.obs.reshape(-1, _SIDE, _SIDE, 1)
+        return replace(row, obs=obs, discount=row.discount * ~lost_life)
 
     def render(self) -> np.ndarray:
         if self._screens is None:
@@ -121,4 +112,4 @@ def atari_task(name: str, given: Mapping[str, Any]) -> HostTask:
         max_episode_steps=atari.max_episode_steps,
         settings=asdict(atari),
     )
-    return HostTask(spec, lambda seeds, render: AtariBatch(atari, game, seeds, render))
+    return HostTask(spec, lambda seeds, render: _Emulators(spec, game, seeds, render))

@@ -2,15 +2,17 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.envs.host.instances import check_spaces
-from jaxrl.envs.host.outputs import failure, observation_stacker
+from jaxrl.envs.host.outputs import observation_stacker
+from jaxrl.envs.host.spec import check_spaces
 from jaxrl.envs.host.task import HostTask
+from jaxrl.envs.host.vector import VectorBatch
 from jaxrl.envs.wrappers import checked_info_names
 from jaxrl.errors import UsageError
 from jaxrl.spaces import mask_size, space_tree
@@ -26,38 +28,28 @@ def _mask_in(obs: Any, info: Mapping[str, Any]) -> Any:
     return next((given[name] for name in _MASKS if name in given), None)
 
 
-class _Batch:
-    """One pool. Like jaxrl, EnvPool resets an instance on the step after its last row."""
+class _Batch(VectorBatch):
+    """The instances of one pool."""
 
     def __init__(self, spec: EnvSpec, pool: Any) -> None:
-        self._spec, self._pool = spec, pool
+        super().__init__(spec, pool.num_envs)
+        self._pool = pool
         self._stackers = jax.tree.map(observation_stacker, space_tree(spec.observation_space))
-        self._last = np.ones(pool.num_envs, bool)
 
-    def reset(self) -> TimeStep:
-        self._last, nothing = np.ones_like(self._last), np.zeros_like(self._last)
-        obs, info = self._pool.reset()
-        return self._row(obs, nothing, nothing, nothing, info)
+    def _reset(self) -> Any:
+        return self._pool.reset()
 
-    def step(self, actions: Any) -> TimeStep:
-        try:
-            return self._row(*self._pool.step(actions))
-        except Exception as error:
-            raise failure(self._spec.name, "step", error) from error
+    def _step(self, actions: Any) -> Any:
+        return self._pool.step(actions)
 
-    def _row(self, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:
-        first, self._last = self._last, terminated | truncated
-        mask = _mask_in(obs, info) if self._spec.masked else None
-        fields: dict[str, Any] = {
-            "obs": jax.tree.map(lambda stack, leaf: stack(leaf), self._stackers, obs),
-            "reward": np.where(first, 0, reward).astype(np.float32),
-            "discount": (~terminated).astype(np.float32),
-            "first": first.copy(),
-            "last": self._last.copy(),
-            "action_mask": None if mask is None else mask.astype(bool).reshape(len(first), -1),
-            "info": {name: info[name].astype(np.float32) for name in self._spec.info} or None,
-        }
-        return TimeStep(**fields)
+    def _completed(self, row: Any, info: Any) -> TimeStep:
+        mask = _mask_in(row.obs, info) if self._spec.masked else None
+        return replace(
+            row,
+            obs=jax.tree.map(lambda stack, leaf: stack(leaf), self._stackers, row.obs),
+            action_mask=None if mask is None else mask.astype(bool).reshape(len(row.first), -1),
+            info={name: info[name].astype(np.float32) for name in self._spec.info} or None,
+        )
 
     def render(self) -> np.ndarray:
         return np.asarray(self._pool.render(env_ids=np.arange(len(self._last))), np.uint8)

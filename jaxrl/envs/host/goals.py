@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
 
-from jaxrl.envs.host.masks import GymnasiumEnv
+from jaxrl.envs.host.layers import GymnasiumEnv
 from jaxrl.errors import UsageError
 from jaxrl.types import Goals
 
@@ -73,21 +73,10 @@ def _batched(method: Any, achieved: np.ndarray, desired: np.ndarray) -> Callable
     return at_once if is_batched else one_by_one
 
 
-@dataclass(frozen=True, eq=False)
-class _Method:
-    judge: _Judge
-    name: str
-
-    def __call__(self, achieved: Array, desired: Array) -> Array:
-        return self.judge(self.name, achieved, desired)
-
-
 def goals_of(env: GymnasiumEnv, make: Callable[[], GymnasiumEnv]) -> Goals | None:
     """How `env`, of which `make` gives another, judges a goal; None if it cannot."""
     if not env.has_wrapper_attr("compute_reward"):
         return None
-    judge = _Judge(make)
-    ends = (
-        _Method(judge, "compute_terminated") if env.has_wrapper_attr("compute_terminated") else None
-    )
-    return Goals(_Method(judge, "compute_reward"), ends)
+    judge, can_end = _Judge(make), env.has_wrapper_attr("compute_terminated")
+    ends = partial(judge, "compute_terminated") if can_end else None
+    return Goals(partial(judge, "compute_reward"), ends)

@@ -1,73 +1,24 @@
 """Plain Gymnasium environments, stepped in one tight loop."""
 
-import functools
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
-import gymnasium
-import jax
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 
-from jaxrl.envs.host.as_gymnasium import AsGymnasium
-from jaxrl.envs.host.entries import is_minigrid, with_minigrid_codes, without_text
 from jaxrl.envs.host.goals import goals_of
-from jaxrl.envs.host.info import InfoReader, info_names
-from jaxrl.envs.host.inspection import (
-    check_wrappers,
-    fingerprint_of,
-    first_info,
-    is_thread_free,
-    warn_of_mask,
-)
-from jaxrl.envs.host.masks import GymnasiumEnv, with_mask_in_info
-from jaxrl.envs.host.outputs import (
-    BadOutput,
-    failure,
-    observation_stacker,
-    stack_masks,
-    stack_rewards,
-)
+from jaxrl.envs.host.info import InfoReader
+from jaxrl.envs.host.layers import GymnasiumEnv, fingerprint_of, is_thread_free
+from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
+from jaxrl.envs.host.outputs import failure, observation_stacker, stack_pictures, stack_rewards
+from jaxrl.envs.host.spec import spec_of
 from jaxrl.envs.host.task import HostTask
-from jaxrl.errors import UsageError, missing_extra
+from jaxrl.errors import UsageError
 from jaxrl.fingerprints import is_users
-from jaxrl.spaces import space_tree
-from jaxrl.types import EnvSpec, PyTree, TimeStep
-
-_ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
-
-
-def convert_observation(space: Space[Any], raw: Any) -> PyTree:
-    """One raw observation as a `TimeStep` holds it: NumPy arrays, without a batch axis."""
-    try:
-        return jax.tree.map(lambda leaf: leaf[0, ...], observation_stacker(space)([raw]))
-    except BadOutput as error:
-        raise UsageError(f"got {error}; pass one observation as the task gives it") from None
-
-
-def check_spaces(observation_space: Space[Any], action_space: Space[Any]) -> None:
-    """Refuse, by name, the spaces that no agent can use."""
-    space_tree(observation_space)
-    if not isinstance(action_space, _ACTION_SPACES):
-        raise UsageError(
-            f"{type(action_space).__name__} actions are not supported; "
-            "use Box, Discrete, MultiDiscrete or MultiBinary"
-        )
-
-
-def stack_pictures(name: str, draw: Callable[[], Sequence[Any]]) -> np.ndarray:
-    """The pictures that `draw` gives, uint8 `[B, H, W, 3]`."""
-    try:
-        frames = draw()
-    except gymnasium.error.DependencyNotInstalled as error:
-        raise missing_extra(f"drawing {name}", "video") from error
-    except Exception as error:
-        raise failure(name, "render", error) from error
-    if not all(isinstance(frame, np.ndarray) and frame.ndim == 3 for frame in frames):
-        raise UsageError(f"{name} gives no pictures; it needs render_mode='rgb_array'")
-    return np.array(frames, np.uint8)
+from jaxrl.types import EnvSpec, TimeStep
 
 
 class GymnasiumBatch:
@@ -77,6 +28,7 @@ class GymnasiumBatch:
         self._spec, self._envs = spec, envs
         self._seeds: Sequence[int | None] = seeds
         self._stack = observation_stacker(spec.observation_space)
+        self._asks = [mask_method(env) for env in envs]
         self._scalar_actions = isinstance(spec.action_space, spaces.Discrete)
         self._last = [True] * len(envs)
         self._read_info = InfoReader(spec.info, len(envs))
@@ -118,9 +70,8 @@ class GymnasiumBatch:
                 rewards.append(reward)
                 infos.append(info)
             resetting = resetting and all(restarts)
-            spec, row = self._spec, cast(Any, TimeStep)  # Its fields hold NumPy arrays here.
-            masks = stack_masks(spec.action_space, infos, self._last) if spec.masked else None
-            return row(
+            masks = self._masks(observations, infos, discount) if self._spec.masked else None
+            return cast(Any, TimeStep)(  # Its fields hold NumPy arrays here.
                 obs=self._stack(observations),
                 reward=stack_rewards(rewards),
                 discount=discount,
@@ -132,6 +83,15 @@ class GymnasiumBatch:
         except Exception as error:
             raise failure(self._spec.name, "reset" if resetting else "step", error) from error
 
+    def _masks(self, observations: list[Any], infos: list[Any], discount: np.ndarray) -> np.ndarray:
+        """An environment in a terminal state is not asked for its mask."""
+        each = zip(observations, infos, self._asks, discount.tolist(), strict=True)
+        masks = [
+            find_mask(obs, info, ask) if goes_on else info.get(MASK)
+            for obs, info, ask, goes_on in each
+        ]
+        return stack_masks(self._spec.action_space, masks, self._last)
+
     def render(self) -> np.ndarray:
         return stack_pictures(self._spec.name, lambda: [env.render() for env in self._envs])
 
@@ -140,74 +100,25 @@ class GymnasiumBatch:
             env.close()
 
 
-def _time_limit(env: GymnasiumEnv) -> int | None:
-    """The shortest limit among an environment's wrappers."""
-    limits = []
-    while isinstance(env, gymnasium.Wrapper):
-        if isinstance(env, gymnasium.wrappers.TimeLimit):
-            limits.append(env._max_episode_steps)
-        if isinstance(env, gymnasium.wrappers.Autoreset):
-            raise UsageError("jaxrl resets environments itself; remove the Autoreset wrapper")
-        env = env.env
-    if isinstance(env, AsGymnasium) and env.task.spec.max_episode_steps is not None:
-        limits.append(env.task.spec.max_episode_steps)
-    return min(limits, default=None)
-
-
-def _redirect_mujoco_warnings() -> None:
-    """Without a handler, MuJoCo appends them to MUJOCO_LOG.TXT in the working folder."""
-    mujoco = sys.modules.get("mujoco")
-    if mujoco is not None and mujoco.get_mju_user_warning() is None:
-        say_once = functools.cache(lambda message: print(f"MuJoCo: {message}", file=sys.stderr))
-        mujoco.set_mju_user_warning(say_once)
-
-
 def gymnasium_task(
     make: Callable[[int, bool], GymnasiumEnv], *, name: str, settings: Mapping[str, Any]
 ) -> HostTask:
-    """A task from `make(index, render)`. One reset of one instance shows whether it has masks."""
-    with closing(bare := make(0, False)):
-        env = with_mask_in_info(bare)
-        check_wrappers(env)
-        _redirect_mujoco_warnings()
-        space = without_text(env.observation_space, name)
-        check_spaces(space, env.action_space)
-        try:
-            returned, limit = bare.reset(seed=0), _time_limit(env)
-            if space is not env.observation_space and is_minigrid(env):
-                space = with_minigrid_codes(space, returned[0])  # type: ignore[arg-type]
-                limit = limit or env.unwrapped.max_steps  # type: ignore[attr-defined]
-            info = first_info(space, returned)
-            info = info if env is bare else env.reset(seed=0)[1]
-            masked = "action_mask" in info and not isinstance(env.action_space, spaces.Box)
-        except UsageError:
-            raise
-        except Exception as error:
-            raise failure(name, "reset", error) from error
-        warn_of_mask(env.action_space, info.get("action_mask"))
-        spec = EnvSpec(
-            observation_space=space,
-            action_space=env.action_space,
-            name=name,
-            max_episode_steps=limit,
-            masked=masked,
-            settings=settings,
-            info=info_names(settings),
-            goals=goals_of(bare, functools.partial(make, 0, False)),
-        )
+    """A task from `make(index, render)`."""
+    make_first = partial(make, 0, False)
+    with closing(make_first()) as example:
+        spec = replace(spec_of(example, name, settings), goals=goals_of(example, make_first))
 
     def start(seeds: Sequence[int], render: bool, first: int = 0) -> GymnasiumBatch:
-        envs = [with_mask_in_info(make(first + index, render)) for index in range(len(seeds))]
+        envs = [make(first + index, render) for index in range(len(seeds))]
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise UsageError("the factory returned one environment twice; make a new one each call")
         return GymnasiumBatch(spec, envs, seeds)
 
-    describe = functools.partial(fingerprint_of, [lambda: make(0, False)])
-    is_own = is_users(type(bare.unwrapped))
+    is_own = is_users(type(example.unwrapped))
     return HostTask(
         spec,
         start,
-        fingerprint=describe if is_own else None,
+        fingerprint=partial(fingerprint_of, [make_first]) if is_own else None,
         divisible=True,
-        thread_free=is_thread_free(bare),
+        thread_free=is_thread_free(example),
     )

@@ -1,43 +1,71 @@
-"""Masks that a Gymnasium task gives elsewhere than in `info["action_mask"]`."""
+"""Action masks: where a Gymnasium task gives them, and in which forms."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import gymnasium
-from gymnasium import spaces
+import numpy as np
+from gymnasium import Space, spaces
 
-GymnasiumEnv = gymnasium.Env[Any, Any]
-_MASK, _METHOD = "action_mask", "action_masks"
+from jaxrl.envs.host.layers import WithMembers, layers
+from jaxrl.envs.host.outputs import BadOutput
+from jaxrl.spaces import mask_size
 
-
-class _MaskInInfo(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Puts `read(observation)` in each info, unless it has a mask or the episode is over."""
-
-    def __init__(self, env: GymnasiumEnv, read: Callable[[Any], Any]) -> None:
-        super().__init__(env)
-        self._read = read
-
-    def reset(self, **options: Any) -> tuple[Any, dict[str, Any]]:
-        obs, info = self.env.reset(**options)
-        return obs, self._masked(obs, info)
-
-    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        obs, reward, terminated, truncated, info = self.env.step(action)
-        return obs, reward, terminated, truncated, info if terminated else self._masked(obs, info)
-
-    def _masked(self, obs: Any, info: dict[str, Any]) -> dict[str, Any]:
-        return info if _MASK in info else {**info, _MASK: self._read(obs)}
+MASK, _METHOD = "action_mask", "action_masks"
 
 
-def observes_mask(space: gymnasium.Space[Any]) -> bool:
-    """Whether observations hold a mask, as PettingZoo's and RLlib's do."""
-    return isinstance(space, spaces.Dict) and _MASK in space.spaces
+def mask_method(env: Any) -> Callable[[], Any] | None:
+    """An environment's `action_masks`, if any. A vector environment's gives every member's mask."""
+    if isinstance(base := env.unwrapped, WithMembers):
+        return (lambda: base.call(_METHOD)) if all(base.call("has_wrapper_attr", _METHOD)) else None
+    return next(filter(callable, (getattr(layer, _METHOD, None) for layer in layers(env))), None)
 
 
-def with_mask_in_info(env: GymnasiumEnv) -> GymnasiumEnv:
-    """The environment, wrapped if its observations or its `action_masks()` method give a mask."""
-    if observes_mask(env.observation_space):
-        return _MaskInInfo(env, lambda obs: obs[_MASK])
-    if env.has_wrapper_attr(_METHOD) and callable(method := env.get_wrapper_attr(_METHOD)):
-        return _MaskInInfo(env, lambda _: method())
-    return env
+def find_mask(obs: Any, info: Mapping[str, Any], ask: Callable[[], Any] | None = None) -> Any:
+    """The mask in the info; else in the observation, as PettingZoo has it; else that from `ask`."""
+    if MASK in info:
+        return info[MASK]
+    if isinstance(obs, Mapping) and MASK in obs:
+        return obs[MASK]
+    return ask() if ask else None
+
+
+def flat_mask(space: Space[Any], mask: Any) -> np.ndarray:
+    """An action mask in the form that Gymnasium's `space.sample` takes, or flat, as flat bools."""
+    if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
+        forced = np.ravel(mask)
+        if forced.dtype == bool:  # Each says whether a switch may be on.
+            return np.stack([np.ones_like(forced), forced], axis=-1).ravel()
+        # 0 or 1 fixes a bit and 2 leaves it free.
+        return np.stack([forced != 1, forced != 0], axis=-1).ravel()
+    if isinstance(mask, tuple | list) and isinstance(space, spaces.MultiDiscrete):
+        return np.concatenate([flat_mask(space, part) for part in mask])
+    return np.asarray(mask, bool).ravel()
+
+
+def stack_masks(space: Space[Any], given: Sequence[Any], last: Sequence[bool]) -> np.ndarray:
+    """B raw masks as bools, `[B, choices]`. Only that of a last row may be None."""
+    masks = np.ones((len(given), mask_size(space)), bool)
+    for index, raw in enumerate(given):
+        if raw is None:
+            if last[index]:
+                continue
+            raise BadOutput("an info without the action_mask that its first one had")
+        mask = flat_mask(space, raw)
+        if mask.size != masks.shape[1]:
+            raise BadOutput(f"an action_mask of length {mask.size} instead of {masks.shape[1]}")
+        if not last[index] and not mask.any():
+            raise BadOutput("an action_mask with no legal action")
+        masks[index] = mask
+    return masks
+
+
+def warn_of_mask(space: Space[Any], mask: Any) -> None:
+    """Warn of a MultiBinary mask that fixes every switch, which is seldom what was meant."""
+    is_per_switch = isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape
+    if is_per_switch and np.asarray(mask).dtype != bool and np.max(mask) < 2:
+        warnings.warn(
+            "the task's action mask fixes every switch, since 0 and 1 force one and only 2 leaves "
+            "it free; to say which switches may be on, give bools",
+            stacklevel=1,
+        )

@@ -10,13 +10,12 @@ from typing import Any
 
 import gymnasium
 from gymnasium.utils import EzPickle
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
+from gymnasium.vector import VectorEnv
 
 from jaxrl import fingerprints
-from jaxrl.envs.host.inspection import changed_attributes, fingerprint_of
 from jaxrl.envs.host.instances import gymnasium_task
-from jaxrl.envs.host.masks import GymnasiumEnv
-from jaxrl.envs.host.outputs import failure
+from jaxrl.envs.host.layers import GymnasiumEnv, WithMembers, changed_attributes, fingerprint_of
+from jaxrl.envs.host.outputs import blamed
 from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.host.vector import vector_task
 from jaxrl.errors import UsageError
@@ -31,26 +30,32 @@ def object_task(task: Any, settings: Mapping[str, Any], name: str = CUSTOM) -> H
         raise UsageError(
             f"the factory returned a {type(example).__name__}; it must make a Gymnasium environment"
         )
-    factories: list[Callable[[], Any]]
     with closing(example) if is_factory else nullcontext():
-        if has_members := isinstance(example, SyncVectorEnv | AsyncVectorEnv):
-            # Stepping its members ourselves is faster, and makes its autoreset mode irrelevant.
-            changes = changed_attributes(example)
-            factories = [
-                partial(_member, *one) for one in zip(example.env_fns, changes, strict=True)
-            ]
-    if not has_members:
-        factories = [task if is_factory else _copier(task)]
-    if has_members or isinstance(example, gymnasium.Env):
-        made = _plain_task(factories, settings, name)
-    elif settings.get("max_episode_steps") is not None:
+        factories = _members(example) or [task if is_factory else _copier(task)]
+    limit = settings.get("max_episode_steps")
+
+    def make(index: int, render: bool) -> GymnasiumEnv:
+        env = _call(factories[index % len(factories)])
+        return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
+
+    if isinstance(example, gymnasium.Env | WithMembers):
+        made = gymnasium_task(make, name=name, settings=settings)
+    elif limit is not None:
         raise UsageError(
             "max_episode_steps cannot be imposed on a vector environment; set it in make_vec"
         )
     else:
-        made = vector_task(partial(_call, factories[0]), settings=settings)
+        made = vector_task(partial(_call, factories[0]), name=name, settings=settings)
     recipe = task if is_factory and not isinstance(task, type) else None
     return replace(made, fingerprint=partial(_fingerprint, factories, recipe))
+
+
+def _members(env: Any) -> list[Callable[[], Any]]:
+    """What makes each member, if any. Stepping them here is faster, and needs no autoreset mode."""
+    if not isinstance(env, WithMembers):
+        return []
+    changes = changed_attributes(env)
+    return [partial(_member, *one) for one in zip(env.env_fns, changes, strict=True)]
 
 
 def _member(make: Callable[[], GymnasiumEnv], changes: Mapping[str, Any]) -> GymnasiumEnv:
@@ -66,25 +71,9 @@ def _fingerprint(factories: Sequence[Callable[[], Any]], recipe: Any) -> str:
     return fingerprints.labelled(fingerprints.split(text)[0], [text, recipe])
 
 
-def _plain_task(
-    factories: Sequence[Callable[[], Any]], settings: Mapping[str, Any], name: str
-) -> HostTask:
-    limit = settings.get("max_episode_steps")
-
-    def make(index: int, render: bool) -> GymnasiumEnv:
-        env = _call(factories[index % len(factories)])
-        return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
-
-    return gymnasium_task(make, name=name, settings=settings)
-
-
 def _call(factory: Callable[[], Any]) -> Any:
-    try:
+    with blamed("the environment factory", "a call without arguments"):
         return factory()
-    except UsageError:
-        raise
-    except Exception as error:
-        raise failure("the environment factory", "a call without arguments", error) from error
 
 
 def _copier(env: Any) -> Callable[[], Any]:

@@ -1,17 +1,22 @@
 """Checks on what a task outside JAX returns, and its conversion to rows."""
 
 import math
+import os
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+import gymnasium
+import jax
 import numpy as np
 from gymnasium import Space, spaces
 
-from jaxrl.errors import EnvFailure
-from jaxrl.spaces import array_dtype, mask_size
+from jaxrl.errors import EnvFailure, UsageError, missing_extra
+from jaxrl.spaces import array_dtype
 from jaxrl.types import PyTree
 
+_OURS = os.path.dirname(os.path.dirname(__file__))  # An error's place is sought outside it.
 _BRIGHT = 16  # An image with no value above this was not scaled to 255.
 _FIVE = "step must return (observation, reward, terminated, truncated, info)"
 _KEYWORDS = "it must be declared as reset(self, *, seed=None, options=None)"
@@ -34,9 +39,20 @@ def failure(name: str, doing: str, error: Exception) -> EnvFailure:
     for sign, fix in _OLD_GYM.items():
         if sign in message and doing in ("reset", "step"):
             return EnvFailure(f"{name} follows the old Gym interface ({message}); {fix}")
-    frames = traceback.extract_tb(error.__traceback__)[1:][-1:]
+    frames = [x for x in traceback.extract_tb(error.__traceback__) if _OURS not in x.filename][-1:]
     place = "".join(f" (at {one.filename.rpartition('/')[2]}:{one.lineno})" for one in frames)
     return EnvFailure(f"{name} raised {type(error).__name__} in {doing}: {message}{place}")
+
+
+@contextmanager
+def blamed(name: str, doing: str) -> Iterator[None]:
+    """Report an error inside this context as the `failure` of a task."""
+    try:
+        yield
+    except UsageError:
+        raise
+    except Exception as error:
+        raise failure(name, doing, error) from error
 
 
 def observation_stacker(
@@ -93,6 +109,14 @@ def observation_stacker(
     return stack_leaf
 
 
+def convert_observation(space: Space[Any], raw: Any) -> PyTree:
+    """One raw observation as a `TimeStep` holds it: NumPy arrays, without a batch axis."""
+    try:
+        return jax.tree.map(lambda leaf: leaf[0, ...], observation_stacker(space)([raw]))
+    except BadOutput as error:
+        raise UsageError(f"got {error}; pass one observation as the task gives it") from None
+
+
 def _is_changed_by_cast(given: np.ndarray, held: np.ndarray) -> bool:
     """Pixels from 0 to 255 may come as floats, and lose nothing that matters."""
     if not np.count_nonzero(given != held):
@@ -101,7 +125,7 @@ def _is_changed_by_cast(given: np.ndarray, held: np.ndarray) -> bool:
     return not (is_pixels and (np.abs(given - held) < 1).all())
 
 
-def stack_rewards(rewards: Sequence[Any]) -> np.ndarray:
+def stack_rewards(rewards: Sequence[Any] | np.ndarray) -> np.ndarray:
     """B raw rewards as float32 `[B]`. An array of one element counts as a number."""
     try:
         array = np.array(rewards, np.float32)
@@ -116,33 +140,13 @@ def stack_rewards(rewards: Sequence[Any]) -> np.ndarray:
     return array
 
 
-def flat_mask(space: Space[Any], mask: Any) -> np.ndarray:
-    """An action mask in the form that Gymnasium's `space.sample` takes, or flat, as flat bools."""
-    if isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape:
-        forced = np.ravel(mask)
-        if forced.dtype == bool:  # Each says whether a switch may be on.
-            return np.stack([np.ones_like(forced), forced], axis=-1).ravel()
-        # 0 or 1 fixes a bit and 2 leaves it free.
-        return np.stack([forced != 1, forced != 0], axis=-1).ravel()
-    if isinstance(mask, tuple) and isinstance(space, spaces.MultiDiscrete):
-        return np.concatenate([flat_mask(space, part) for part in mask])
-    return np.asarray(mask, bool).ravel()
-
-
-def stack_masks(
-    space: Space[Any], infos: Sequence[Mapping[str, Any]], last: Sequence[bool]
-) -> np.ndarray:
-    """The masks in B infos, bool `[B, choices]`. Only a last row may lack one."""
-    masks = np.ones((len(infos), mask_size(space)), bool)
-    for index, info in enumerate(infos):
-        if "action_mask" not in info:
-            if last[index]:
-                continue
-            raise BadOutput("an info without the action_mask that its first one had")
-        mask = flat_mask(space, info["action_mask"])
-        if mask.size != masks.shape[1]:
-            raise BadOutput(f"an action_mask of length {mask.size} instead of {masks.shape[1]}")
-        if not last[index] and not mask.any():
-            raise BadOutput("an action_mask with no legal action")
-        masks[index] = mask
-    return masks
+def stack_pictures(name: str, draw: Callable[[], Sequence[Any]]) -> np.ndarray:
+    """The pictures that `draw` gives, uint8 `[B, H, W, 3]`."""
+    with blamed(name, "render"):
+        try:
+            frames = draw()
+        except gymnasium.error.DependencyNotInstalled as error:
+            raise missing_extra(f"drawing {name}", "video") from error
+    if not all(isinstance(frame, np.ndarray) and frame.ndim == 3 for frame in frames):
+        raise UsageError(f"{name} gives no pictures; it needs render_mode='rgb_array'")
+    return np.array(frames, np.uint8)

@@ -60,7 +60,7 @@ def in_workers(
             stacklevel=1,
         )
     opener = _Opener(task, chosen, trial, timeout, is_required=count is not None)
-    return replace(task, start=opener, kept=None, divisible=False), min(chosen, instances)
+    return replace(task, start=opener, divisible=False), min(chosen, instances)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Tasks from Gymnasium's registry."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,7 +10,7 @@ from gymnasium.envs import registration
 
 from jaxrl.envs.host.as_gymnasium import OWN_FAMILIES, register_tasks
 from jaxrl.envs.host.instances import gymnasium_task
-from jaxrl.envs.host.masks import GymnasiumEnv
+from jaxrl.envs.host.layers import GymnasiumEnv
 from jaxrl.envs.host.outputs import failure
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError, import_extra, missing_extra, one_line, unknown
@@ -21,19 +22,9 @@ _EXTRAS = {"gymnasium.envs.box2d": "box2d", "gymnasium.envs.mujoco": "mujoco"}
 _ROBOTICS = "gymnasium_robotics"
 # How the ids of other packages start, and the module and the extra that register them.
 _PACKAGES = {
-    ("MiniGrid-", "BabyAI-"): ("minigrid", "minigrid"),
-    (
-        "Fetch",
-        "HandReach",
-        "HandManipulate",
-        "AdroitHand",
-        "PointMaze",
-        "AntMaze",
-        "FrankaKitchen",
-    ): (
-        _ROBOTICS,
-        "robotics",
-    ),
+    "MiniGrid-|BabyAI-": ("minigrid", "minigrid"),
+    "Fetch|HandReach|HandManipulate|AdroitHand": (_ROBOTICS, "robotics"),
+    "PointMaze|AntMaze|FrankaKitchen": (_ROBOTICS, "robotics"),
 }
 
 
@@ -47,9 +38,7 @@ def find_registered(name: str) -> registration.EnvSpec:
     elif module or env_id.upper().startswith("ALE/") or "NoFrameskip" in env_id:
         import_extra("ale_py", purpose="Atari", extra="atari")
     for starts, (package, extra) in _PACKAGES.items():
-        if env_id not in gymnasium.registry and env_id.lower().startswith(
-            tuple(map(str.lower, starts))
-        ):
+        if env_id not in gymnasium.registry and re.match(starts, env_id, re.IGNORECASE):
             import_extra(package, purpose=env_id, extra=extra)
     if env_id not in gymnasium.registry:
         ours = TASKS if env_id == name else ()

@@ -1,20 +1,13 @@
 """The `HostEnv` that all of jaxrl's tasks outside JAX are."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from jaxrl.envs.wrappers import hide_in_row
+from jaxrl.envs.wrappers import hide_in_row, hide_in_spec
 from jaxrl.types import EnvSpec, HostBatch, TimeStep
-
-
-class Instances(HostBatch, Protocol):
-    """A `HostBatch` that can be drawn."""
-
-    def render(self) -> np.ndarray:
-        """A picture of each instance, uint8 `[B, H, W, 3]`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +16,6 @@ class HostTask:
 
     Attributes:
         start: Makes the instances, given their seeds and whether they will be drawn.
-        kept: The indices of the observation that stay, or None for all of it.
         fingerprint: Tells the task from others, where its name and settings cannot.
         vectorized: Its instances are members of vector environments.
         divisible: `start` also takes the index of the first instance, so that a share of them can
@@ -32,28 +24,31 @@ class HostTask:
     """
 
     spec: EnvSpec
-    start: Callable[..., Instances]
-    kept: np.ndarray | None = None
+    start: Callable[..., Any]
     fingerprint: Callable[[], str] | None = None
     vectorized: bool = False
     divisible: bool = False
     thread_free: bool = False
 
     def open(self, seeds: Sequence[int], *, render: bool = False) -> Any:
-        """Make one instance for each seed; with `render`, ones that `batch.render()` can draw."""
-        return self._hiding(self.start([int(seed) for seed in seeds], render))
+        """Make one instance for each seed.
 
-    def open_share(self, seeds: Sequence[int], first: int) -> Any:
-        """Make the instances that `open` would have from the index `first` on."""
-        return self._hiding(self.start(seeds, False, first))
+        With `render`, the batch's `render()` gives a picture of each, uint8 `[B, H, W, 3]`.
+        """
+        return self.start([int(seed) for seed in seeds], render)
 
-    def _hiding(self, instances: Instances) -> Any:
-        return instances if self.kept is None else _Hidden(instances, self.kept)
+    def hiding(self) -> "HostTask":
+        """The task without the indices of the observation that its setting `hide` names."""
+        spec, kept = hide_in_spec(self.spec, self.spec.settings.get("hide", ()))
+        if kept is None:
+            return self
+        start = self.start  # Workers are sent this, and not the fingerprint.
+        return replace(self, spec=spec, start=lambda *arguments: _Hidden(start(*arguments), kept))
 
 
 @dataclass(frozen=True, eq=False)
 class _Hidden:
-    instances: Instances
+    instances: HostBatch
     kept: np.ndarray
 
     def __getattr__(self, name: str) -> Any:

@@ -1,46 +1,77 @@
 """Vector environments that cannot be taken apart: natively batched or wrapped ones."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import numpy as np
-from gymnasium import spaces
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from jaxrl.envs.host.info import InfoReader, info_names
-from jaxrl.envs.host.inspection import check_wrappers
-from jaxrl.envs.host.instances import check_spaces, stack_pictures
-from jaxrl.envs.host.masks import observes_mask
-from jaxrl.envs.host.outputs import failure, observation_stacker, stack_masks, stack_rewards
+from jaxrl.envs.host.info import InfoReader
+from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers
+from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
+from jaxrl.envs.host.outputs import blamed, observation_stacker, stack_pictures, stack_rewards
+from jaxrl.envs.host.spec import spec_of
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError
-from jaxrl.settings import CUSTOM
 from jaxrl.types import EnvSpec, TimeStep
 
 Vector = VectorEnv[Any, Any, Any]
-_METHOD = "action_masks"
 
 
-def _mask_method(vector: Vector) -> Callable[[], Any] | None:
-    """What gives every member's mask, if the members or the whole have `action_masks()`."""
-    base = vector.unwrapped
-    if not isinstance(base, SyncVectorEnv | AsyncVectorEnv):
-        return getattr(vector, _METHOD, None) or getattr(base, _METHOD, None)
-    return (lambda: base.call(_METHOD)) if all(base.call("has_wrapper_attr", _METHOD)) else None
+class VectorBatch(ABC):
+    """Instances that are stepped in one call, and that reset on the step after their last row."""
+
+    def __init__(self, spec: EnvSpec, size: int) -> None:
+        self._spec, self._last = spec, np.ones(size, bool)
+
+    @abstractmethod
+    def _reset(self) -> Any:
+        """The observations and the info, as a vector environment's `reset` gives them."""
+
+    @abstractmethod
+    def _step(self, actions: Any) -> Any:
+        """The five results of a vector environment's `step`."""
+
+    @abstractmethod
+    def _completed(self, row: Any, info: Any) -> TimeStep:
+        """The row with its raw observations converted, and with what the info says."""
+
+    def reset(self) -> TimeStep:
+        self._last, nothing = np.ones_like(self._last), np.zeros_like(self._last)
+        with blamed(self._spec.name, "reset"):
+            obs, info = self._reset()
+            return self._row(obs, nothing, nothing, nothing, info)
+
+    def step(self, actions: Any) -> TimeStep:
+        with blamed(self._spec.name, "step"):
+            return self._row(*self._step(actions))
+
+    def _row(self, obs: Any, reward: Any, terminated: Any, truncated: Any, info: Any) -> TimeStep:
+        first = self._last
+        self._last = np.logical_or(terminated, truncated) & ~first
+        row = cast(Any, TimeStep)(  # Its fields hold NumPy arrays here.
+            obs=obs,
+            reward=stack_rewards(np.where(first, 0, np.ravel(reward))),
+            discount=(np.logical_not(terminated) | first).astype(np.float32),
+            first=first,
+            last=self._last.copy(),
+        )
+        return self._completed(row, info)
 
 
-class VectorBatch:
+class _Vectors(VectorBatch):
     """Enough equal vector environments for the seeds. Surplus members are stepped and ignored."""
 
     def __init__(self, spec: EnvSpec, vectors: Sequence[Vector], seeds: Sequence[int]) -> None:
-        self._spec, self._vectors, self._size = spec, vectors, len(seeds)
-        self._width = vectors[0].num_envs
+        super().__init__(spec, len(seeds))
+        self._vectors, self._width, self._size = vectors, vectors[0].num_envs, len(seeds)
         self._seeds: Sequence[int | None] = seeds[:: self._width]
         self._stack = observation_stacker(spec.observation_space)
-        self._asks = [_mask_method(vector) for vector in vectors]
-        self._last = np.ones(self._size, bool)
+        self._asks = [ask for vector in vectors if (ask := mask_method(vector))]
         self._read_info = InfoReader(spec.info, self._size)
         self.reported = self._read_info.reported
 
@@ -48,64 +79,31 @@ class VectorBatch:
         """Give the next reset these seeds."""
         self._seeds = seeds[:: self._width]
 
-    def reset(self) -> TimeStep:
-        self._last = np.ones(self._size, bool)
-        zeros = np.zeros(self._width, bool)
-        try:
-            starts = [v.reset(seed=s) for v, s in zip(self._vectors, self._seeds, strict=True)]
-            self._seeds = [None] * len(self._vectors)
-            return self._row([(obs, zeros, zeros, zeros, info) for obs, info in starts])
-        except Exception as error:
-            raise failure(self._spec.name, "reset", error) from error
+    def _reset(self) -> Any:
+        starts = [v.reset(seed=s) for v, s in zip(self._vectors, self._seeds, strict=True)]
+        self._seeds = [None] * len(self._vectors)
+        return zip(*starts, strict=True)
 
-    def step(self, actions: Any) -> TimeStep:
+    def _step(self, actions: Any) -> Any:
         padded = np.resize(actions, (len(self._vectors), self._width, *actions.shape[1:]))
-        try:
-            return self._row([v.step(a) for v, a in zip(self._vectors, padded, strict=True)])
-        except Exception as error:
-            raise failure(self._spec.name, "step", error) from error
+        outputs = [v.step(a) for v, a in zip(self._vectors, padded, strict=True)]
+        obs, *columns, infos = zip(*outputs, strict=True)
+        return obs, *(np.concatenate(column)[: self._size] for column in columns), infos
 
-    def _row(self, outputs: Sequence[tuple[Any, ...]]) -> TimeStep:
-        spec, size, first = self._spec, self._size, self._last
-        batched = self._vectors[0].observation_space
-        observations = [obs for output in outputs for obs in iterate(batched, output[0])]
-        reward, terminated, truncated = (
-            np.where(first, 0, np.concatenate([output[field] for output in outputs])[:size])
-            for field in (1, 2, 3)
-        )
-        self._last = np.logical_or(terminated, truncated)
-        mask = None
-        if spec.masked:
-            infos = [self._info_of(index, outputs) for index in range(size)]
-            if self._asks[0]:
-                asked = [mask for ask in self._asks if ask for mask in ask()]
-                infos = [{"action_mask": x, **info} for x, info in zip(asked, infos, strict=False)]
-            mask = stack_masks(spec.action_space, infos, self._last.tolist())
-        endings = {
-            index: self._info_of(index, outputs) for index in np.flatnonzero(self._last).tolist()
-        }
-        fields: dict[str, Any] = {
-            "obs": self._stack(observations[:size]),
-            "reward": stack_rewards(reward.tolist()),
-            "discount": np.logical_not(terminated).astype(np.float32),
-            "first": first.copy(),
-            "last": self._last.copy(),
-            "action_mask": mask,
-            "info": self._read_info(endings),
-        }
-        return TimeStep(**fields)
+    def _completed(self, row: Any, info: Any) -> TimeStep:
+        def info_of(index: int) -> Mapping[str, Any]:
+            return _member_info(info[index // self._width], index % self._width)
 
-    def _info_of(self, index: int, outputs: Sequence[tuple[Any, ...]]) -> Mapping[str, Any]:
-        """One instance's entries in its vector environment's info, less the nested ones."""
-        vector, member = divmod(index, self._width)
-        info = outputs[vector][4]
-        if isinstance(info, list):  # As `DictInfoToList` gives it.
-            return info[member]  # type: ignore[no-any-return]
-        return {
-            name: values[member]
-            for name, values in info.items()
-            if np.ndim(values) and (f"_{name}" not in info or info[f"_{name}"][member])
-        }
+        batched, mask = self._vectors[0].observation_space, None
+        observations = [obs for own in row.obs for obs in iterate(batched, own)][: self._size]
+        if self._spec.masked:
+            masks = [find_mask(obs, info_of(index)) for index, obs in enumerate(observations)]
+            if asked := [one for ask in self._asks for one in ask()]:
+                masks = [asked[index] if x is None else x for index, x in enumerate(masks)]
+            mask = stack_masks(self._spec.action_space, masks, row.last.tolist())
+        endings = {index: info_of(index) for index in np.flatnonzero(row.last).tolist()}
+        obs = self._stack(observations)
+        return replace(row, obs=obs, action_mask=mask, info=self._read_info(endings))
 
     def render(self) -> np.ndarray:
         def draw() -> list[Any]:
@@ -118,39 +116,44 @@ class VectorBatch:
             vector.close()
 
 
-def vector_task(make: Callable[[], Vector], *, settings: Mapping[str, Any]) -> HostTask:
+def _member_info(info: Any, member: int) -> dict[str, Any]:
+    """One member's entries in a vector environment's info, less the nested ones."""
+    if isinstance(info, list):  # As `DictInfoToList` gives it.
+        return info[member]
+    return {
+        name: values[member]
+        for name, values in info.items()
+        if np.ndim(values) and (f"_{name}" not in info or info[f"_{name}"][member])
+    }
+
+
+class _FirstMember(GymnasiumEnv):
+    """A vector environment's first member, as far as `spec_of` needs it."""
+
+    def __init__(self, vector: Vector) -> None:
+        self._vector, self.action_space = vector, vector.single_action_space
+        self.observation_space = vector.single_observation_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        obs, info = self._vector.reset(seed=seed)
+        asked = {MASK: ask()[0]} if (ask := mask_method(self._vector)) else {}
+        return next(iterate(self._vector.observation_space, obs)), asked | _member_info(info, 0)
+
+
+def vector_task(make: Callable[[], Vector], *, name: str, settings: Mapping[str, Any]) -> HostTask:
     """A task from a function that makes vector environments in next-step reset mode."""
     with closing(make()) as vector:
         check_wrappers(vector)
-        mode = vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        if AutoresetMode(mode) is not AutoresetMode.NEXT_STEP:
+        mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
+        if mode is not AutoresetMode.NEXT_STEP:
             raise UsageError(
-                f"the vector environment's autoreset mode is {AutoresetMode(mode).name}; "
+                f"the vector environment's autoreset mode is {mode.name}; "
                 "make it with autoreset_mode=AutoresetMode.NEXT_STEP"
             )
-        action_space, width = vector.single_action_space, vector.num_envs
-        check_spaces(vector.single_observation_space, action_space)
-        try:
-            _, info = vector.reset(seed=0)
-        except Exception as error:
-            raise failure(CUSTOM, "reset", error) from error
-        masked = "action_mask" in (info[0] if isinstance(info, list) else info)
-        masked |= _mask_method(vector) is not None
-        if not masked and observes_mask(vector.single_observation_space):
-            raise UsageError(
-                'a vector environment must give its masks in info["action_mask"]; '
-                "put them there, or pass a function that makes one environment"
-            )
-        spec = EnvSpec(
-            observation_space=vector.single_observation_space,
-            action_space=action_space,
-            max_episode_steps=getattr(vector.spec, "max_episode_steps", None),
-            masked=masked and not isinstance(action_space, spaces.Box),
-            settings=settings,
-            info=info_names(settings),
-        )
+        limit, width = getattr(vector.spec, "max_episode_steps", None), vector.num_envs
+        spec = replace(spec_of(_FirstMember(vector), name, settings), max_episode_steps=limit)
 
     def start(seeds: Sequence[int], render: bool) -> VectorBatch:
-        return VectorBatch(spec, [make() for _ in seeds[::width]], seeds)
+        return _Vectors(spec, [make() for _ in seeds[::width]], seeds)
 
     return HostTask(spec, start, vectorized=True)

@@ -100,7 +100,7 @@ def _serve(orders: Orders, share: Share, socket: Connection) -> None:
     repeats = orders.trial_steps and not share.first
     shown = try_out(task, orders.trial_steps).rows if repeats else None
     seed_globally(share.seeds[0])  # Forked workers would otherwise all draw the same numbers.
-    with closing(task.open_share(share.seeds, share.first)) as instances:
+    with closing(task.start(share.seeds, False, share.first)) as instances:
         _tell(socket, {"pid": os.getpid(), "rows": shown})
         told: set[str] = set()
         while True:

@@ -86,15 +86,9 @@ class _Gymnax:
         return in_dtypes_of(state, after), row
 
 
-@dataclass(frozen=True, eq=False)
-class _Craftax:
-    env: Any
-    params: Any
-    spec: EnvSpec
-
+class _Craftax(_Gymnax):
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        obs, state = self.env.reset_env(raw_key(key), self.params)
-        return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, obs))
+        return super().reset(raw_key(key))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         obs, after, reward, done, info = self.env.step_env(raw_key(key), state, action, self.params)

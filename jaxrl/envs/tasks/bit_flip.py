@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.tasks import drawing
+from jaxrl.envs.tasks import canvas
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, TimeStep
 
@@ -64,8 +64,8 @@ class BitFlip:
         )
 
     def render(self, state: tuple[Array, ...]) -> Array:
-        colours = jnp.array([drawing.WHITE, drawing.BLUE], jnp.uint8)
-        return drawing.enlarge(colours[jnp.stack(state[:2]).astype(int)], 12)
+        colours = jnp.array([canvas.WHITE, canvas.BLUE], jnp.uint8)
+        return canvas.enlarge(colours[jnp.stack(state[:2]).astype(int)], 12)
 
 
 def _observe(bits: Array, goal: Array) -> dict[str, Array]:

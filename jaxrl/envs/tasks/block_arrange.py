@@ -15,7 +15,7 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxrl.cpu import random
-from jaxrl.envs.tasks import drawing
+from jaxrl.envs.tasks import canvas
 from jaxrl.settings import About
 from jaxrl.sharding import varying
 from jaxrl.types import EnvSpec, TimeStep
@@ -24,7 +24,7 @@ PICK, PLACE = 0, 1
 _FIRST_CUE = 3
 _MOST_DEALS = 32  # At most a third of all deals are already solved.
 _PALETTE = np.array(
-    [drawing.WHITE, drawing.BLUE, drawing.ORANGE, drawing.GREEN, drawing.PURPLE], np.uint8
+    [canvas.WHITE, canvas.BLUE, canvas.ORANGE, canvas.GREEN, canvas.PURPLE], np.uint8
 )
 
 
@@ -107,11 +107,11 @@ class BlockArrange:
     def render(self, state: Blocks) -> Array:
         """The grid, with the hand as one more cell below it."""
         palette = jnp.asarray(_PALETTE)
-        shelf = jnp.full((1, self.size, 3), drawing.BLACK[0], jnp.uint8)
+        shelf = jnp.full((1, self.size, 3), canvas.BLACK[0], jnp.uint8)
         cells = jnp.concatenate([palette[state.grid], shelf.at[0, 0].set(palette[state.hand])])
-        side = max(drawing.SIDE // self.size, 4)
-        image = drawing.enlarge(cells, side)
-        return image.at[::side].set(drawing.GREY[0]).at[:, ::side].set(drawing.GREY[0])
+        side = max(canvas.SIDE // self.size, 4)
+        image = canvas.enlarge(cells, side)
+        return image.at[::side].set(canvas.GREY[0]).at[:, ::side].set(canvas.GREY[0])
 
 
 class Pair(BlockArrange):

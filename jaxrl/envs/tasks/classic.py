@@ -11,7 +11,7 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxrl.cpu import random
-from jaxrl.envs.tasks.drawing import BLACK, BLUE, GREEN, GREY, ORANGE, Canvas
+from jaxrl.envs.tasks.canvas import BLACK, BLUE, GREEN, GREY, ORANGE, Canvas
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, TimeStep
 

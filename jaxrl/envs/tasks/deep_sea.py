@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.tasks import drawing
+from jaxrl.envs.tasks import canvas
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, TimeStep
 
@@ -58,8 +58,8 @@ class DeepSea:
         )
 
     def render(self, state: Array) -> Array:
-        colours = jnp.array([drawing.WHITE, drawing.BLUE], jnp.uint8)
-        return drawing.enlarge(colours[self._observe(state).astype(int)], 12)
+        colours = jnp.array([canvas.WHITE, canvas.BLUE], jnp.uint8)
+        return canvas.enlarge(colours[self._observe(state).astype(int)], 12)
 
     def _observe(self, place: Array) -> Array:
         cells = jnp.arange(self.size)

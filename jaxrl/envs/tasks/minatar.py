@@ -10,15 +10,15 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxrl.cpu import random
-from jaxrl.envs.tasks import drawing
+from jaxrl.envs.tasks import canvas
 from jaxrl.errors import import_extra
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, PyTree, TimeStep
 
 _PALETTE = np.array(
     [
-        *(drawing.BLACK, drawing.WHITE, drawing.ORANGE, drawing.BLUE, drawing.GREEN),
-        *(drawing.PURPLE, (86, 180, 233), (213, 94, 0), (240, 228, 66), drawing.GREY, (120, 70, 0)),
+        *(canvas.BLACK, canvas.WHITE, canvas.ORANGE, canvas.BLUE, canvas.GREEN),
+        *(canvas.PURPLE, (86, 180, 233), (213, 94, 0), (240, 228, 66), canvas.GREY, (120, 70, 0)),
     ],
     np.uint8,
 )
@@ -62,7 +62,7 @@ class MinAtar:
     def render(self, state: PyTree) -> Array:
         obs = state.observation
         channel = jnp.where(obs.any(axis=-1), obs.argmax(axis=-1) + 1, 0)
-        return drawing.enlarge(jnp.asarray(_PALETTE)[channel], 12)
+        return canvas.enlarge(jnp.asarray(_PALETTE)[channel], 12)
 
 
 class Asterix(MinAtar):

@@ -1,21 +1,20 @@
-"""What can be found out about a Gymnasium environment before training."""
+"""The layers of a Gymnasium environment: what its wrappers and their attributes say of it."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import gymnasium
-import jax
 import numpy as np
-from gymnasium import Space, spaces, wrappers
+from gymnasium import wrappers
 
 from jaxrl import fingerprints
-from jaxrl.envs.host.outputs import BadOutput, observation_stacker
+from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.errors import UsageError
-from jaxrl.spaces import space_tree
 
-_LARGEST_CODE, _WIDEST_GRID = 15, 35
+GymnasiumEnv = gymnasium.Env[Any, Any]
+WithMembers = gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv
+
 _NORMALIZERS = {
     "normalize_observations": (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
     "normalize_rewards": (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
@@ -23,7 +22,6 @@ _NORMALIZERS = {
 _THREAD_FREE = tuple(
     f"gymnasium.envs.{x}" for x in ("classic_control", "box2d", "mujoco", "toy_text")
 )
-_MEMBERS = gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -60,48 +58,15 @@ def check_wrappers(env: Any) -> None:
         check_wrappers(env.unwrapped.envs[0])
 
 
-def first_info(space: Space[Any], returned: Any) -> Mapping[str, Any]:
-    """The info that `reset` returned, once its observation is known to fit the space."""
-    if not (
-        isinstance(returned, tuple | list)
-        and len(returned) == 2
-        and isinstance(returned[1], Mapping)
-    ):
-        raise BadOutput("something other than (observation, info), where info is a dict,")
-    obs = observation_stacker(space)([returned[0]])
-    jax.tree.map(_warn_of_values, space_tree(space), obs)
-    return returned[1]
-
-
-def _warn_of_values(space: Space[Any], values: np.ndarray) -> None:
-    if not isinstance(space, spaces.Box):
-        return
-    outside = (values < space.low - 1e-6 * abs(values)) | (values > space.high + 1e-6 * abs(values))
-    if outside.any():
-        warnings.warn(
-            f"the task's first observation holds {values[outside][0]:.6g}, outside {space}",
-            stacklevel=1,
-        )
-    is_small_image = len(space.shape) > 1 and max(space.shape) <= _WIDEST_GRID
-    is_bytes = space.dtype == np.uint8 and space.high.max() == 255
-    if is_small_image and is_bytes and 0 < values.max() <= _LARGEST_CODE:
-        warnings.warn(
-            f"the task's first observation holds small codes (at most {values.max()}), but its "
-            "space is uint8 up to 255, so they are divided by 255 like pixels; declare their true "
-            "bound, or wrap the task in gymnasium.wrappers.DtypeObservation(env, np.float32)",
-            stacklevel=1,
-        )
-
-
-def warn_of_mask(space: Space[Any], mask: Any) -> None:
-    """Warn of a MultiBinary mask that fixes every switch, which is seldom what was meant."""
-    is_per_switch = isinstance(space, spaces.MultiBinary) and np.shape(mask) == space.shape
-    if is_per_switch and np.asarray(mask).dtype != bool and np.max(mask) < 2:
-        warnings.warn(
-            "the task's action mask fixes every switch, since 0 and 1 force one and only 2 leaves "
-            "it free; to say which switches may be on, give bools",
-            stacklevel=1,
-        )
+def time_limit(env: GymnasiumEnv) -> int | None:
+    """The shortest limit among an environment's wrappers."""
+    *around, base = layers(env)
+    if any(isinstance(layer, wrappers.Autoreset) for layer in around):
+        raise UsageError("jaxrl resets environments itself; remove the Autoreset wrapper")
+    limits = [x._max_episode_steps for x in around if isinstance(x, wrappers.TimeLimit)]
+    if isinstance(base, AsGymnasium) and base.task.spec.max_episode_steps is not None:
+        limits.append(base.task.spec.max_episode_steps)
+    return min(limits, default=None)
 
 
 def fingerprint_of(makers: Sequence[Callable[[], Any]]) -> str:
@@ -128,7 +93,7 @@ def _facts(make: Callable[[], Any]) -> tuple[Callable[[Mapping[Any, str]], str],
             facts |= {(depth, name): x for name, x in own.items() if name not in skipped}
             facts[depth, ""] = type(layer)
         base, entry = env.unwrapped, getattr(env.unwrapped.spec, "id", None)
-        if isinstance(base, _MEMBERS):
+        if isinstance(base, WithMembers):
             facts["members"] = base.env_fns
         facts["spaces"] = env.observation_space, env.action_space
 
