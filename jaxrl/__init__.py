@@ -3,7 +3,7 @@
 Names load on first use, so `import jaxrl.losses` and `jaxrl --help` pay only for what they need.
 """
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -80,28 +80,17 @@ __all__ = [
     "wrap",
 ]
 
-_HOMES = {
-    **dict.fromkeys(["Agent", "Env", "EnvSpec", "Rollout", "Step", "TimeStep"], "types"),
-    **dict.fromkeys(["BenchmarkResult", "Policy", "Result", "SweepResult"], "runs"),
-    **dict.fromkeys(["benchmark", "load_policy", "load_result", "sweep", "train"], "runs"),
-    "UsageError": "errors",
-    "check": "checks",
-    "collect": "runs",
-    "load_dataset": "datasets",
-    "PureLearner": "learner",
-    "fit": "learner",
-    "make_env": "envs",
-    "make_learner": "learner",
-    "wrap": "addons",
-}
+# The modules that hold the names above, with those that are quickest to import first.
+_HOMES = "errors", "types", "envs", "addons", "datasets", "learner", "runs", "checks"
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"jaxrl.{_HOMES[name]}"), name)
-    if name in __all__:
+    if name not in __all__:
+        raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+    if importlib.util.find_spec(f"jaxrl.{name}"):
         return importlib.import_module(f"jaxrl.{name}")
-    raise AttributeError(f"module 'jaxrl' has no attribute {name!r}")
+    homes = (importlib.import_module(f"jaxrl.{home}") for home in _HOMES)
+    return getattr(next(home for home in homes if name in home.__all__), name)
 
 
 def __dir__() -> list[str]:

@@ -20,7 +20,7 @@ _COMMANDS = {
     "benchmark": ("benchmark", "benchmark", "Train several agents on several tasks"),
     "eval": ("policy", "evaluate", "Score a trained policy, or film it"),
     "export": ("policy", "export", "Write a policy that runs without jaxrl"),
-    "collect": ("collect", "collect", "Write a Minari data set from trained policies"),
+    "collect": ("policy", "collect", "Write a Minari data set from trained policies"),
     "report": ("report", "report", "Compare runs in one page, with intervals"),
     "check": ("check", "check", "Probe an agent, and a task, for faults"),
     "list": ("names", "list_names", "Name the agents and the tasks"),

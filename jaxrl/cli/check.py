@@ -1,43 +1,38 @@
 """`jaxrl check`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
-from jaxrl.cli.flags import find_setting, flag_help, parse, settings_help
-from jaxrl.runs.spec.values import read_values
+from jaxrl.cli.flags import TASK_FLAG, Arguments, Command
+from jaxrl.errors import UsageError
 from jaxrl.settings import About, settings_of
-
-_USAGE = "jaxrl check AGENT [ENV] [FLAGS]"
 
 
 @dataclass(frozen=True)
 class _Flags:
-    env: Annotated[str | None, About("A task to check without an agent")] = None
-    steps: Annotated[int | None, About("On each probe; by default 500 rollouts", at_least=1)] = None
-    seed: Annotated[int, About("Of the training and the episodes", at_least=0)] = 0
+    env: Annotated[str | None, About("Check this task, with or without an agent")] = None
+    steps: Annotated[
+        int | None, About("Train so long on each probe; by default for 500 rollouts", at_least=1)
+    ] = None
+    seed: Annotated[int, About("The seed of the training and the episodes", at_least=0)] = 0
     host: Annotated[bool, About("Run the probes as Gymnasium tasks")] = False
 
 
-def check(arguments: Sequence[str]) -> int:
+_OTHERS = TASK_FLAG | {"--NAME VALUE": "Give the agent a setting"}
+
+
+@Command("check AGENT [ENV] [FLAGS]", settings_of(_Flags), _OTHERS, most_words=2, is_open=True)
+def check(line: Arguments) -> int:
     """Print the findings. The exit code is 1 if any is wrong."""
-    declared = settings_of(_Flags)
-    parsed = parse(arguments, declared, find=partial(find_setting, arguments))
-    if parsed.wants_help:
-        print(f"usage: {_USAGE}\n\n{settings_help(declared)}")
-        print(flag_help("--env.NAME VALUE", "A setting of the task"))
-        print(flag_help("--NAME VALUE", "A setting of the agent"))
-        return 0
-    agent, task = parsed.at_most(2, _USAGE)
-    settings = dict(parsed.flags)
-    own = {name: settings.pop(name) for name in declared if name in settings}
-    flags = read_values(declared, own, owner="check")
-    task = flags.pop("env", task)
+    given: dict[str, Any] = dict(zip(("agent", "env"), line.words, strict=False)) | line.flags
+    if line.task and not given.get("env"):
+        raise UsageError(f"--env.{min(line.task)} is a setting of a task; name the task too")
 
     from jaxrl import checks
     from jaxrl.runs.spec.resolve import read_task
 
-    findings = checks.check(agent, task and read_task(task, parsed.task), **flags, **settings)
+    if given.get("env"):
+        given["env"] = read_task(given["env"], line.task)
+    findings = checks.check(**given)
     print(findings)
     return 0 if findings else 1

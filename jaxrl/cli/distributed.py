@@ -3,71 +3,74 @@
 import os
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from jaxrl.errors import UsageError
+from jaxrl.errors import Stopped, UsageError
 from jaxrl.settings import About, settings_of
 
 
 @dataclass(frozen=True)
 class _Flags:
-    distributed: Annotated[bool, About("Join the machines that Slurm, MPI or a pod started")] = (
-        False
-    )
-    coordinator: Annotated[str | None, About("Or join by hand: HOST:PORT of process 0")] = None
-    num_processes: Annotated[int | None, About("How many there are", at_least=1)] = None
-    process_id: Annotated[int | None, About("Which this one is", at_least=0)] = None
+    distributed: Annotated[bool, About("Join the machines of a Slurm job, MPI or a pod")] = False
+    coordinator: Annotated[str | None, About("Or join by hand, at HOST:PORT of process 0")] = None
+    num_processes: Annotated[int | None, About("So many processes join by hand", at_least=1)] = None
+    process_id: Annotated[int | None, About("This process has this number", at_least=0)] = None
 
 
 DISTRIBUTED = settings_of(_Flags)
 
 
+def _place_on_machine() -> tuple[int, int]:
+    """This process's number among those of its machine, and their count."""
+    variables = os.environ
+    # As in JAX, Open MPI comes first: inside `sbatch`, all its ranks inherit one SLURM_LOCALID.
+    if (rank := variables.get("OMPI_COMM_WORLD_LOCAL_RANK")) is not None:
+        return int(rank), int(variables.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1))
+    if "SLURM_LOCALID" not in variables:
+        return 0, 1
+    # Such as "2(x3),1": two tasks on each of three machines, and then one.
+    text = variables.get("SLURM_STEP_TASKS_PER_NODE") or variables.get("SLURM_TASKS_PER_NODE", "1")
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", text)
+    by_machine = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
+    machine = int(variables.get("SLURM_NODEID", 0)) % len(by_machine)
+    return int(variables["SLURM_LOCALID"]), by_machine[machine]
+
+
 def own_gpus() -> list[int] | None:
     """This process's share of the GPUs that Slurm or MPI gave its machine. JAX would take one."""
-    variables = os.environ
-    if "SLURM_LOCALID" in variables:
-        # Such as "2(x3),1": two tasks on each of three machines, and then one.
-        runs = re.findall(
-            r"(\d+)(?:\(x(\d+)\))?",
-            variables.get("SLURM_STEP_TASKS_PER_NODE")
-            or variables.get("SLURM_TASKS_PER_NODE", "1"),
-        )
-        by_machine = [int(tasks) for tasks, repeats in runs for _ in range(int(repeats or 1))]
-        place, sharing = (
-            int(variables["SLURM_LOCALID"]),
-            by_machine[int(variables.get("SLURM_NODEID", 0)) % len(by_machine)],
-        )
+    variables, (place, sharing) = os.environ, _place_on_machine()
+    if visible := variables.get("CUDA_VISIBLE_DEVICES"):
+        count = len(visible.split(","))
     else:
-        place, sharing = (
-            int(variables.get("OMPI_COMM_WORLD_LOCAL_RANK", 0)),
-            int(variables.get("OMPI_COMM_WORLD_LOCAL_SIZE", 1)),
+        count = int(
+            variables.get("SLURM_GPUS_ON_NODE") or len([*Path("/dev").glob("nvidia[0-9]*")])
         )
-    visible = variables.get("CUDA_VISIBLE_DEVICES")
-    count = (
-        len(visible.split(","))
-        if visible
-        else int(
-            variables.get("SLURM_GPUS_ON_NODE") or len(list(Path("/dev").glob("nvidia[0-9]*")))
-        )
-    )
     if not count or "JAX_LOCAL_DEVICE_IDS" in variables:
         return None
-    if count < sharing or "SLURM_GPUS_PER_TASK" in variables:  # It already sees only its own.
+    # Slurm binds GPUs to the tasks that it starts itself, and not to the ranks of Open MPI.
+    is_bound = "SLURM_GPUS_PER_TASK" in variables and "OMPI_COMM_WORLD_LOCAL_RANK" not in variables
+    if count < sharing or is_bound:  # It already sees only its own.
         return list(range(count))
     return list(range(place * count // sharing, (place + 1) * count // sharing))
 
 
-def leave_at_once(code: int) -> None:
-    """End a process whose peers have gone. JAX would wait minutes for them at its exit."""
+@contextmanager
+def leaving_with_peers() -> Iterator[None]:
+    """End this process if its peers have gone. JAX would wait minutes for them at its exit."""
     import jax
 
-    if jax.distributed.is_initialized():
+    try:
+        yield
+    except Stopped as error:
+        if not jax.distributed.is_initialized():
+            raise
         sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(code)
+        print(f"error: {error}", file=sys.stderr, flush=True)
+        os._exit(1)
 
 
 def join_machines(given: Mapping[str, Any], *, share_runs: bool) -> tuple[int, int] | None:

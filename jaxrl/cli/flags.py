@@ -1,20 +1,22 @@
-"""The command line, read by argparse once each flag is spelt in one way."""
+"""A command's flags and its help, which argparse reads once each flag is spelt in one way."""
 
 import argparse
-import textwrap
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any, NoReturn
 
 from jaxrl.errors import UsageError
+from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec.options import DATA_OPTIONS
-from jaxrl.runs.spec.values import Bare, is_truth, plain_name, read_number, read_value, read_values
+from jaxrl.runs.spec.values import Bare, is_truth, plain_name, read_number, read_values
 from jaxrl.settings import Setting
 
-_HELP_WIDTH, _FLAG_WIDTH = 100, 34
+Sections = dict[str, dict[str, str]]  # Of a help text: under each title, the help of each flag.
+
+TASK_FLAG = {"--env.NAME VALUE": "Give the task a setting"}
+IMPORT_FLAG = {"--import MODULE": "Allow importing a module that a stored run names"}
 _TASK, _WORDS, _HELP = "env.", "WORD", "HELP"
 
 
@@ -23,78 +25,99 @@ class Arguments:
     """A command line.
 
     Attributes:
+        typed: All its words, as they were given.
         words: Those that belong to no flag.
         flags: Under plain names, each as its declared type. One that nothing declares stays text.
         lists: The values of each flag that may be repeated and was given.
         task: The `--env.NAME` flags.
     """
 
+    typed: Sequence[str]
     words: list[str]
     flags: dict[str, Any]
     lists: dict[str, list[str]]
     task: dict[str, Any]
     wants_help: bool
 
-    def at_most(self, count: int, usage: str) -> list[str | None]:
-        """The words, padded with None."""
-        if len(self.words) > count:
-            raise UsageError(f"{self.words[count]!r} is one word too many; usage: {usage}")
-        return [*self.words, *[None] * (count - len(self.words))]
+    def imports(self) -> list[str]:
+        """Import the modules that `--import` allows, and return their names."""
+        return [import_module(name).__name__ for name in self.lists.get("import", ())]
 
-    def read(self, declared: Mapping[str, Setting], command: str) -> dict[str, Any]:
-        """The value of every declared flag; any other is refused."""
-        given = read_values(declared, self.flags, owner=command)
-        return {name: setting.default for name, setting in declared.items()} | given
+
+@dataclass(frozen=True)
+class Command:
+    """What a command takes.
+
+    Attributes:
+        usage: Its name and its words, as they follow `jaxrl`.
+        declared: Its flags that are settings.
+        others: The help of each of its other flags.
+        repeatable: The flags that gather a list of texts.
+        most_words: How many words may belong to no flag, if there is a limit.
+        is_open: It takes an agent's settings too, and is told only of the flags that were given.
+            Any other command refuses what it does not declare, and gets the defaults of the rest.
+        more_help: The further sections of its help.
+    """
+
+    usage: str
+    declared: Mapping[str, Setting]
+    others: Mapping[str, str]
+    repeatable: Collection[str] = ("import",)
+    most_words: int | None = None
+    is_open: bool = False
+    more_help: Callable[[Arguments], Sections] = lambda line: {}
+
+    def __call__(self, run: Callable[[Arguments], int]) -> Callable[[Sequence[str]], int]:
+        """As a decorator, give `run` the command line that was read, or else print the help."""
+
+        def read_and_run(arguments: Sequence[str]) -> int:
+            line = self.parse(arguments)
+            if line.wants_help:
+                flags = {**self.others, **settings_help(self.declared)}
+                print(_help(self.usage, {"Flags": flags} | self.more_help(line)), end="")
+                return 0
+            if self.most_words is not None and (more := line.words[self.most_words :]):
+                raise self.misused(f"{more[0]!r} is one word too many")
+            return run(line)
+
+        return read_and_run
+
+    def misused(self, reason: str) -> UsageError:
+        """The error for a line that does not follow the usage."""
+        return UsageError(f"{reason}; usage: jaxrl {self.usage}")
+
+    def parse(self, arguments: Sequence[str]) -> Arguments:
+        """Read the words that follow the command's name."""
+
+        def find(name: str) -> Setting | None:
+            return self.declared.get(name) or (_find(arguments, name) if self.is_open else None)
+
+        spelt = list(_spelt(arguments, self.repeatable, find))
+        parser = _Parser(add_help=False, allow_abbrev=False)
+        parser.add_argument(_WORDS, nargs="*", default=[])
+        parser.add_argument("-h", "--help", action="store_true", dest=_HELP)
+        for flag in {word.partition("=")[0] for word in spelt if _is_flag(word) and "=" in word}:
+            parser.add_argument(flag, dest=flag[2:], type=Bare, action="append")
+        found = vars(parser.parse_intermixed_args(spelt))
+        line = Arguments(arguments, found.pop(_WORDS), {}, {}, {}, found.pop(_HELP))
+        for name, values in found.items():
+            if name in self.repeatable:
+                line.lists[name] = [str(value) for value in values if value]
+            elif len(values) > 1:
+                raise UsageError(f"--{name.replace('_', '-')} is given twice; remove one")
+            elif name.startswith(_TASK) and TASK_FLAG.keys() <= self.others.keys():
+                line.task[name.removeprefix(_TASK)] = values[0]
+            else:
+                line.flags[name] = values[0]
+        own = {k: x for k, x in line.flags.items() if k in self.declared or not self.is_open}
+        defaults = {} if self.is_open else {k: x.default for k, x in self.declared.items()}
+        line.flags.update(defaults | read_values(self.declared, own, owner=self.usage.split()[0]))
+        return line
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UsageError(message)
-
-
-class _Once(argparse.Action):
-    def __call__(self, parser: Any, found: Any, value: Any, flag: str | None = None) -> None:
-        if hasattr(found, self.dest):
-            raise UsageError(f"--{self.dest.replace('_', '-')} is given twice; remove one")
-        setattr(found, self.dest, value)
-
-
-def parse(
-    arguments: Sequence[str],
-    declared: Mapping[str, Setting],
-    *,
-    repeatable: Collection[str] = (),
-    find: Callable[[str], Setting | None] = lambda name: None,
-) -> Arguments:
-    """Read a command line.
-
-    Args:
-        arguments: Its words.
-        declared: The command's own flags.
-        repeatable: The flags that gather a list of texts.
-        find: Says how many words another flag takes, by a setting of that name, if it knows one.
-    """
-    spelt = list(_spelt(arguments, repeatable, lambda name: declared.get(name) or find(name)))
-    parser = _Parser(add_help=False, allow_abbrev=False, argument_default=argparse.SUPPRESS)
-    parser.add_argument(_WORDS, nargs="*", default=[])
-    parser.add_argument("-h", "--help", action="store_true", dest=_HELP, default=False)
-    for name in {word[2:].partition("=")[0] for word in spelt if word[:2] == "--" and "=" in word}:
-        reader = partial(_read, declared[name]) if name in declared else Bare
-        action: Any = "append" if name in repeatable else _Once
-        parser.add_argument(f"--{name}", dest=name, type=reader, action=action)
-    flags = vars(parser.parse_intermixed_args(spelt))
-    lists = {name: [*filter(None, flags.pop(name))] for name in repeatable if name in flags}
-    task = {
-        name.removeprefix(_TASK): flags.pop(name) for name in [*flags] if name.startswith(_TASK)
-    }
-    return Arguments(flags.pop(_WORDS), flags, lists, task, flags.pop(_HELP))
-
-
-def _read(setting: Setting, text: str) -> Any:
-    try:
-        return read_value(setting, text)
-    except UsageError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def _spelt(
@@ -147,20 +170,7 @@ def _is_flag(word: str) -> bool:
     return word.startswith("--") or (word[:1] == "-" and word[1:2].isalpha())
 
 
-def pairs(flag: str, values: Iterable[str], example: str) -> dict[str, Bare]:
-    """Values such as `gamma=0.9,0.99`, by name."""
-    table = {}
-    for text in values:
-        name, equals, value = text.partition("=")
-        if not equals:
-            raise UsageError(f"--{flag} takes NAME=VALUE, as in {example}, not {text!r}")
-        if name in table:
-            raise UsageError(f"--{flag} {name} is given twice; remove one")
-        table[name] = Bare(value)
-    return table
-
-
-def find_setting(arguments: Sequence[str], name: str) -> Setting | None:
+def _find(arguments: Sequence[str], name: str) -> Setting | None:
     """A setting of this name, of the agent that comes first in `arguments` or of a built-in one."""
     if name.startswith(_TASK):
         return None
@@ -171,34 +181,21 @@ def find_setting(arguments: Sequence[str], name: str) -> Setting | None:
     return next(filter(None, found), DATA_OPTIONS.get(name))
 
 
-def new_file(path: str, *, overwrite: bool) -> Path:
-    """A file that may be written."""
-    file = Path(path).expanduser()
-    if file.is_dir():
-        raise UsageError(f"{file} is a folder; name a file")
-    if file.exists() and not overwrite:
-        raise UsageError(f"{file} exists; choose another name, or give --overwrite")
-    return file
-
-
-def flag_help(flag: str, about: str) -> str:
-    """One flag in a help text."""
-    indent = " " * _FLAG_WIDTH
-    first = f"  {flag}".ljust(_FLAG_WIDTH)
-    if len(flag) + 4 > _FLAG_WIDTH:
-        return f"  {flag}\n" + textwrap.indent(
-            textwrap.fill(about, _HELP_WIDTH - len(indent)), indent
-        )
-    return (
-        textwrap.fill(about, _HELP_WIDTH, initial_indent=first, subsequent_indent=indent) or first
-    )
+def _help(usage: str, sections: Sections) -> str:
+    layout = partial(argparse.HelpFormatter, max_help_position=34, width=100)
+    parser = argparse.ArgumentParser(usage=f"jaxrl {usage}", add_help=False, formatter_class=layout)
+    for title, flags in sections.items():
+        group = parser.add_argument_group(title)
+        for flag, about in flags.items():
+            group.add_argument("flag", metavar=flag, help=about.replace("%", "%%"))
+    return parser.format_help()
 
 
 def settings_help(
     settings: Mapping[str, Setting], values: Mapping[str, Any] | None = None, prefix: str = ""
-) -> str:
-    """Settings as flags, each with its default or the value in `values`."""
-    lines = []
+) -> dict[str, str]:
+    """The help of settings as flags, each with its default or the value in `values`."""
+    flags = {}
     for name, setting in settings.items():
         flag = (prefix + name).replace("_", "-")
         kind = "|".join(map(str, setting.choices)) or setting.kind.__name__.upper()
@@ -207,6 +204,6 @@ def settings_help(
         )
         value = (values or {}).get(name, setting.default)
         text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower()
-        default = "" if value in (None, ()) else f" [{text}]"
-        lines.append(flag_help(shown, setting.about.help.rstrip(".") + default))
-    return "\n".join(lines)
+        default = "" if value in (None, (), "") else f" [{text}]"
+        flags[shown] = setting.about.help.rstrip(".") + default
+    return flags

@@ -1,85 +1,66 @@
-"""`jaxrl eval` and `jaxrl export`."""
+"""`jaxrl eval`, `jaxrl export` and `jaxrl collect`, which use the policy of a run folder."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
-from jaxrl.cli.flags import Arguments, flag_help, new_file, parse, settings_help
+from jaxrl.cli.flags import IMPORT_FLAG, TASK_FLAG, Arguments, Command
 from jaxrl.errors import UsageError
-from jaxrl.imports import import_module
-from jaxrl.runs.spec.options import default_eval_episodes
+from jaxrl.runs.spec.options import CollectOptions, default_eval_episodes
 from jaxrl.runs.store.folder import read_config, read_summary
-from jaxrl.settings import About, Setting, settings_of
+from jaxrl.settings import About, settings_of
 
 
 @dataclass(frozen=True)
-class _Shared:
-    run: Annotated[int, About("Which of the folder's runs", at_least=0)] = 0
+class _Loading:
+    env: Annotated[str | None, About("Use another task that the policy's parameters fit")] = None
+    agent: Annotated[str | None, About("Build a custom agent with this module:function")] = None
+
+
+@dataclass(frozen=True)
+class _OnePolicy(_Loading):
+    run: Annotated[int, About("Use this one of the folder's runs", at_least=0)] = 0
     risk: Annotated[str | None, About("Act on cvar:0.25, wang:-0.75, cpw:0.71 or neutral")] = None
-    env: Annotated[str | None, About("Another task that the policy's parameters fit")] = None
-    agent: Annotated[str | None, About("module:function, for an agent built in Python")] = None
     overwrite: Annotated[bool, About("Replace the file if it exists")] = False
 
 
 @dataclass(frozen=True)
-class _Evaluation(_Shared):
+class _Evaluation(_OnePolicy):
     episodes: Annotated[
-        int | None, About("By default 100, or 20 on Gymnasium tasks", at_least=1, at_most=10**7)
+        int | None,
+        About("Play so many; by default 100, or 20 on Gymnasium tasks", at_least=1, at_most=10**7),
     ] = None
     eval_max_steps: Annotated[int | None, About("Cut episodes here", at_least=1)] = None
-    seed: Annotated[int | None, About("Of the episodes; by default the run's", at_least=0)] = None
+    seed: Annotated[int | None, About("Play from this seed, not the run's", at_least=0)] = None
     video: Annotated[str | None, About("Also write one episode to this GIF")] = None
 
 
 @dataclass(frozen=True)
-class _Export(_Shared):
-    out: Annotated[str | None, About("The file to write: NAME.onnx, or else a jax.export one")] = (
-        None
-    )
+class _Export(_OnePolicy):
+    out: Annotated[str | None, About("Write this file: NAME.onnx, or a jax.export one")] = None
 
 
-def _parse(
-    command: str, arguments: Sequence[str], declared: Mapping[str, Setting]
-) -> tuple[str, Arguments, dict[str, Any]] | None:
-    parsed = parse(arguments, declared, repeatable=("import",))
-    usage = f"jaxrl {command} DIR [FLAGS]"
-    if parsed.wants_help:
-        print(f"usage: {usage}\n\n{settings_help(declared)}")
-        print(flag_help("--env.NAME VALUE", "A setting of the task"))
-        print(flag_help("--import MODULE", "Allow importing the module that the run names"))
-        return None
-    (folder,) = parsed.at_most(1, usage)
-    if folder is None:
-        raise UsageError(f"name a run folder; usage: {usage}")
-    flags, runs = parsed.read(declared, command), len(read_summary(folder)["runs"])
-    if flags["run"] >= runs:
-        raise UsageError(f"--run must be from 0 to {runs - 1} in {folder}, not {flags['run']}")
-    return folder, parsed, flags
+@dataclass(frozen=True)
+class _Collection(_Loading, CollectOptions):
+    out: Annotated[str | None, About("Write a new Minari id, as in pendulum-v0, or folder")] = None
 
 
-def _load(folder: str, parsed: Arguments, flags: Mapping[str, Any], *, needs_task: bool) -> Any:
-    from jaxrl.runs.loading import load_policy, load_task
-    from jaxrl.runs.spec.resolve import read_task
-
-    imports = [import_module(name).__name__ for name in parsed.lists.get("import", ())]
-    env = None
-    if flags["env"]:
-        env = read_task(flags["env"], parsed.task)
-    elif needs_task or parsed.task:
-        env = load_task(folder, flags["run"], parsed.task, imports)
-    choices = {name: flags[name] for name in ("run", "agent", "risk")}
-    return load_policy(folder, env=env, imports=imports, **choices), env
+_OTHERS = TASK_FLAG | IMPORT_FLAG
+_EVAL = Command("eval DIR [FLAGS]", settings_of(_Evaluation), _OTHERS, most_words=1)
+_EXPORT = Command("export DIR [FLAGS]", settings_of(_Export), _OTHERS, most_words=1)
+_COLLECT = Command(
+    "collect DIR [DIR ...] --steps N --out DATASET [FLAGS]", settings_of(_Collection), _OTHERS
+)
 
 
-def evaluate(arguments: Sequence[str]) -> int:
+@_EVAL
+def evaluate(line: Arguments) -> int:
     """Score a stored policy."""
-    if (found := _parse("eval", arguments, settings_of(_Evaluation))) is None:
-        return 0
-    folder, parsed, flags = found
+    folder, flags = _folder(line, _EVAL), line.flags
     if flags["video"] and not flags["video"].lower().endswith(".gif"):
         raise UsageError(f"--video writes a GIF, so its name must end in .gif: {flags['video']}")
-    video = flags["video"] and new_file(flags["video"], overwrite=flags["overwrite"])
-    policy, env = _load(folder, parsed, flags, needs_task=True)
+    video = flags["video"] and _new_file(flags["video"], overwrite=flags["overwrite"])
+    policy = _policy(line, env := _task(line, is_needed=True))
 
     from jaxrl.runs import playing
     from jaxrl.runs.launch.cache import compilation_cache
@@ -117,17 +98,73 @@ def evaluate(arguments: Sequence[str]) -> int:
     return 0
 
 
-def export(arguments: Sequence[str]) -> int:
+@_EXPORT
+def export(line: Arguments) -> int:
     """Write a stored policy as an ONNX model or a `jax.export` artifact."""
-    if (found := _parse("export", arguments, settings_of(_Export))) is None:
-        return 0
-    folder, parsed, flags = found
-    if flags["out"] is None:
+    _folder(line, _EXPORT)
+    if line.flags["out"] is None:
         raise UsageError("name the file to write, as in --out policy.onnx")
-    path = new_file(flags["out"], overwrite=flags["overwrite"])
-    policy, _ = _load(folder, parsed, flags, needs_task=False)
+    path = _new_file(line.flags["out"], overwrite=line.flags["overwrite"])
 
     from jaxrl.runs.export import export_policy
 
-    print(f"wrote {path}: {export_policy(policy, path)}")
+    print(f"wrote {path}: {export_policy(_policy(line, _task(line)), path)}")
     return 0
+
+
+@_COLLECT
+def collect(line: Arguments) -> int:
+    """Write a Minari data set from saved policies."""
+    if not line.words or line.flags["steps"] is None or line.flags["out"] is None:
+        raise _COLLECT.misused("name a run folder, the steps and the data set")
+    _folder(line, _COLLECT)
+
+    from jaxrl import runs
+
+    made = runs.collect(line.words, imports=line.imports(), **line.flags | {"env": _task(line)})
+    returns = made.returns
+    print(
+        f"wrote {line.flags['steps']:,} steps in {len(returns):,} episodes to {made.folder}: "
+        f"mean return {returns.mean():.4g}, from {returns.min():.4g} to {returns.max():.4g}"
+    )
+    return 0
+
+
+def _folder(line: Arguments, command: Command) -> str:
+    """The first folder that was named, which must have the run that was asked for."""
+    if not line.words:
+        raise command.misused("name a run folder")
+    folder, run = line.words[0], line.flags["run"]
+    if run >= (runs := len(read_summary(folder)["runs"])):
+        raise UsageError(f"--run must be from 0 to {runs - 1} in {folder}, not {run}")
+    return folder
+
+
+def _task(line: Arguments, *, is_needed: bool = False) -> Any:
+    """The task that the flags name or change. Without such flags, the run's if one is needed."""
+    from jaxrl.runs.loading import load_task
+    from jaxrl.runs.spec.resolve import read_task
+
+    imports = line.imports()
+    if line.flags["env"]:
+        return read_task(line.flags["env"], line.task)
+    if is_needed or line.task:
+        return load_task(line.words[0], line.flags["run"], line.task, imports)
+    return None
+
+
+def _policy(line: Arguments, env: Any) -> Any:
+    from jaxrl.runs import load_policy
+
+    choices = {name: line.flags[name] for name in ("run", "agent", "risk")}
+    return load_policy(line.words[0], env=env, imports=line.imports(), **choices)
+
+
+def _new_file(path: str, *, overwrite: bool) -> Path:
+    """A file that may be written."""
+    file = Path(path).expanduser()
+    if file.is_dir():
+        raise UsageError(f"{file} is a folder; name a file")
+    if file.exists() and not overwrite:
+        raise UsageError(f"{file} exists; choose another name, or give --overwrite")
+    return file

@@ -1,54 +1,47 @@
 """`jaxrl report`."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
-from jaxrl.cli.flags import flag_help, parse, settings_help
+from jaxrl.cli.flags import Arguments, Command
 from jaxrl.errors import UsageError
 from jaxrl.settings import About, settings_of
-
-_USAGE = "jaxrl report DIR... [FLAGS]"
 
 
 @dataclass(frozen=True)
 class _Flags:
-    out: Annotated[str, About("The page; its figures and tables go in a folder beside it")] = (
-        "report.html"
-    )
-    baseline: Annotated[str | None, About("A CSV file of published scores")] = None
+    out: Annotated[str, About("Write this page, and a folder of figures beside it")] = "report.html"
+    baseline: Annotated[str | None, About("Add the published scores in this CSV file")] = None
     best: Annotated[bool, About("Show only each sweep's best setting, on its fresh seeds")] = False
     reference: Annotated[
         str | None, About("Normalise the tasks by a CSV file of env, random and expert; or a suite")
     ] = None
-    metric: Annotated[str, About("A logged column, such as success")] = "episode_return"
+    metric: Annotated[str, About("Compare this logged column, such as success")] = "episode_return"
     window: Annotated[
         int | None,
-        About("Episodes that a curve averages; by default 20, or num_envs if more", at_least=1),
+        About("Average so many episodes; by default 20, or num_envs if more", at_least=1),
     ] = None
-    x_axis: Annotated[Literal["steps", "time"], About("What curves are drawn against")] = "steps"
+    x_axis: Annotated[Literal["steps", "time"], About("Draw the curves against this")] = "steps"
 
 
-def report(arguments: Sequence[str]) -> int:
+_OTHERS = {"--label NAME=DIR": "Call the runs in a folder by a name; repeat it"}
+_REPORT = Command("report DIR... [FLAGS]", settings_of(_Flags), _OTHERS, repeatable=("label",))
+
+
+@_REPORT
+def report(line: Arguments) -> int:
     """Write the page for some run folders."""
-    declared = settings_of(_Flags)
-    parsed = parse(arguments, declared, repeatable=("label",))
-    if parsed.wants_help:
-        print(f"usage: {_USAGE}\n\n{settings_help(declared)}")
-        print(flag_help("--label NAME=DIR", "Call the runs in a folder by a name; repeat it"))
-        return 0
     labels: dict[str, list[str]] = {}
-    for name, folder in map(_label, parsed.lists.get("label", ())):
+    for name, folder in map(_label, line.lists.get("label", ())):
         labels.setdefault(name, []).append(folder)
-    if not parsed.words and not labels:
-        raise UsageError(f"name at least one run folder; usage: {_USAGE}")
-    flags = parsed.read(declared, "report")
+    if not line.words and not labels:
+        raise _REPORT.misused("name at least one run folder")
 
     from jaxrl.report import write_report
 
-    files = write_report(parsed.words, labels=labels, **flags)
-    print(f"wrote {flags['out']}, with its figures and tables in {files}")
+    files = write_report(line.words, labels=labels, **line.flags)
+    print(f"wrote {line.flags['out']}, with its figures and tables in {files}")
     return 0
 
 

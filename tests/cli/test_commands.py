@@ -48,6 +48,10 @@ from jaxrl.runs.store.folder import read_config, read_summary
         ("export .", "not a run folder"),
         ("report", "at least one run folder"),
         ("check", "name an agent"),
+        ("check dqn --env.gravity 5", "name the task too"),
+        ("report . --env.gravity 5", "unknown report setting 'env.gravity'"),
+        ("collect nowhere --steps 9", "name a run folder, the steps and the data set"),
+        ("eval", "name a run folder"),
     ],
 )
 def test_bad_input_gets_one_line_and_exit_code_2(command, words, message):

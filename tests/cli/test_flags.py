@@ -5,7 +5,6 @@ import os
 import struct
 import zlib
 from contextlib import ExitStack
-from functools import partial
 from pathlib import Path
 
 import jax
@@ -13,8 +12,8 @@ import psutil
 import pytest
 
 import jaxrl
-from jaxrl.cli.flags import find_setting, parse
-from jaxrl.cli.train import new_folder
+from jaxrl.cli.flags import Command
+from jaxrl.cli.launch import new_folder
 from jaxrl.runs.launch import cache
 from jaxrl.runs.launch.loggers import open_loggers
 from jaxrl.runs.spec.options import OPTIONS, RunOptions
@@ -34,8 +33,7 @@ from tests import tiny
     ],
 )
 def test_flags_take_the_words_that_their_types_need(line, flags):
-    words = line.split()
-    parsed = parse(words, OPTIONS, find=partial(find_setting, words))
+    parsed = Command("train", OPTIONS, {}, is_open=True).parse(line.split())
     assert (parsed.words, parsed.flags) == (["dqn", "Task"], flags)
 
 

@@ -132,6 +132,16 @@ def test_slurm_tasks_divide_all_of_a_machines_gpus(tasks, place, expected, monke
     assert own_gpus() == expected
 
 
+@pytest.mark.parametrize("more", [{}, {"SLURM_GPUS_PER_TASK": "1"}])
+@pytest.mark.parametrize("rank", [0, 1])
+def test_the_ranks_of_mpirun_inside_sbatch_get_a_gpu_each(rank, more, monkeypatch):
+    of_sbatch = {"SLURM_LOCALID": 0, "SLURM_TASKS_PER_NODE": 2, "CUDA_VISIBLE_DEVICES": "0,1"}
+    of_mpirun = {"OMPI_COMM_WORLD_LOCAL_RANK": rank, "OMPI_COMM_WORLD_LOCAL_SIZE": 2}
+    for name, value in (of_sbatch | of_mpirun | more).items():
+        monkeypatch.setenv(name, str(value))
+    assert own_gpus() == [rank]
+
+
 @pytest.mark.parametrize(
     ("given", "asked"),
     [
