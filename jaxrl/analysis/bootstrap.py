@@ -1,6 +1,6 @@
 """Confidence intervals by the stratified percentile bootstrap."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -57,44 +57,31 @@ def bootstrap_interval(
     if not scores:
         raise UsageError("bootstrap_interval needs scores after the statistic")
 
-    def interval(*own: Any) -> Any:
-        if (
-            is_by_name
-            and isinstance(own[0], tuple)
-            and all(hasattr(x, "shape") and x.ndim for x in own[0])
-        ):
-            return by_name(interval, *own[0])
-        return _interval(statistic, own, confidence, resamples, seed, vectorized)
+    def interval(*own: ArrayLike) -> Interval:
+        arrays = [as_scores(array) for array in own]
+        shapes = [np.shape(array) for array in (arrays if vectorized else own)]
+
+        def measure(*samples: Floats) -> Floats:
+            return np.asarray(statistic(*map(np.reshape, samples, shapes)), np.float64)[()]
+
+        estimate = measure(*arrays)
+        if min(array.shape[-2] for array in arrays) == 1:
+            return Interval(estimate, estimate * np.nan, estimate * np.nan)
+        random = np.random.default_rng(seed)
+        at_once = max(1, _NUMBERS_AT_ONCE // sum(array.size for array in arrays))
+        redrawn = []
+        for done in range(0, resamples, at_once):
+            samples = [_redraw(random, array, min(at_once, resamples - done)) for array in arrays]
+            redrawn.append(statistic(*samples) if vectorized else list(map(measure, *samples)))
+        tail = (1 - confidence) / 2
+        return Interval(estimate, *np.quantile(np.concatenate(redrawn), [tail, 1 - tail], axis=0))
+
+    def of_one_name(own: Any) -> Any:
+        is_several = isinstance(own, tuple) and all(getattr(x, "ndim", 0) for x in own)
+        return by_name(interval, *own) if is_several else interval(own)
 
     is_by_name = len(scores) == 1 and isinstance(scores[0], Mapping)
-    return by_name(interval, *scores)
-
-
-def _interval(
-    statistic: Callable[..., ArrayLike],
-    scores: Sequence[ArrayLike],
-    confidence: float,
-    resamples: int,
-    seed: int,
-    vectorized: bool,
-) -> Interval:
-    arrays = [as_scores(array) for array in scores]
-    shapes = [np.shape(array) for array in (arrays if vectorized else scores)]
-
-    def measure(*samples: Floats) -> Floats:
-        return np.asarray(statistic(*map(np.reshape, samples, shapes)), np.float64)[()]
-
-    estimate = measure(*arrays)
-    if min(array.shape[-2] for array in arrays) == 1:
-        return Interval(estimate, estimate * np.nan, estimate * np.nan)
-    random = np.random.default_rng(seed)
-    at_once = max(1, _NUMBERS_AT_ONCE // sum(array.size for array in arrays))
-    redrawn = []
-    for done in range(0, resamples, at_once):
-        samples = [_redraw(random, array, min(at_once, resamples - done)) for array in arrays]
-        redrawn.append(statistic(*samples) if vectorized else list(map(measure, *samples)))
-    tail = (1 - confidence) / 2
-    return Interval(estimate, *np.quantile(np.concatenate(redrawn), [tail, 1 - tail], axis=0))
+    return by_name(of_one_name if is_by_name else interval, *scores)
 
 
 def _redraw(random: np.random.Generator, scores: Floats, count: int) -> Floats:

@@ -13,10 +13,10 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
-from jaxrl.analysis import _marks as marks
-from jaxrl.analysis import _style as style
+from jaxrl.analysis import style
 from jaxrl.analysis.bootstrap import Interval
 
 __all__ = [
@@ -33,6 +33,7 @@ __all__ = [
 
 _MOST_RUNS_NAMED = 8
 _MOST_CELLS_LABELLED = 12
+_PAGE_WIDTH, _PANEL_HEIGHT = 11.0, 2.6
 
 
 def palette(names: Sequence[str]) -> dict[str, str]:
@@ -59,7 +60,7 @@ def save(
 
 def save_learning_curve(
     path: str | os.PathLike[str] | IO[bytes],
-    curves: Mapping[str, marks.Curve],
+    curves: Mapping[str, style.Curve],
     *,
     title: str,
     x_label: str = "Environment steps",
@@ -72,11 +73,10 @@ def save_learning_curve(
     """
     figure, axes = style.new_axes(title, x_label, y_label)
     named = len(curves) <= _MOST_RUNS_NAMED
-    entries: list[marks.LegendEntry] = []
     for index, (name, curve) in enumerate(curves.items()):
-        steps, returns = marks.known(*curve)
+        steps, returns = style.known(*curve)
         if len(steps):
-            (line,) = axes.plot(
+            axes.plot(
                 steps,
                 returns,
                 color=style.color(index if named else 0),
@@ -84,22 +84,24 @@ def save_learning_curve(
                 linewidth=1.2 if named else 0.8,
                 marker="o" if len(steps) == 1 else None,
                 markersize=3,
+                label=name if named else None,
             )
-            entries.append((line, name))
-    if not entries:
+    if not axes.lines:
         style.say_empty(axes, "No episode has ended yet")
     elif len(curves) > 1:
-        style.add_legend(figure, entries if named else [(entries[0][0], f"{len(entries)} runs")])
+        if not named:
+            axes.lines[0].set_label(f"{len(axes.lines)} runs")
+        style.add_legend(figure)
     style.label_steps(axes)
     save(figure, path)
 
 
 def learning_curves(
-    curves: Mapping[str, marks.Band],
+    curves: Mapping[str, style.Band],
     *,
     title: str = "",
     y_label: str = "Episode return",
-    diverged: Mapping[str, Sequence[marks.Curve]] | None = None,
+    diverged: Mapping[str, Sequence[style.Curve]] | None = None,
     references: Mapping[str, float] | None = None,
     x_label: str = "Environment steps",
     colors: Mapping[str, str] | None = None,
@@ -120,26 +122,24 @@ def learning_curves(
         >>> learning_curves({"ours": (steps, band)}, title="CartPole")
     """
     figure, axes = style.new_axes(title, x_label, y_label)
-    entries = marks.bands(axes, curves, colors)
-    crosses = []
+    style.bands(axes, curves, colors)
     for index, name in enumerate(curves):
         for run in (diverged or {}).get(name, ()):
-            steps, returns = marks.known(*run)
-            axes.plot(steps, returns, ":", color=marks.color_of(name, index, colors), linewidth=1)
-            crosses += axes.plot(steps[-1:], returns[-1:], "x", color=style.ALERT, mew=1.6)
-    entries += [(cross, "a run diverged") for cross in crosses[:1]]
+            steps, returns = style.known(*run)
+            axes.plot(steps, returns, ":", color=style.color(index, name, colors), linewidth=1)
+            style.crosses(axes, steps[-1:], returns[-1:], marker="x", mew=1.6)
     if not any(np.isfinite(line.get_ydata()).any() for line in axes.lines):
         style.say_empty(axes, "No episode has ended yet")
     for index, (name, score) in enumerate((references or {}).items()):
         pattern = (0, (5, 2, *(1, 2) * index))
-        entries.append((axes.axhline(score, color=style.MUTED, lw=1, ls=pattern), name))
+        axes.axhline(score, color=style.MUTED, lw=1, ls=pattern, label=name)
     style.label_steps(axes)
-    style.add_legend(figure, entries)
+    style.add_legend(figure)
     return figure
 
 
 def performance_profiles(
-    profiles: Mapping[str, marks.Band],
+    profiles: Mapping[str, style.Band],
     *,
     title: str = "",
     x_label: str = "Normalised score",
@@ -152,7 +152,8 @@ def performance_profiles(
         >>> performance_profiles({"ours": (thresholds, band)}, title="MinAtar")
     """
     figure, axes = style.new_axes(title, x_label, "Share of runs above it")
-    style.add_legend(figure, marks.bands(axes, profiles, colors))
+    style.bands(axes, profiles, colors)
+    style.add_legend(figure)
     axes.set_ylim(-0.02, 1.02)
     return figure
 
@@ -173,8 +174,8 @@ def intervals(
     Example:
         >>> intervals({"ours": bootstrap_interval(iqm, scores)}, title="IQM", x_label="Score")
     """
-    figure, axes = style.new_axes(title, x_label, "", height=marks.height_of_rows([*estimates]))
-    marks.interval_rows(axes, estimates, colors)
+    figure, axes = style.new_axes(title, x_label, "", height=style.height_of_rows([*estimates]))
+    style.interval_rows(axes, estimates, colors)
     for row, name in enumerate(estimates):
         dots = np.ravel((scores or {}).get(name, []))
         spread = np.linspace(-0.2, 0.2, len(dots) + 2)[1:-1]
@@ -214,24 +215,19 @@ def sensitivity(
         axes.set_xscale("log")
     # A random search gives each value one point, and a line through those would mean nothing.
     joined = numeric and len(values) <= _MOST_CELLS_LABELLED
-    entries: list[marks.LegendEntry] = []
-    crosses = []
     for index, (name, interval) in enumerate(lines.items()):
         estimate, low, high = (np.asarray(part, float) for part in interval)
         at = x if numeric else x + 0.5 * ((index + 0.5) / len(lines) - 0.5)
         color = style.color(index)
-        (line,) = axes.plot(at, estimate, "o-" if joined else "o", color=color, lw=1.6, ms=4.5)
+        axes.plot(at, estimate, "o-" if joined else "o", color=color, lw=1.6, ms=4.5, label=name)
         axes.vlines(at, low, high, color=color, linewidth=3.5, alpha=0.35)
-        entries += [(line, name)] if name else []
         failed = np.asarray((diverged or {}).get(name, np.zeros(len(x))), bool)
         if failed.any():
-            crosses += axes.plot(
-                at[failed], estimate[failed], "x", color=style.ALERT, ms=9, mew=1.6
-            )
+            style.crosses(axes, at[failed], estimate[failed], marker="x", ms=9, mew=1.6)
     if not numeric or (joined and _are_apart(axes, x)):
         axes.set_xticks(x, [_value_text(value) for value in values])
         axes.set_xticks([], minor=True)
-    style.add_legend(figure, entries + [(cross, "a run diverged") for cross in crosses[:1]])
+    style.add_legend(figure)
     return figure
 
 
@@ -279,8 +275,8 @@ def heat_map(
             )
     if diverged is not None and np.any(diverged):
         row, column = np.nonzero(np.asarray(diverged))
-        (cross,) = axes.plot(column + 0.85, row + 0.8, "X", color=style.ALERT, mec="white", ms=9)
-        style.add_legend(figure, [(cross, "a run diverged")])
+        style.crosses(axes, column + 0.85, row + 0.8, marker="X", mec="white", ms=9)
+        style.add_legend(figure)
     bar = figure.colorbar(mesh, ax=axes)
     bar.set_label(style.plain(label), color=style.MUTED, fontsize=9.5)
     bar.ax.tick_params(colors=style.MUTED, labelsize=9, length=0)
@@ -299,12 +295,71 @@ def return_distributions(
         >>> return_distributions(taus, {"left": policy.quantiles(obs, taus)[0]}, title="Start")
     """
     figure, axes = style.new_axes(title, "Discounted return", "Cumulative probability")
-    entries: list[marks.LegendEntry] = []
     for index, (name, values) in enumerate(quantiles.items()):
-        (line,) = axes.plot(values, taus, color=style.color(index), ls=style.dashes(index), lw=1.8)
-        entries.append((line, name))
+        color, dashes = style.color(index), style.dashes(index)
+        axes.plot(values, taus, color=color, ls=dashes, lw=1.8, label=name)
     axes.set_ylim(0, 1)
-    style.add_legend(figure, entries)
+    style.add_legend(figure)
+    return figure
+
+
+def interval_panels(
+    panels: Mapping[str, Mapping[str, Interval]], *, x_label: str, colors: style.Colors
+) -> Figure:
+    """Side by side, a panel for each title with a row for each name. All have the same names."""
+    height = style.height_of_rows([*next(iter(panels.values()))])
+    figure = Figure(figsize=(_PAGE_WIDTH, height), layout="constrained")
+    figure.subplots(1, len(panels), sharey=True, gridspec_kw={"wspace": 0.06})
+    for axes, (title, estimates) in zip(figure.axes, panels.items(), strict=True):
+        style.dress(axes, title, x_label, "")
+        style.interval_rows(axes, estimates, colors)
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    return figure
+
+
+def curve_panels(
+    panels: Mapping[str, Mapping[str, style.Band]],
+    *,
+    x_label: str,
+    y_label: str,
+    colors: style.Colors,
+) -> Figure:
+    """A grid with a panel of lines for each title, and one legend."""
+    columns = len(panels) if len(panels) <= 4 else 3 if len(panels) in (5, 6, 9) else 4
+    rows = -(-len(panels) // columns)
+    figure = Figure(figsize=(_PAGE_WIDTH, _PANEL_HEIGHT * rows + 0.3), layout="constrained")
+    for place, (title, lines) in enumerate(panels.items()):
+        axes = figure.add_subplot(rows, columns, place + 1)
+        is_lowest = place + columns >= len(panels)
+        labels = x_label * is_lowest, y_label * (place % columns == 0)
+        style.dress(axes, title, *labels, title_width=104 // columns)
+        style.bands(axes, lines, colors)
+        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
+        style.label_steps(axes)
+    style.add_legend(figure)
+    return figure
+
+
+def schedules(
+    winners: Mapping[str, style.Curve],
+    members: Sequence[style.Curve],
+    *,
+    setting: str,
+    title: str,
+    is_log: bool,
+) -> Figure:
+    """A setting over training. Each curve holds a value from its step until the next."""
+    figure, axes = style.new_axes(title, "Environment steps of one member", setting)
+    faint = max(0.08, min(0.4, 2 / len(members) ** 0.7))
+    for steps, values in members:
+        level = axes.hlines(np.ravel(values)[:-1], np.ravel(steps)[:-1], np.ravel(steps)[1:])
+        level.set(color=style.MUTED, linewidth=0.8, alpha=faint)
+    for index, (name, curve) in enumerate(winners.items()):
+        axes.step(*curve, where="post", color=style.color(index), lw=2, label=name)
+    axes.plot([], [], color=style.MUTED, linewidth=0.8, alpha=0.6, label="every member")
+    axes.set_yscale("log" if is_log else "linear")
+    style.label_steps(axes)
+    style.add_legend(figure)
     return figure
 
 

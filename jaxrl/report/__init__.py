@@ -1,10 +1,9 @@
 """From run folders to one page, with figures and tables for a paper."""
 
 import itertools
-import os
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -14,26 +13,26 @@ from jaxrl.report import figures, overview, page, tables
 from jaxrl.report.aggregates import Aggregate
 from jaxrl.report.baselines import read_baselines
 from jaxrl.report.curves import plot_curves
-from jaxrl.report.drawing import MOST_LINES, save_all
-from jaxrl.report.entries import as_places, cautions, gather, leaders
+from jaxrl.report.entries import Labels, Place, as_places, cautions, gather, leaders
 from jaxrl.report.entry import View
+from jaxrl.report.figures import MOST_LINES
+from jaxrl.report.page import save_all
 from jaxrl.report.scales import scale_for
 from jaxrl.runs.store.files import replacing
 
 __all__ = ["plot_curves", "write_report"]
 
-_PathLike = str | os.PathLike[str]
 _MAY_BE_STALE = re.compile(r"figure-\d+-[a-z-]+\.(png|pdf)|(aggregate|normalised)\.(csv|tex)")
 
 
 def write_report(
-    folders: Sequence[_PathLike],
-    out: _PathLike,
+    folders: Sequence[Place],
+    out: Place,
     *,
-    baseline: _PathLike | None = None,
+    baseline: Place | None = None,
     best: bool = False,
-    labels: Mapping[str, _PathLike | Sequence[_PathLike]] | None = None,
-    reference: _PathLike | None = None,
+    labels: Labels | None = None,
+    reference: Place | None = None,
     metric: str = "episode_return",
     window: int | None = None,
     x_axis: Literal["steps", "time"] = "steps",

@@ -1,4 +1,4 @@
-"""Gathering a report's entries from folders, and what a reader must know about them."""
+"""A report's entries, from all its folders, and what a reader must know about them."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxrl.errors import UsageError, unknown
 from jaxrl.report.entry import Entry, View
-from jaxrl.report.naming import source_names, task_names
-from jaxrl.report.reading import entries_of, run_folders
+from jaxrl.report.folders import entries_of, run_folders
+from jaxrl.report.names import source_names, task_names
 from jaxrl.runs.store.curves import EPISODE
 from jaxrl.runs.store.folder import KEY_COLUMNS, read_metrics
 from jaxrl.settings import CUSTOM

@@ -3,22 +3,35 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from jaxrl import analysis
-from jaxrl.analysis import Interval, panels, plots
+from jaxrl.analysis import Interval, plots
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.report import curves
 from jaxrl.report.baselines import Baseline
-from jaxrl.report.drawing import MOST_LINES, Drawing, chances
 from jaxrl.report.entries import by_task, leaders
 from jaxrl.report.entry import Entry, View, iqm_interval
 from jaxrl.runs.store.lineage import ancestry
 
+MOST_LINES = 8
 _MOST_HEAT_MAPS, _MOST_ACTIONS = 3, 6
 _TAUS = (np.arange(100) + 0.5) / 100
+
+
+@dataclass(frozen=True)
+class Drawing:
+    """A figure, the section that it belongs to, a word for its file's name, and how to read it."""
+
+    section: str
+    kind: str
+    caption: str
+    figure: Figure
+    is_wide: bool = False
 
 
 def draw(
@@ -53,6 +66,25 @@ def draw(
             yield from _returns(task, leader)
 
 
+def chances(
+    section: str,
+    title: str,
+    pairs: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    where: str,
+    colors: Mapping[str, str],
+) -> Drawing:
+    """The probability of improvement of each pair's first scores over its second."""
+    intervals = analysis.bootstrap_interval(
+        analysis.probability_of_improvement, pairs, resamples=1000, vectorized=True
+    )
+    figure = plots.intervals(
+        intervals, title=title, x_label="Probability", reference=0.5, colors=colors
+    )
+    figure.axes[0].set_xlim(-0.02, 1.02)
+    caption = f"One seed of each, {where}. An interval that spans 0.5 decides nothing."
+    return Drawing(section, "improvement", caption, figure)
+
+
 def _final_scores(
     task: str, shown: Mapping[str, Entry], view: View, colors: Mapping[str, str]
 ) -> Iterator[Drawing]:
@@ -79,7 +111,7 @@ def _schedules(task: str, entry: Entry) -> Iterator[Drawing]:
             changes = [(copy["step"], copy["settings"]) for copy in run.get("copies", ())]
             members.append(_held([(0, run["settings"]), *changes], name, run["steps"]))
         is_log = str(entry.config["random"][name]).startswith("log")
-        figure = panels.schedules(winners, members, setting=name, title=entry.source, is_log=is_log)
+        figure = plots.schedules(winners, members, setting=name, title=entry.source, is_log=is_log)
         caption = "The values that trained each winner's weights, followed back through its copies."
         yield Drawing(task, "schedule", caption, figure)
 

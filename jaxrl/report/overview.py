@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from jaxrl import analysis
-from jaxrl.analysis import panels, plots
+from jaxrl.analysis import plots
 from jaxrl.report import curves
 from jaxrl.report.aggregates import HEADINGS, Aggregate
-from jaxrl.report.drawing import MOST_LINES, Drawing, chances
 from jaxrl.report.entry import View
+from jaxrl.report.figures import MOST_LINES, Drawing, chances
 
 SECTION = ""  # No task has this name.
 _MOST_ROWS, _MOST_AGENTS_PAIRED = 30, 4
@@ -25,7 +25,7 @@ def draw(aggregate: Aggregate, view: View, colors: Mapping[str, str]) -> Iterato
             HEADINGS[statistic]: {name: own[name] for name in ranked[:_MOST_ROWS]}
             for statistic, own in aggregate.intervals.items()
         }
-        figure = panels.interval_panels(rows, x_label="Normalised score", colors=colors)
+        figure = plots.interval_panels(rows, x_label="Normalised score", colors=colors)
         caption = "Each with its 95% interval. A smaller optimality gap is better."
         yield Drawing(
             SECTION, "aggregate", caption + _only(_MOST_ROWS, ranked), figure, is_wide=True
@@ -56,7 +56,7 @@ def _curves(
         for task, own in aggregate.tasks.items()
     }
     entries = [entry for own in shown.values() for entry in own.values()]
-    figure = panels.curve_panels(
+    figure = plots.curve_panels(
         {task: {k: curves.band(x) for k, x in own.items()} for task, own in shown.items()},
         x_label=view.x_label(entries),
         y_label=curves.y_label(entries, view),

@@ -1,18 +1,22 @@
 """The HTML page. It has no script and asks the network for nothing."""
 
 import base64
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import resources
 from pathlib import Path
 from urllib.parse import quote
 
+from jaxrl.analysis import plots
 from jaxrl.report import overview
 from jaxrl.report.aggregates import Aggregate
-from jaxrl.report.drawing import Picture
 from jaxrl.report.entries import by_task
 from jaxrl.report.entry import Entry, View
+from jaxrl.report.figures import Drawing
 from jaxrl.report.tables import Cell, Table, as_text, differing_settings
+from jaxrl.runs.store.files import replacing
+
+Pictures = Mapping[tuple[str, bool], str]  # HTML, by its section and whether it is wide.
 
 MARK = ".jaxrl-report"
 
@@ -43,20 +47,16 @@ def _cell(cell: str | tuple[str, str]) -> str:
 def _table(table: Table) -> str:
     def line(tag: str, cells: Sequence[Cell]) -> str:
         kinds = ("" if i < table.words else ' class="number"' for i in range(len(cells)))
-        parts = (
-            f"<{tag}{kind}>{_cell(x)}</{tag}>"
-            for kind, x in zip(kinds, as_text(cells), strict=True)
-        )
-        return f"<tr>{''.join(parts)}</tr>"
+        pairs = zip(kinds, map(_cell, as_text(cells)), strict=True)
+        return f"<tr>{''.join(f'<{tag}{kind}>{text}</{tag}>' for kind, text in pairs)}</tr>"
 
-    head, body = (
-        line("th", table.headings),
-        "\n".join(line("td", x) for x in table.rows[:_MOST_ROWS]),
-    )
-    html = f'<div class="table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>'
+    def block(head: str, rows: Sequence[Sequence[Cell]]) -> str:
+        body = "\n".join(line("td", row) for row in rows)
+        return f'<div class="table"><table>{head}<tbody>{body}</tbody></table></div>'
+
+    html = block(f"<thead>{line('th', table.headings)}</thead>", table.rows[:_MOST_ROWS])
     if rest := table.rows[_MOST_ROWS:]:
-        more = f"<table><tbody>{''.join(line('td', row) for row in rest)}</tbody></table>"
-        html += _folded(f"{len(rest)} more", f'<div class="table">{more}</div>')
+        html += _folded(f"{len(rest)} more", block("", rest))
     return html
 
 
@@ -68,25 +68,31 @@ def _link(path: Path, text: str) -> str:
     return f'<a href="{quote(path.parent.name)}/{quote(path.name)}">{text}</a>'
 
 
-def _aside(text: str, files: Path, stem: str) -> str:
+def _filed(tables: Mapping[str, Table], stem: str, text: str, files: Path) -> str:
+    """A table, with how to read it and the links to its files."""
     links = f"{_link(files / f'{stem}.csv', 'CSV')} {_link(files / f'{stem}.tex', 'LaTeX')}"
-    return f'<p class="aside">{escape(text)} {links}</p>'
+    return f'{_table(tables[stem])}\n<p class="aside">{escape(text)} {links}</p>'
 
 
-def _figure(picture: Picture) -> str:
-    data, caption = base64.b64encode(picture.png.read_bytes()).decode(), escape(picture.caption)
-    links = f"{_link(picture.png.with_suffix('.pdf'), 'PDF')} {_link(picture.png, 'PNG')}"
-    return (
-        f'<figure><img alt="{caption}" src="data:image/png;base64,{data}">'
-        f"<figcaption>{caption} {links}</figcaption></figure>"
-    )
+def save_all(drawings: Iterable[Drawing], files: Path) -> Pictures:
+    """Write each as PDF and PNG. The page holds a copy of the PNG, and links to both."""
+    pictures: dict[tuple[str, bool], str] = {}
+    for number, drawing in enumerate(drawings, 1):
+        pdf, png = (files / f"figure-{number}-{drawing.kind}.{kind}" for kind in ("pdf", "png"))
+        for path in pdf, png:
+            with replacing(path, "wb") as file:
+                plots.save(drawing.figure, file, path.suffix[1:])
+        data, caption = base64.b64encode(png.read_bytes()).decode(), escape(drawing.caption)
+        place = drawing.section, drawing.is_wide
+        pictures[place] = pictures.get(place, "") + (
+            f'<figure><img alt="{caption}" src="data:image/png;base64,{data}">'
+            f"<figcaption>{caption} {_link(pdf, 'PDF')} {_link(png, 'PNG')}</figcaption></figure>\n"
+        )
+    return pictures
 
 
-def _figures(pictures: Sequence[Picture], section: str) -> str:
-    wide, narrow = (
-        "\n".join(_figure(one) for one in pictures if (one.section, one.is_wide) == (section, x))
-        for x in (True, False)
-    )
+def _figures(pictures: Pictures, section: str) -> str:
+    wide, narrow = (pictures.get((section, is_wide), "") for is_wide in (True, False))
     return f'<div class="wide">{wide}</div><div class="figures">{narrow}</div>'
 
 
@@ -117,7 +123,7 @@ def render(
     view: View,
     aggregate: Aggregate | None,
     tables: Mapping[str, Table],
-    pictures: Sequence[Picture],
+    pictures: Pictures,
     notes: Sequence[str],
     files: Path,
 ) -> str:
@@ -136,17 +142,14 @@ def render(
         *(f'<p class="note">{escape(note)}</p>' for note in notes),
     ]
     if len(tasks) > 1:
-        parts += ["<h2>Tasks by agents</h2>", _table(tables["tasks"])]
-        parts.append(_aside(f"Each cell is an IQM. {scoring}", files, "tasks"))
+        parts.append("<h2>Tasks by agents</h2>")
+        parts.append(_filed(tables, "tasks", f"Each cell is an IQM. {scoring}", files))
     if aggregate:
         parts.append("<h2>All tasks</h2>")
         if "aggregate" in tables:
-            parts += [
-                _table(tables["aggregate"]),
-                _aside(aggregate.scale.meaning, files, "aggregate"),
-            ]
+            parts.append(_filed(tables, "aggregate", aggregate.scale.meaning, files))
         parts.append(_figures(pictures, overview.SECTION))
-    parts += ["<h2>Final scores</h2>", _table(tables["table"]), _aside(scoring, files, "table")]
+    parts += ["<h2>Final scores</h2>", _filed(tables, "table", scoring, files)]
     for task, own in tasks.items():
         parts += [f"<h2>{escape(task)}</h2>", _figures(pictures, task)]
         if (differing := differing_settings(own)).rows:

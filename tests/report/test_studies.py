@@ -18,7 +18,7 @@ from tests.report.folders import edit_summary, rows_of, table, write_run
 @pytest.fixture(autouse=True)
 def without_figures(monkeypatch, tmp_path):
     """Drawing takes most of a report's time, and `test_report.py` covers it."""
-    monkeypatch.setattr(jaxrl.report, "save_all", lambda *_: [])
+    monkeypatch.setattr(jaxrl.report, "save_all", lambda *_: {})
     monkeypatch.chdir(tmp_path)
 
 

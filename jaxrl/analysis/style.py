@@ -1,13 +1,22 @@
-"""The look that every figure shares. It sets nothing global."""
+"""The look and the marks that figures share. It sets nothing global."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from matplotlib.artist import Artist
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
+from numpy.typing import ArrayLike
 
+from jaxrl.analysis.bootstrap import Interval
+
+Curve = tuple[ArrayLike, ArrayLike]
+Band = tuple[ArrayLike, Interval]
+Colors = Mapping[str, str] | None
+
+_DIVERGED = "a run diverged"
 INK, MUTED, GRID, ALERT = "#1f2933", "#5f6b7a", "#e6e9ed", "#c0271d"
 # Okabe and Ito's colours, which stay apart under colour blindness, and two more.
 COLORS = (
@@ -17,8 +26,9 @@ _DASHES = ("-", "--", "-.", ":")
 WIDTH = 6.0
 
 
-def color(index: int) -> str:
-    return COLORS[index % len(COLORS)]
+def color(index: int, name: str = "", colors: Colors = None) -> str:
+    """The colour that was asked for under a name, or else the next of the palette."""
+    return (colors or {}).get(name, COLORS[index % len(COLORS)])
 
 
 def dashes(index: int) -> str:
@@ -67,8 +77,13 @@ def label_steps(axes: Axes) -> None:
     axes.set_xlim(left=0)
 
 
-def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
-    """A legend under the axes, where it hides no data. The figure grows to hold it."""
+def add_legend(figure: Figure) -> None:
+    """A legend of the labelled lines, under the axes, where it hides no data. The figure grows."""
+    drawn = [line for axes in figure.axes for line in axes.lines]
+    drawn.sort(key=lambda line: line.get_label() == _DIVERGED)
+    unlike = {(str(line.get_label()), line.get_color()): line for line in drawn}
+    # Matplotlib calls a line without a label `_child0`, and so on.
+    entries = [(line, name) for (name, _), line in unlike.items() if not name.startswith("_child")]
     if not entries:
         return
     labels = [plain(label, 72) for _, label in entries]
@@ -91,3 +106,41 @@ def add_legend(figure: Figure, entries: Sequence[tuple[Artist, str]]) -> None:
 def say_empty(axes: Axes, message: str) -> None:
     axes.text(0.5, 0.5, message, transform=axes.transAxes, ha="center", color=MUTED)
     axes.set(xticks=[], yticks=[])
+
+
+def known(x: ArrayLike, y: ArrayLike, *others: ArrayLike) -> list[np.ndarray]:
+    """The arrays without the points where `y` is missing, so that a line runs on across them."""
+    is_known = np.isfinite(np.asarray(y, float))
+    return [np.asarray(array, float)[is_known] for array in (x, y, *others)]
+
+
+def bands(axes: Axes, lines: Mapping[str, Band], colors: Colors = None) -> None:
+    """Lines with shaded intervals."""
+    for index, (name, (x, interval)) in enumerate(lines.items()):
+        x, estimate, low, high = known(x, *interval)
+        own, marker = color(index, name, colors), "o" if len(x) == 1 else None
+        axes.plot(x, estimate, color=own, ls=dashes(index), lw=1.8, marker=marker, label=name)
+        axes.fill_between(x, low, high, color=own, alpha=0.16, linewidth=0)
+
+
+def crosses(axes: Axes, x: ArrayLike, y: ArrayLike, **look: Any) -> None:
+    """Mark where runs diverged. The legend explains these marks last."""
+    axes.plot(x, y, linestyle="none", color=ALERT, label=_DIVERGED, **look)
+
+
+def height_of_rows(names: Sequence[str]) -> float:
+    """That of a figure of `interval_rows`, in inches."""
+    lines = max((plain(name, 32).count("\n") + 1 for name in names), default=1)
+    return max(2.0, 1.1 + (0.18 + 0.15 * lines) * len(names))
+
+
+def interval_rows(axes: Axes, estimates: Mapping[str, Interval], colors: Colors = None) -> None:
+    """A row for each name, with its interval as a bar."""
+    for row, (name, (estimate, low, high)) in enumerate(estimates.items()):
+        own = color(row, name, colors)
+        axes.fill_betweenx([row - 0.28, row + 0.28], low, high, color=own, alpha=0.3, lw=0)
+        axes.plot([estimate] * 2, [row - 0.28, row + 0.28], color=own, lw=2.4, zorder=3)
+    labels = [plain(name, 32) for name in estimates]
+    axes.set_yticks(range(len(labels)), labels, color=INK)
+    axes.set_ylim(len(labels) - 0.4, -0.6)
+    axes.grid(visible=False, axis="y")

@@ -1,4 +1,4 @@
-"""From run folders to entries: finding the folders, and reading one metric out of each."""
+"""The run folders under a path, and the entries that each gives for one metric."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -62,21 +62,16 @@ def entries_of(path: Path, view: View, *, best: bool) -> list[Entry]:
     spelt = {plain_name(name): name for name in metrics}
     names = metric, EPISODE + metric, f"{EPISODE}is_{metric}"
     column = next((spelt[name] for name in names if name in spelt), None)
-    folder = _Folder(path, summary, config, column, lines_by_run(metrics, column or RETURN))
-    if column is None and not view.is_return:
-        folder = replace(folder, lines={})
+    lines = lines_by_run(metrics, column or RETURN) if column or view.is_return else {}
+    folder = _Folder(path, summary, config, column, lines)
     if config.get("sampler") == "pbt" and summary["runs"]:
         return [_winners(folder, view)]
     by_point: dict[str, dict[int, int]] = {}
     for index, run in enumerate(summary["runs"]):
         # A search that draws a point twice repeats its seeds, which must count only once.
         by_point.setdefault(describe_point(run["settings"]), {}).setdefault(run["seed"], index)
-    entries = [
-        _entry(
-            folder, view, [*indices.values()], summary["runs"][min(indices.values())]["settings"]
-        )
-        for indices in by_point.values()
-    ]
+    groups = [[*by_seed.values()] for by_seed in by_point.values()]
+    entries = [_entry(folder, view, own, summary["runs"][own[0]]["settings"]) for own in groups]
     return _confirmed(entries, view) if best and any(one.point for one in entries) else entries
 
 
