@@ -28,7 +28,7 @@ class FastPath:
 # fmt: off
 FAST_PATHS = {
     "clients": FastPath("cpu.clients", "lone_core", "lambda index: __import__('jax').devices()[0]", "dqn-cartpole", "Gives each core a client with one thread, since handing small kernels between threads costs more than running them"),
-    "calling": FastPath("learner.calling", "_LONGEST_ROLLOUT", "0", "dqn-cartpole-gymnasium", "Calls a Gymnasium task from inside the compiled loop, where Python would call XLA at each step"),
+    "calling": FastPath("learner.callback", "_LONGEST_ROLLOUT", "0", "dqn-cartpole-gymnasium", "Calls a Gymnasium task from inside the compiled loop, where Python would call XLA at each step"),
     "wide-vectors": FastPath("cpu.clients", "CPU_OPTIONS", "{}", "ppo-cartpole-16-seeds", "Asks for 512-bit vectors, where XLA would stop at 256"),
     "convolution": FastPath("cpu.convolution", "convolve", "lax.conv_general_dilated", "dqn-breakout-minatar-conv", "Convolves by slices and one matrix product, since XLA's convolution is slow inside a loop"),
     "cosine": FastPath("cpu.cosine", "_polynomial_cosine", "_library_cosine", "iqn-cartpole", "Computes IQN's cosines as a polynomial, since XLA's cosine does not vectorise"),

@@ -16,7 +16,7 @@ import jaxrl
 from experiments.publishing import OUTPUT, record
 from jaxrl.cli import main
 from jaxrl.runs.loading import load_task
-from jaxrl.runs.playing import first_of, one_instance
+from jaxrl.runs.playback import first_of, one_instance
 
 _REPLAY = "--steps 1500 --warmup-steps 500 --replay-capacity 2000 --batch-size 16"
 _NORMALISED = "--normalize-observations"

@@ -10,8 +10,8 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl.distributions import Categorical
 from jaxrl.names import TASKS
-from jaxrl.runs import playing
-from jaxrl.runs.benchmarking.suites import all_suites
+from jaxrl.runs import playback
+from jaxrl.runs.benchmarks.suites import all_suites
 
 EPISODES = 2000
 
@@ -39,7 +39,7 @@ class RandomAgent:
 def random_returns(env: Any, episodes: int) -> np.ndarray:
     """The return of each of some episodes of random play."""
     policy = jaxrl.Policy(RandomAgent(env.spec.action_space), None, env.spec)
-    return playing.evaluate(policy, env, episodes=episodes, seed=0, num_envs=10).returns
+    return playback.evaluate(policy, env, episodes=episodes, seed=0, num_envs=10).returns
 
 
 if __name__ == "__main__":

@@ -13,8 +13,9 @@ from jax import Array
 from jaxrl.envs import make_env
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.errors import UsageError
-from jaxrl.learner import Evaluator, Plan
+from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.keys import with_keys
+from jaxrl.learner.plan import Plan
 from jaxrl.learner.tally import Report
 from jaxrl.learner.trainer import Trainer
 from jaxrl.runs.policy import Policy
@@ -159,10 +160,11 @@ class Prober:
         )
         with closing(Trainer(plan)) as trainer:
             trainer.compile()
-            late = plan.iterations * 9 // 10
-            state, _ = trainer.drain(trainer.advance(trainer.init(), 0, late))
-            state, reports = trainer.drain(trainer.advance(state, late, plan.iterations))
-            policies = trainer.policies(state)
+            trainer.start()
+            for stop in plan.iterations * 9 // 10, plan.iterations:  # The last tenth is judged.
+                trainer.advance(stop)
+                reports = trainer.drain()
+            policies = trainer.policies()
         played = Evaluator(plan, episodes=_EPISODES)(policies)
         first = Policy(agent, None, spec)
         return [

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import closing
 from copy import deepcopy
+from itertools import islice
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ from gymnasium import spaces
 from jaxrl.checks.findings import Finding
 from jaxrl.envs.host.trial import random_action
 from jaxrl.errors import EnvFailure
+from jaxrl.learner.players import play_on_host
 from jaxrl.spaces import mask_size, space_tree
 from jaxrl.types import Env, EnvSpec, HostEnv, TimeStep
 
@@ -53,12 +55,13 @@ def _layout(state: Any) -> Any:
 
 
 def _host_rows(env: HostEnv, actions: Any, seed: int, count: int) -> Iterator[TimeStep]:
+    def act(rows: TimeStep, memory: None) -> tuple[np.ndarray, None]:
+        mask = None if rows.action_mask is None else rows.action_mask[0]
+        return np.asarray(random_action(actions, mask))[None], None
+
     with closing(env.open([seed])) as instance:
-        rows = instance.reset()
-        for _ in range(count):
-            row = jax.tree.map(lambda x: x[0], rows)
-            yield row
-            rows = instance.step(np.asarray(random_action(actions, row.action_mask))[None])
+        for rows, _ in islice(play_on_host(instance, act), count):
+            yield jax.tree.map(lambda x: x[0], rows)
 
 
 def _play(env: Any, seed: int) -> list[TimeStep]:

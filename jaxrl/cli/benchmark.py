@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli.flags import IMPORT_FLAG, TASK_FLAG, Arguments, Command, Sections, settings_help
 from jaxrl.cli.launch import RUN_FLAGS, exit_code, out_folder, set_up, with_config
-from jaxrl.runs.benchmarking.suites import all_suites
+from jaxrl.runs.benchmarks.suites import all_suites
 from jaxrl.runs.spec.options import DATA_OPTIONS
 
 if TYPE_CHECKING:
@@ -50,8 +50,8 @@ def benchmark(line: Arguments) -> int:
     launch = set_up(line, given, may_only_plan=True)
     out = given.pop("out", None)
 
-    from jaxrl.runs.benchmarking.running import carry_out
-    from jaxrl.runs.benchmarking.study import RECORD
+    from jaxrl.runs.benchmarks.benchmark import carry_out
+    from jaxrl.runs.benchmarks.study import RECORD
 
     def again(folder: Path) -> str:
         return shlex.join(

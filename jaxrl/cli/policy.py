@@ -62,7 +62,7 @@ def evaluate(line: Arguments) -> int:
     video = flags["video"] and _new_file(flags["video"], overwrite=flags["overwrite"])
     policy = _policy(line, env := _task(line, is_needed=True))
 
-    from jaxrl.runs import playing
+    from jaxrl.runs import playback
     from jaxrl.runs.launch.cache import compilation_cache
     from jaxrl.types import HostEnv
 
@@ -72,7 +72,7 @@ def evaluate(line: Arguments) -> int:
     config = read_config(folder) | run["settings"]
     limit = flags["eval_max_steps"] or config.get("eval_max_steps")
     with compilation_cache():
-        played = playing.evaluate(
+        played = playback.evaluate(
             policy,
             env,
             episodes=episodes,
@@ -94,7 +94,7 @@ def evaluate(line: Arguments) -> int:
         print(f"the run is {run['status']}; this is the policy of its latest checkpoint")
     if video:
         video.parent.mkdir(parents=True, exist_ok=True)
-        print(f"wrote {playing.record_video(policy, env, video, seed)} frames to {video}")
+        print(f"wrote {playback.record_video(policy, env, video, seed)} frames to {video}")
     return 0
 
 

@@ -13,7 +13,7 @@ from jaxrl.cli.flags import IMPORT_FLAG, TASK_FLAG, Arguments, Command, Sections
 from jaxrl.cli.launch import RUN_FLAGS, SWEEP_FLAGS, exit_code, out_folder, set_up, with_config
 from jaxrl.errors import unknown
 from jaxrl.names import AGENTS
-from jaxrl.runs.launch.watching import describe_scores
+from jaxrl.runs.launch.watcher import describe_scores
 from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS
 from jaxrl.runs.spec.values import read_value
 from jaxrl.runs.store.folder import SUMMARY, describe_point, read_config, read_summary
@@ -86,14 +86,16 @@ def _run(command: str, line: Arguments) -> int:
     may_only_plan = sweeping or "workers" in given
     launch = set_up(line, given, may_only_plan=may_only_plan, share_runs=share_runs)
 
-    from jaxrl.runs.training import carry_out
+    from jaxrl.runs.launch.execution import Execution
+    from jaxrl.runs.training import run_sweep
 
     title = f"{given.get('agent')}-{given.get('env') or Path(str(given.get('dataset'))).stem}"
     with (
         leaving_with_peers() if share_runs else nullcontext(),
         out_folder(given.pop("out", None), title, SUMMARY, partial(_resuming, command)) as folder,
     ):
-        result = carry_out(given, folder, launch, sweeping=sweeping, imports=line.imports())
+        execution = Execution.of(given, folder, launch, sweeping=sweeping, imports=line.imports())
+        result = execution.result(worked=run_sweep(execution) if sweeping else execution.run())
     print(*_outcome(result.summary), f"saved in {folder}", sep="\n")
     return exit_code(result.summary["runs"])
 

@@ -3,6 +3,7 @@
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import count, islice
 from typing import Any
 
 import jax
@@ -10,12 +11,11 @@ import numpy as np
 from jax import Array
 
 from jaxrl.cpu import random
-from jaxrl.learner.devices import Layout
-from jaxrl.learner.evaluation import Scores, most_steps, play_round, rounds_of
-from jaxrl.learner.host import by_run, for_host
-from jaxrl.learner.keys import Stream, with_keys
-from jaxrl.learner.opening import open_for_runs, reported_by
-from jaxrl.learner.plan import Identity, Plan
+from jaxrl.learner.host_batches import by_run, for_host, open_for_runs, reported_by
+from jaxrl.learner.keys import Stream
+from jaxrl.learner.layout import Layout
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.players import Scores, most_steps, play_in_jax, play_on_host, rounds_of
 from jaxrl.spaces import to_env_action
 from jaxrl.types import HostBatch, PyTree, Step, TimeStep
 
@@ -47,11 +47,11 @@ class Evaluator:
 
     def __init__(self, plan: Plan, *, episodes: int, max_steps: int | None = None) -> None:
         self._plan = plan = replace(plan, dataset=None) if plan.dataset else plan
-        self._episodes = episodes
+        self._episodes, self._spec = episodes, plan.source.env.spec
         self._layout = layout = Layout.of(replace(plan, data_parallel=False))
-        self._max_steps = most_steps(plan.example[1].spec, max_steps)
+        self._max_steps = most_steps(self._spec, max_steps)
         self._rounds, self._size = rounds_of(episodes)
-        if plan.on_host:
+        if plan.source.on_host:
             self._rounds = -(-episodes // min(plan.num_envs, _MOST_HOST_EPISODES_AT_ONCE))
             self._size = -(-episodes // self._rounds)
         self._play_in_jax = layout.jit(layout.over_runs(self._play_one))
@@ -59,12 +59,12 @@ class Evaluator:
 
     def __call__(self, policies: PyTree) -> list[Evaluation]:
         """Evaluate one policy for each run; `policies` has a leading axis of runs."""
-        actors = self._layout.place((self._plan.identities(), policies))
-        if self._plan.on_host:
+        actors = self._layout.place((*self._plan.runs, policies))
+        if self._plan.source.on_host:
             rounds, names = self._play_on_host(actors[0])
         else:
             rounds = [self._play_round(actors, number) for number in range(self._rounds)]
-            names = set(self._plan.example[1].spec.info)
+            names = set(self._spec.info)
         scores = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, : self._episodes], *rounds)
         return [
             Evaluation(
@@ -83,20 +83,20 @@ class Evaluator:
         first = self._layout.each(play, actors[:1])  # Alone, so that it compiles only once.
         return self._layout.fetch(first + self._layout.each(play, actors[1:]))
 
-    def _play_one(self, actor: tuple[Identity, PyTree], number: Array) -> Scores:
-        identity, policy = with_keys(actor)
-        agent, env = self._plan.build(identity.floats)
-        return play_round(
-            agent, env, identity.key, policy, number, size=self._size, max_steps=self._max_steps
+    def _play_one(self, actor: PyTree, number: Array) -> Scores:
+        seed, floats, policy = actor
+        (agent, env), key = self._plan.build(floats), random.seed_key(seed)
+        return play_in_jax(
+            agent, env, key, policy, number, size=self._size, max_steps=self._max_steps
         )
 
     def _act_all(
         self, actors: PyTree, memory: PyTree, timestep: TimeStep, time: Array
     ) -> tuple[Array, PyTree]:
         def act(run: PyTree) -> tuple[Array, PyTree]:
-            (identity, policy), memory, row = with_keys(run)
-            agent = self._plan.build(identity.floats)[0]
-            key = random.fold_in(random.fold_in(identity.key, Stream.EVALUATION), time)
+            (seed, floats, policy), memory, row = run
+            agent = self._plan.build(floats)[0]
+            key = random.fold_in(random.fold_in(random.seed_key(seed), Stream.EVALUATION), time)
             return agent.act(key, policy, memory, row, Step.final(), explore=False)[:2]
 
         runs = actors, memory, by_run(timestep, self._layout.width)
@@ -121,18 +121,19 @@ class Evaluator:
         return rounds, names
 
     def _play_round_on_host(self, envs: HostBatch, actors: PyTree, number: int) -> Scores:
-        def first_memory(identity: Identity) -> PyTree:
-            return self._plan.build(identity.floats)[0].initial_memory(self._size)
+        times = count(number * self._max_steps)
 
-        (memory,) = self._layout.place(jax.vmap(first_memory)(self._plan.identities()))
-        row, space = envs.reset(), self._plan.example[1].spec.action_space
+        def act(row: TimeStep, memory: PyTree) -> PyTree:
+            time = np.uint32(next(times) % 2**32)
+            actions, memory = self._act_for_host(actors, memory, row, time)
+            return to_env_action(self._spec.action_space, np.array(actions)), memory
+
+        (memory,) = self._layout.place(self._plan.first_memories(self._size))
+        played = play_on_host(envs, act, memory)
+        row, _ = next(played)
         playing, info = np.ones(len(row.first), bool), row.info
         returns, lengths = np.zeros(len(playing)), np.zeros(len(playing), np.int32)
-        for time in range(self._max_steps):
-            actions, memory = self._act_for_host(
-                actors, memory, row, np.uint32((number * self._max_steps + time) % 2**32)
-            )
-            row = envs.step(to_env_action(space, np.array(actions)))
+        for row, _ in islice(played, self._max_steps):
             returns, lengths = returns + np.where(playing, row.reward, 0), lengths + playing
             info = jax.tree.map(partial(np.where, playing), row.info, info)
             playing = playing & ~np.asarray(row.last)

@@ -23,8 +23,8 @@ class Footprint:
     Attributes:
         state: What it carries between iterations.
         replay: The part of that which is replay.
-        working: An estimate of an update's temporaries: its few largest, as if alive together.
-        operations: An estimate of the arithmetic in one iteration's learning.
+        working: An estimate of an iteration's temporaries: its few largest, as if alive together.
+        operations: An estimate of the arithmetic in one iteration.
         dataset: What all runs share.
     """
 
@@ -68,10 +68,10 @@ def _operations_of(equation: Any) -> float:
     return made
 
 
-def footprint(state: PyTree, learning: Any, dataset: PyTree = None) -> Footprint:
-    """From the shapes of a run's state and the jaxpr of its learning, which updates it in place."""
+def footprint(state: PyTree, iteration: Any, dataset: PyTree = None) -> Footprint:
+    """From the shapes of a run's state and the jaxpr of an iteration, which updates it in place."""
     carried = {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((state, dataset))}
-    made = [one for one in _results(learning) if (one.shape, one.dtype) not in carried]
+    made = [one for one in _results(iteration) if (one.shape, one.dtype) not in carried]
     largest = sorted(map(size_in_bytes, made))[-_TEMPORARIES_ALIVE:]
     parts = jax.tree.leaves(state.agent, is_leaf=lambda part: isinstance(part, ReplayState))
     replay = [part for part in parts if isinstance(part, ReplayState)]
@@ -79,6 +79,6 @@ def footprint(state: PyTree, learning: Any, dataset: PyTree = None) -> Footprint
         size_in_bytes(state),
         size_in_bytes(replay),
         sum(largest),
-        count_operations(learning),
+        count_operations(iteration),
         size_in_bytes(dataset),
     )

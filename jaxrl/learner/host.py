@@ -1,4 +1,4 @@
-"""The loop for tasks outside JAX: Python steps the environments, one compiled call a step."""
+"""Collecting from a host task: Python steps the instances, and makes one compiled call a step."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,12 +10,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.learner.devices import Layout
-from jaxrl.learner.instances import loop_ready
+from jaxrl.learner.host_batches import by_run, for_host, open_for_runs, reported_by
 from jaxrl.learner.keys import Stream
-from jaxrl.learner.opening import open_for_runs, reported_by
-from jaxrl.learner.plan import Identity, Plan
-from jaxrl.learner.program import RunProgram, RunState
+from jaxrl.learner.layout import Layout
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.program import Program
+from jaxrl.learner.pure import LearnerState
+from jaxrl.learner.stepper import Reached, Stepper
 from jaxrl.spaces import to_env_action, zero_timestep
 from jaxrl.types import HostBatch, PyTree, Rollout, TimeStep
 
@@ -88,49 +89,33 @@ def _set_row(rows: PyTree, index: Array | int, row: PyTree, axis: int = 0) -> Py
     )
 
 
-def by_run(rows: PyTree, runs: int) -> PyTree:
-    """`[runs * B, ...] -> [runs, B, ...]`."""
-    return jax.tree.map(lambda x: x.reshape(runs, -1, *x.shape[1:]), rows)
-
-
-def for_host(actions: Array) -> Array:
-    """`[runs, B, ...] -> [runs * B, ...]`. A diverged run must not feed NaN to a simulator."""
-    return jnp.nan_to_num(actions).reshape(-1, *actions.shape[2:])
-
-
-class HostLoop:
+class HostStepper(Stepper):
     """Steps all runs' environments together. Learning and the next action are one call."""
 
-    def __init__(self, program: RunProgram, plan: Plan, layout: Layout) -> None:
-        self._program, self._plan, self._layout = program, plan, layout
-        self._rows, self._info = layout.width * plan.num_envs, plan.example[1].spec.info
+    def __init__(self, program: Program, plan: Plan, layout: Layout) -> None:
+        super().__init__(program, plan, layout)
+        self._spec, self._length = plan.source.env.spec, plan.source.agent.rollout_length
+        self._rows = layout.width * plan.num_envs
         self._act = layout.jit(self._act_all, donate=(1,))
         self._learn_and_act = layout.jit(self._learn_and_act_all, donate=(0, 1))
-        self._actor = layout.jit(layout.over_runs(self._actor_of))
-        self._dataset = layout.share(plan.dataset)[0]
+        self._actor = layout.jit(self._actors_of)
         self._envs: HostBatch | None = None
         self._reported: set[str] = set()
         self._draft: Draft | None = None
         self._actions: Any = None
 
-    def lower(self, state: RunState) -> list[jax.stages.Lowered]:
-        """The loop's programs for a lane, which may be abstract."""
-        actor, draft, packed = self._examples(state)
-        return [
-            self._actor.lower(state),
-            self._act.lower(actor, draft, packed),
-            self._learn_and_act.lower(state, draft, packed, self._dataset),
-        ]
+    def lower(self, state: LearnerState) -> list[jax.stages.Lowered]:
+        actor = self._layout.placed_shapes(self._actor.eval_shape(state))
+        acting = actor, self._blank_draft(state), self._blank_row()
+        learning = self._lower_learning(state, *acting)
+        return [self._actor.lower(state), self._act.lower(*acting), *learning]
 
-    def dataset_for(self, state: RunState) -> PyTree:
-        """The data set on the device, if there is one."""
-        return self._dataset
+    def _lower_learning(
+        self, state: LearnerState, actor: PyTree, draft: Draft, packed: PyTree
+    ) -> list[jax.stages.Lowered]:
+        return [self._learn_and_act.lower(state, draft, packed, self.dataset_for(state))]
 
-    def _examples(self, state: RunState) -> tuple[PyTree, Draft, PyTree]:
-        actor = self._layout.placed_shapes(jax.eval_shape(self._actor, state))
-        return actor, self._blank_draft(state), self._blank_row()
-
-    def start(self, state: RunState, iteration: int) -> RunState:
+    def start(self, state: LearnerState, iteration: int) -> LearnerState:
         """Start fresh episodes. Their first rows keep any transition from spanning a restart."""
         self.close()
         seeds = self._plan.host_seeds(Stream.RESET, self._plan.num_envs, iteration)
@@ -143,97 +128,78 @@ class HostLoop:
         (episodes,) = self._layout.place(_zeros(state.episodes))
         return replace(state, episodes=episodes)
 
-    def advance(self, state: RunState, start: int, stop: int) -> RunState:
-        """Run iterations `start` to `stop - 1`.
-
-        If an environment fails, the error carries the latest whole `state` and its `iteration`,
-        since the state that was passed in has been donated.
-        """
-        is_long = self._plan.example[0].rollout_length > 1
-        for iteration in range(start, stop):
-            try:
-                packed = self._collect(self._actor(state) if is_long else None, iteration)
-            except Exception as error:
-                error.state, error.iteration = state, iteration  # type: ignore[attr-defined]
-                raise
-            state, self._draft, self._actions = self._learn_and_act(
-                state, self._draft, packed, self._dataset
-            )
-        return state
+    def advance(self, state: LearnerState, iteration: int, stop: int) -> Reached:
+        try:
+            packed = self._collect(self._actor(state) if self._length > 1 else None, iteration)
+        except Exception as failure:
+            return state, iteration, failure
+        state, self._draft, self._actions = self._learn_and_act(
+            state, self._draft, packed, self.dataset_for(state)
+        )
+        return state, iteration + 1, None
 
     def _collect(self, actor: PyTree, iteration: int) -> PyTree:
         """Step through a rollout whose first actions are chosen, and give its last row."""
-        (agent, env), envs = self._plan.example, self._envs
-        assert envs is not None, "start() opens the environments"
-        for row in range(1, agent.rollout_length + 1):
-            timestep = envs.step(to_env_action(env.spec.action_space, np.asarray(self._actions)))
-            packed = pack_row(timestep, iteration, row)
-            if row < agent.rollout_length:
+        for row in range(1, self._length + 1):
+            packed = self._step_envs(self._actions, iteration, row)
+            if row < self._length:
                 self._draft, self._actions = self._act(actor, self._draft, packed)
         return packed
 
+    def _step_envs(self, actions: Any, iteration: int, row: int) -> PyTree:
+        assert self._envs is not None, "start() opens the environments"
+        timestep = self._envs.step(to_env_action(self._spec.action_space, np.asarray(actions)))
+        return pack_row(timestep, iteration, row)
+
     def reported(self) -> set[str]:
-        """The names in the task's info that an instance has given a value for."""
-        return self._reported | (
-            set() if self._envs is None else reported_by(self._envs, self._info)
-        )
+        if self._envs is not None:
+            self._reported |= reported_by(self._envs, self._spec.info)
+        return self._reported
 
     def close(self) -> None:
-        """Release the environments."""
         if self._envs is not None:
-            self._reported = self.reported()
+            self.reported()
             self._envs.close()
             self._envs = None
 
-    def _actor_of(self, state: RunState) -> tuple[Identity, PyTree]:
-        return state.identity, self._program.policy(state)
+    def _actors_of(self, state: LearnerState) -> PyTree:
+        """What acting needs of each run."""
+        return state.key, state.floats, self._layout.over_runs(self._program.policy)(state)
 
     def _blank_row(self) -> PyTree:
-        shapes = jax.eval_shape(lambda: zero_timestep(self._plan.example[1].spec, self._rows))
-        return pack_row(_zeros(shapes), 0, 0)
+        return pack_row(_zeros(jax.eval_shape(lambda: zero_timestep(self._spec, self._rows))), 0, 0)
 
-    def _blank_draft(self, state: RunState) -> Draft:
+    def _blank_draft(self, state: LearnerState) -> Draft:
         """Zeros, but for the memory, which may start otherwise."""
-
-        def choices(run: RunState) -> PyTree:
-            rollout = self._program.blank_rollout(*self._actor_of(run))
-            return rollout.action, rollout.extras
-
-        def first_memory(identity: Identity) -> PyTree:
-            agent = self._plan.build(identity.floats)[0]
-            return loop_ready(agent.initial_memory(self._plan.num_envs))
-
-        memory = jax.tree.map(np.array, jax.vmap(first_memory)(self._plan.identities()))
+        blank = jax.eval_shape(self._layout.over_runs(self._program.blank_rollout), state)
+        memory = jax.tree.map(np.array, self._plan.first_memories(self._plan.num_envs))
         draft = Draft(
-            rows=_copies(self._blank_row(), self._plan.example[0].rollout_length + 1),
-            choices=_zeros(jax.eval_shape(self._layout.over_runs(choices), state)),
+            rows=_copies(self._blank_row(), self._length + 1),
+            choices=_zeros((blank.action, blank.extras)),
             first_memory=memory,
             memory=jax.tree.map(np.copy, memory),  # Both are donated.
         )
         return jax.device_put(draft, self._layout.shardings[0])
 
     def _timestep(self, packed: PyTree) -> TimeStep:
-        return by_run(_unpacked(packed, self._rows, self._info)[0], self._layout.width)
+        return by_run(_unpacked(packed, self._rows, self._spec.info)[0], self._layout.width)
 
-    def _act_all(self, actor: tuple[Identity, PyTree], draft: Draft, packed: PyTree) -> PyTree:
-        return self._act_on(actor, draft, packed, *_unpacked(packed, self._rows, self._info)[1:])
+    def _act_all(self, actor: PyTree, draft: Draft, packed: PyTree) -> PyTree:
+        _, iteration, row = _unpacked(packed, self._rows, self._spec.info)
+        return self._act_on(actor, draft, packed, iteration, row)
 
     def _act_on(
         self, actor: PyTree, draft: Draft, packed: PyTree, iteration: Array, row: Array
     ) -> tuple[Draft, Array]:
-        runs = actor, draft.memory, self._timestep(packed)
-        action, memory, extras = self._layout.over_runs(self._act_one)(runs, iteration, row)
+        runs = *actor, draft.memory, self._timestep(packed)
+        action, memory, extras = self._layout.over_runs(self._program.act)(runs, (iteration, row))
         choices = _set_row(draft.choices, row, (action, extras), axis=1)
         rows = _set_row(draft.rows, row, packed)
         return Draft(rows, choices, draft.first_memory, memory), for_host(action)
 
-    def _act_one(self, run: PyTree, iteration: Array, row: Array) -> PyTree:
-        (identity, policy), memory, timestep = run
-        return self._program.act(identity, policy, memory, timestep, (iteration, row))
-
     def _whole(self, draft: Draft, packed: PyTree) -> tuple[Rollout, Draft, Array]:
         """The rollout that this last row completes, the draft of the next, and the iteration."""
-        _, iteration, last_row = _unpacked(packed, self._rows, self._info)
+        _, iteration, last_row = _unpacked(packed, self._rows, self._spec.info)
         draft = replace(draft, rows=_set_row(draft.rows, last_row, packed))
         action, extras = draft.choices
         timestep = jax.vmap(self._timestep, out_axes=1)(draft.rows)
@@ -243,15 +209,18 @@ class HostLoop:
         return rollout, replace(draft, first_memory=draft.memory), iteration
 
     def _learn_and_act_all(
-        self, state: RunState, draft: Draft, packed: PyTree, dataset: PyTree
+        self, state: LearnerState, draft: Draft, packed: PyTree, dataset: PyTree
     ) -> PyTree:
         rollout, draft, iteration = self._whole(draft, packed)
-        state = self._layout.over_runs(self._learn_one)((state, rollout), iteration, dataset)
-        actor = self._layout.over_runs(self._actor_of)(state)
+        state = self._learn_all(state, rollout, iteration, dataset)
+        actor = self._actors_of(state)
         return state, *self._act_on(actor, draft, packed, iteration + 1, jnp.int32(0))
 
-    def _learn_one(
-        self, run: tuple[RunState, Rollout], iteration: Array, dataset: PyTree
-    ) -> RunState:
-        budget = jnp.int32(self._plan.iterations)
-        return self._program.learn_and_tally(*run, iteration, budget, dataset)
+    def _learn_all(
+        self, state: LearnerState, rollout: Rollout, iteration: Array, dataset: PyTree
+    ) -> LearnerState:
+        def learn(run: tuple[LearnerState, Rollout]) -> LearnerState:
+            budget = jnp.int32(self._plan.iterations)
+            return self._program.iterate(run[0], iteration, budget, dataset, run[1])
+
+        return self._layout.over_runs(learn)((state, rollout))

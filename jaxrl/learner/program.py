@@ -1,179 +1,106 @@
-"""A plan's learner as functions of one run's state, which is what the loops compile."""
+"""A plan's learner as functions of one run's state, which is what the trainer compiles."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import register_dataclass
 
+from jaxrl.cpu import random
 from jaxrl.learner.footprint import Footprint, footprint
-from jaxrl.learner.keys import with_keys, without_keys
-from jaxrl.learner.plan import Identity, Plan
-from jaxrl.learner.pure import LearnerState, act_on_row, blank_rollout
-from jaxrl.learner.starting import Start, starting_from
-from jaxrl.learner.tally import Tally, empty_tally, record
+from jaxrl.learner.keys import without_keys
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.pure import LearnerState
+from jaxrl.learner.start import Start, starting_from
+from jaxrl.learner.tally import empty_tally, record
 from jaxrl.replay import Dataset
-from jaxrl.types import Metrics, PyTree, Rollout, TimeStep
+from jaxrl.types import Metrics, PyTree, Rollout
 
 
-@register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class RunState:
-    """A run's `LearnerState` in plain arrays, and its totals since they were last logged.
-
-    Attributes:
-        collector: None in the host loop, whose environments cannot be stored.
-    """
-
-    identity: Identity
-    agent: PyTree
-    collector: PyTree
-    episodes: Array
-    tally: Tally
-    lagged: PyTree = None
-
-
-class RunProgram:
-    """Builds each run's learner inside the trace, so that its floats can differ from another's.
+class Program:
+    """Makes each run's learner inside the trace, so that its floats can differ from another's.
 
     Each function is traced once, however often its shapes are asked for.
     """
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self._plan = plan
         self._init = jax.jit(self._init_learner, inline=True)
-        self._learn = jax.jit(self._learn_rollout, inline=True)
+        self._iterate = jax.jit(self._iterate_learner, inline=True)
         self.act = jax.jit(self._act, inline=True)
 
-    def init(
-        self, identity: Identity, start: Start | None = None, dataset: Dataset | None = None
-    ) -> RunState:
-        """A run's state before training, with the weights of `start` if it is given."""
-        agent, collector, episodes, lagged = self._init(identity, start, dataset)
-        tally = empty_tally(self._learning[1], self.plan.example[1].spec)
-        return RunState(
-            identity=identity,
-            agent=agent,
-            collector=collector,
-            episodes=episodes,
-            tally=tally,
-            lagged=lagged,
-        )
+    def init(self, run: PyTree, dataset: Dataset | None = None) -> LearnerState:
+        """The state before training, from a run's seed, its floats, and a `Start` or None."""
+        tally = empty_tally(self._traced[1][1], self._plan.source.env.spec.info)
+        return replace(self._init(*run, dataset), tally=tally)
 
-    def step(
-        self, state: RunState, iteration: Array, budget: Array, dataset: Dataset | None = None
-    ) -> RunState:
-        """One iteration on a JAX task, or offline."""
-        learner, key = self.plan.learner(state.identity, budget, dataset), state.identity.key
-        agent, collector, lagged = with_keys((state.agent, state.collector, state.lagged))
-        before = LearnerState(
-            key=key, agent=agent, collector=collector, episodes=state.episodes, lagged=lagged
-        )
-        after, rollout = learner.collect(before, iteration)
-        collector, lagged = without_keys((after.collector, after.lagged))
-        state = replace(state, collector=collector, lagged=lagged)
-        return self.learn_and_tally(state, rollout, iteration, budget, dataset)
-
-    def learn_and_tally(
+    def iterate(
         self,
-        state: RunState,
-        rollout: Rollout,
+        state: LearnerState,
         iteration: Array,
         budget: Array,
-        dataset: Dataset | None = None,
-    ) -> RunState:
-        """Learn from a rollout, and add its metrics to the totals."""
-        agent, episodes, metrics = self._learn(
-            state.identity, state.agent, state.episodes, rollout, iteration, budget, dataset
-        )
-        tally = record(state.tally, rollout, metrics, iteration)
-        return replace(state, agent=agent, episodes=episodes, tally=tally)
+        dataset: Dataset | None,
+        rollout: Rollout | None = None,
+    ) -> LearnerState:
+        """The learner's `step`, or its `learn` on a rollout from the host, and the new tally."""
+        untallied = replace(state, tally=None)
+        after, metrics = self._iterate(untallied, iteration, budget, dataset, rollout)
+        return replace(after, tally=record(state.tally, metrics, iteration))
 
-    def policy(self, state: RunState) -> PyTree:
-        """The part of a run's state that acting needs, in plain arrays."""
-        agent = self.plan.build(state.identity.floats)[0]
-        return without_keys(agent.policy(with_keys(state.agent)))
+    def policy(self, state: LearnerState) -> PyTree:
+        """The part of a run's state that acting needs."""
+        return self._plan.build(state.floats)[0].policy(state.agent)
 
-    def blank_rollout(self, identity: Identity, policy: PyTree) -> Rollout:
+    def blank_rollout(self, state: LearnerState) -> Rollout:
         """A rollout of zeros with the shapes that this agent and task give."""
-        return blank_rollout(self.plan.learner(identity), with_keys(policy))
-
-    @property
-    def metric_names(self) -> list[str]:
-        """The names of the agent's metrics."""
-        return list(self._shapes.tally.of_agent)
+        return self._plan.learner(state.floats).blank_rollout(state)
 
     @cached_property
     def footprint(self) -> Footprint:
         """The memory that one run takes."""
-        return footprint(self._shapes, self._learning[0].jaxpr, self.plan.dataset)
+        iteration, (state, _) = self._traced
+        return footprint(jax.eval_shape(without_keys, state), iteration.jaxpr, self._plan.dataset)
 
     @cached_property
     def parameters(self) -> int:
         """How many numbers one run trains."""
-        agent = self.plan.example[0]
+        agent = self._plan.source.agent
         trained = getattr(agent, "parameters", agent.policy)
-        shapes = jax.eval_shape(lambda state: trained(with_keys(state)), self._shapes.agent)
+        shapes = jax.eval_shape(trained, self._traced[1][0].agent)
         return sum(leaf.size for leaf in jax.tree.leaves(shapes))
 
     def _init_learner(
-        self, identity: Identity, start: Start | None, dataset: Dataset | None
-    ) -> PyTree:
-        learner = self.plan.learner(identity, dataset=dataset)
+        self, seed: Array, floats: dict[str, Array], start: Start | None, dataset: Dataset | None
+    ) -> LearnerState:
+        learner = self._plan.learner(floats, dataset=dataset)
         if start is not None:
             learner = replace(learner, agent=starting_from(learner.agent, start))
-        state = learner.init(identity.key)
-        return without_keys((state.agent, state.collector, state.episodes, state.lagged))
+        return replace(learner.init(random.seed_key(seed)), floats=floats)
 
-    def _act(
+    def _iterate_learner(
         self,
-        identity: Identity,
-        policy: PyTree,
-        memory: PyTree,
-        row: TimeStep,
-        at: tuple[Array, Array],
-    ) -> tuple[Array, PyTree, PyTree]:
-        learner = self.plan.learner(identity)
-        return act_on_row(learner, identity.key, with_keys(policy), memory, row, at)
-
-    def _learn_rollout(
-        self,
-        identity: Identity,
-        agent: PyTree,
-        episodes: Array,
-        rollout: Rollout,
+        state: LearnerState,
         iteration: Array,
         budget: Array,
         dataset: Dataset | None,
-    ) -> tuple[PyTree, Array, Metrics]:
-        state = LearnerState(
-            key=identity.key, agent=with_keys(agent), collector=None, episodes=episodes
-        )
-        state, metrics = self.plan.learner(identity, budget, dataset).learn(
-            state, rollout, iteration
-        )
-        return without_keys(state.agent), state.episodes, metrics
+        rollout: Rollout | None,
+    ) -> tuple[LearnerState, Metrics]:
+        learner = self._plan.learner(state.floats, budget, dataset)
+        if rollout is None:
+            return learner.step(state, iteration)
+        return learner.learn(state, rollout, iteration)
+
+    def _act(self, run: PyTree, at: tuple[Array, Array]) -> tuple[Array, PyTree, PyTree]:
+        key, floats, policy, memory, row = run
+        return self._plan.learner(floats).act(policy, at, key, memory, row)
 
     @cached_property
-    def _learning(self) -> tuple[Any, Metrics]:
-        """The jaxpr of one call of `learn`, and the shapes of its metrics."""
-
-        def metrics(identity: Identity, dataset: Dataset | None) -> Metrics:
-            agent, _, episodes, _ = self._init(identity, None, dataset)
-            policy = self.plan.build(identity.floats)[0].policy(with_keys(agent))
-            rollout = self.blank_rollout(identity, without_keys(policy))
-            at = jnp.int32(0), jnp.int32(1)
-            return self._learn(identity, agent, episodes, rollout, *at, dataset)[2]
-
-        return jax.make_jaxpr(metrics, return_shape=True)(self._first_identity, self.plan.dataset)
-
-    @property
-    def _first_identity(self) -> Identity:
-        return jax.tree.map(lambda x: x[0], self.plan.identities())
-
-    @cached_property
-    def _shapes(self) -> RunState:
-        return jax.eval_shape(self.init, self._first_identity, None, self.plan.dataset)
+    def _traced(self) -> tuple[Any, tuple[LearnerState, Metrics]]:
+        """The jaxpr of one iteration, and the shapes of the state and the metrics after it."""
+        first, dataset = jax.tree.map(lambda x: x[0], self._plan.runs), self._plan.dataset
+        state = jax.eval_shape(self._init, *first, None, dataset)
+        rollout = jax.eval_shape(self.blank_rollout, state) if self._plan.source.on_host else None
+        arguments = state, jnp.int32(0), jnp.int32(1), dataset, rollout
+        return jax.make_jaxpr(self._iterate, return_shape=True)(*arguments)

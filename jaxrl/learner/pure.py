@@ -1,8 +1,8 @@
 """Training as pure functions. Every other way to train calls these."""
 
 import warnings
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Annotated, Any
 
 import jax
@@ -13,19 +13,18 @@ from jax.tree_util import register_dataclass
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.learner.episodes import count_episodes, no_episodes
-from jaxrl.learner.evaluation import most_steps, play_round, rounds_of
-from jaxrl.learner.instances import Collector, loop_ready, reset_envs, step_envs
+from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import Stream, iteration_keys, one_key
-from jaxrl.learner.resets import restart
+from jaxrl.learner.players import most_steps, play_in_jax, rounds_of
+from jaxrl.learner.sources import Source, source_of
+from jaxrl.learner.tally import FINITE_INPUTS, finite_inputs
 from jaxrl.replay import Dataset
 from jaxrl.settings import About, check_settings, settings_of
-from jaxrl.sharding import split_over_devices
 from jaxrl.spaces import zero_timestep
 from jaxrl.types import Agent, HostEnv, Metrics, PyTree, Rollout, Step, TimeStep
 
 MOST_ITERATIONS = 2**31 - 1
 _RUN_COLUMNS = "run", "seed", "step", "eval_return"
-_NEED_ROLLOUTS = "rnd_scale", "redo_period_steps"
 
 
 @register_dataclass
@@ -37,9 +36,12 @@ class LearnerState:
         key: The key that `init` was given. An iteration's randomness follows from it and the
             iteration's number, so it never changes.
         agent: The agent's state.
-        collector: The environments, their latest row and the agent's memory.
+        collector: The environments, their latest row and the agent's memory. It is None
+            on a host task and offline.
         episodes: The return and the length so far of each environment's episode.
         lagged: With a `policy_lag`, the policy that collects the next rollout.
+        floats: In a sweep, this run's value of each float setting that differs between runs.
+        tally: Under `train`, the totals of the metrics since they were last logged.
     """
 
     key: Array
@@ -47,6 +49,8 @@ class LearnerState:
     collector: Any
     episodes: Array
     lagged: PyTree = None
+    floats: dict[str, Array] = field(default_factory=dict)
+    tally: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +69,7 @@ class PureLearner:
             if the two had run side by side.
         dataset: What the agent learns from, besides or in place of its own steps. Offline, an
             iteration is one update, and `collect` gives a rollout in which nothing counts.
+        checks_inputs: Also give a metric that says if the observations and rewards were finite.
     """
 
     agent: Agent
@@ -73,18 +78,26 @@ class PureLearner:
     iterations: Any
     policy_lag: int = 0
     dataset: Dataset | None = None
+    checks_inputs: bool = False
+
+    @cached_property
+    def source(self) -> Source:
+        """Where the experience comes from."""
+        return source_of(self.agent, self.env, self.num_envs, self.dataset)
 
     def init(self, key: Array) -> LearnerState:
         """The state before training. `jax.random.key(seed)` gives the run that `train` does."""
-        key, collector = one_key(key), None
-        if not (isinstance(self.env, HostEnv) or is_offline(self.dataset)):
-            keys = random.split(random.fold_in(key, Stream.RESET), self.num_envs)
-            memory = self.agent.initial_memory(self.num_envs)
-            collector = Collector(*reset_envs(self.env, keys), memory)
+        key = one_key(key)
+        collector = self.source.start(random.fold_in(key, Stream.RESET))
         example = loop_ready(zero_timestep(self.env.spec, self.num_envs))
         agent = self.agent.init(random.fold_in(loop_ready(key), Stream.AGENT), example)
         if self.dataset is not None:
-            agent = _with_dataset(self.agent, agent, self.dataset)
+            if not hasattr(self.agent, "with_dataset"):
+                raise UsageError(
+                    f"{self.agent.name} cannot learn from a data set; use bc, iql, td3bc, cql, "
+                    "or a Q agent or an actor-critic with replay"
+                )
+            agent = self.agent.with_dataset(agent, self.dataset)
         episodes = no_episodes(self.num_envs)
         lagged = self.agent.policy(agent) if self.policy_lag and collector else None
         return loop_ready(
@@ -99,31 +112,16 @@ class PureLearner:
 
     def collect(self, state: LearnerState, iteration: Array | int) -> tuple[LearnerState, Rollout]:
         """Explore for one rollout. It is data, so no gradient flows into it."""
-        step, length = self._step_at(iteration), self.agent.rollout_length
-        act_key, env_key, _ = iteration_keys(state.key, step.iteration)
+        step = self._step_at(iteration)
         policy = jax.lax.stop_gradient(self.agent.policy(state.agent))
-        if is_offline(self.dataset):
-            return state, blank_rollout(self, policy)
-        if self.policy_lag:
+        if state.lagged is not None:
             policy, state = state.lagged, replace(state, lagged=policy)
 
-        def take_step(now: Collector, keys: PyTree) -> tuple[Collector, PyTree]:
-            now, (act_key, step_keys, reset_keys) = split_over_devices(now), keys
-            action, memory, extras = self.agent.act(
-                act_key, policy, now.memory, now.timestep, step, explore=True
-            )
-            stepped = step_envs(self.env, step_keys, now.envs, action)
-            # A reset takes a step of its own, so an episode's last observation keeps its row.
-            envs, row = restart(self.env, now.timestep.last, reset_keys, stepped, action)
-            taken = Collector(envs, row, loop_ready(memory)), (now.timestep, action, extras)
-            return jax.lax.stop_gradient(taken)
+        def act(key: Array, memory: PyTree, row: TimeStep) -> tuple[Array, PyTree, PyTree]:
+            return self.agent.act(key, policy, memory, row, step, explore=True)
 
-        keys = random.split(act_key, length), *random.split(env_key, (2, length, self.num_envs))
-        collector, (rows, action, extras) = jax.lax.scan(take_step, state.collector, keys)
-        rows = jax.tree.map(lambda xs, x: jnp.concat([xs, x[None]]), rows, collector.timestep)
-        rollout = Rollout(
-            timestep=rows, action=action, extras=extras, memory=state.collector.memory
-        )
+        keys = iteration_keys(state.key, step.iteration)
+        collector, rollout = self.source.collect(state.collector, act, keys)
         return replace(state, collector=collector), rollout
 
     def learn(
@@ -139,10 +137,11 @@ class PureLearner:
         """
         step = self._step_at(iteration)
         key = iteration_keys(state.key, step.iteration)[2]
-        agent, episodes, metrics = learn_from(
-            self.agent, key, state.agent, state.episodes, rollout, step
-        )
-        return replace(state, agent=agent, episodes=episodes), metrics
+        agent, learned = self.agent.learn(key, state.agent, rollout, step)
+        episodes, metrics = count_episodes(state.episodes, rollout)
+        if self.checks_inputs:
+            metrics[FINITE_INPUTS] = finite_inputs(rollout)
+        return replace(state, agent=loop_ready(agent), episodes=episodes), _joined(metrics, learned)
 
     def run(self, key: Array) -> tuple[LearnerState, Metrics]:
         """All of training: `init`, then a scan of `step`. Each metric is `[iterations]`."""
@@ -174,66 +173,33 @@ class PureLearner:
         limit = most_steps(self.env.spec, max_steps)
 
         def play(number: Array) -> Array:
-            return play_round(
+            return play_in_jax(
                 self.agent, self.env, key, policy, number, size=size, max_steps=limit
             ).returns
 
         return jax.lax.stop_gradient(jax.lax.map(play, jnp.arange(rounds)).ravel()[:episodes])
 
+    def act(
+        self, policy: PyTree, at: tuple[Any, Any], key: Array, memory: PyTree, row: TimeStep
+    ) -> tuple[Array, PyTree, PyTree]:
+        """The choice that `collect` makes `at` an iteration and a row, given the run's key."""
+        key = random.fold_in(iteration_keys(key, at[0])[0], at[1])
+        return self.agent.act(key, policy, memory, row, self._step_at(at[0]), explore=True)
+
+    def blank_rollout(self, state: LearnerState) -> Rollout:
+        """A rollout of zeros with the shapes that `learn` takes."""
+        return self.source.blank_rollout(partial(self.act, self.agent.policy(state.agent), (0, 0)))
+
     def _step_at(self, iteration: Array | int) -> Step:
         # XLA would divide by a constant budget in another way, and so round differently.
         iterations = jax.lax.optimization_barrier(jnp.asarray(self.iterations, jnp.int32))
-        size = 1 if is_offline(self.dataset) else self.agent.rollout_length * self.num_envs
-        iteration = jnp.asarray(iteration, jnp.int32)
+        iteration, size = jnp.asarray(iteration, jnp.int32), self.source.iteration_size
         return Step(iteration=iteration, iterations=iterations, size=size, dataset=self.dataset)
 
 
-def is_offline(dataset: Dataset | None) -> bool:
-    """Whether an agent learns from this data set alone, and takes no steps."""
-    return dataset is not None and dataset.share is None
-
-
-def _with_dataset(agent: Any, state: PyTree, dataset: Dataset) -> PyTree:
-    if not hasattr(agent, "with_dataset"):
-        raise UsageError(
-            f"{agent.name} cannot learn from a data set; use bc, iql, td3bc, cql, "
-            "or a Q agent or an actor-critic with replay"
-        )
-    for name in _NEED_ROLLOUTS if is_offline(dataset) else ():
-        if agent.settings.get(name) is not None:
-            raise UsageError(f"{name} needs the agent's own steps; leave it out offline")
-    return agent.with_dataset(state, dataset)
-
-
-def blank_rollout(learner: PureLearner, policy: PyTree) -> Rollout:
-    """A rollout of zeros with the shapes that a learner's agent and task give."""
-    memory = loop_ready(learner.agent.initial_memory(learner.num_envs))
-    row, at = zero_timestep(learner.env.spec, learner.num_envs), (jnp.int32(0), jnp.int32(0))
-    act = partial(act_on_row, learner)
-    action, _, extras = jax.eval_shape(act, jax.random.key(0), policy, memory, row, at)
-    return Rollout.blank(learner.agent.rollout_length, row, action, extras, memory)
-
-
-def act_on_row(
-    learner: PureLearner,
-    key: Array,
-    policy: PyTree,
-    memory: PyTree,
-    row: TimeStep,
-    at: tuple[Array, Array],
-) -> tuple[Array, PyTree, PyTree]:
-    """The choice that `collect` makes `at` an iteration and a row, for a loop outside JAX."""
-    key = random.fold_in(iteration_keys(key, at[0])[0], at[1])
-    return learner.agent.act(key, policy, memory, row, learner._step_at(at[0]), explore=True)
-
-
-def learn_from(
-    agent: Agent, key: Array, state: PyTree, episodes: Array, rollout: Rollout, step: Step
-) -> tuple[PyTree, Array, Metrics]:
-    """The agent's new state, the episodes under way, and the metrics of both."""
-    state, learned = agent.learn(key, state, rollout, step)
-    episodes, metrics = count_episodes(episodes, rollout)
-    metrics["updates"] = jnp.asarray(learned.get("updates", 1), jnp.int32)
+def _joined(ours: Metrics, learned: Metrics) -> Metrics:
+    """The learner's metrics, and the agent's as scalars under names that are free."""
+    metrics = {**ours, "updates": jnp.asarray(learned.get("updates", 1), jnp.int32)}
     for name, value in learned.items():
         if jnp.size(value) != 1:
             raise UsageError(f"the metric {name} has shape {jnp.shape(value)}; give its mean")
@@ -243,7 +209,7 @@ def learn_from(
             warnings.warn(f"the name {name} is taken, so that metric is agent_{name}", stacklevel=1)
             name = f"agent_{name}"
         metrics[name] = jnp.asarray(value, jnp.float32).reshape(())
-    return loop_ready(state), episodes, metrics
+    return metrics
 
 
 def count_iterations(steps: int, iteration_size: int) -> int:

@@ -11,10 +11,11 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.learner.episodes import EPISODE, add_exactly
-from jaxrl.types import EnvSpec, Metrics, PyTree, Rollout
+from jaxrl.types import Metrics, PyTree, Rollout
 
 INPUTS = ("observation", "reward")
 COUNTS = ("updates", "learning_iterations", "transitions", "episodes")
+FINITE_INPUTS = "finite_inputs"
 HEALTHY = -1
 # When several quantities go bad in one iteration, the cause is the earliest of these.
 _CAUSES_FIRST = (*INPUTS, "q_value", "value", "td_error", "loss", "gradient_norm")
@@ -58,10 +59,10 @@ class Tally:
     of_agent: tuple[str, ...] = field(metadata={"static": True})
 
 
-def empty_tally(metrics: Mapping[str, object], spec: EnvSpec) -> Tally:
-    """The tally before training, for a learner that gives these metrics."""
-    of_episodes = tuple(EPISODE + name for name in ("return", "length", *spec.info))
-    of_agent = tuple(sorted(metrics.keys() - {*of_episodes, *COUNTS}))
+def empty_tally(metrics: Mapping[str, object], info: tuple[str, ...]) -> Tally:
+    """The tally before training, for a learner with these metrics and a task with this info."""
+    of_episodes = tuple(EPISODE + name for name in ("return", "length", *info))
+    of_agent = tuple(sorted(metrics.keys() - {*of_episodes, *COUNTS, FINITE_INPUTS}))
     return Tally(
         sums=jnp.zeros((2, len(of_episodes) + len(of_agent)), jnp.float32),
         counts=jnp.zeros(len(COUNTS), jnp.int32),
@@ -71,13 +72,18 @@ def empty_tally(metrics: Mapping[str, object], spec: EnvSpec) -> Tally:
     )
 
 
-def all_finite(tree: PyTree) -> Array:
-    """Whether no float in a pytree is NaN or infinite."""
+def _all_finite(tree: PyTree) -> Array:
     floats = [leaf for leaf in jax.tree.leaves(tree) if jnp.issubdtype(leaf.dtype, jnp.floating)]
     return jnp.array([jnp.isfinite(leaf).all() for leaf in floats], bool).all()
 
 
-def record(tally: Tally, rollout: Rollout, metrics: Metrics, iteration: Array) -> Tally:
+def finite_inputs(rollout: Rollout) -> Array:
+    """For each of `INPUTS`, whether all of it in a rollout is finite."""
+    reward = jnp.where(rollout.valid, rollout.timestep.reward[1:], 0.0)
+    return jnp.array([_all_finite(rollout.timestep.obs), _all_finite(reward)])
+
+
+def record(tally: Tally, metrics: Metrics, iteration: Array) -> Tally:
     """Add one iteration."""
 
     def vector(names: tuple[str, ...]) -> Array:
@@ -86,9 +92,7 @@ def record(tally: Tally, rollout: Rollout, metrics: Metrics, iteration: Array) -
     updates, episodes = metrics["updates"], metrics["episodes"]
     ended = jnp.where(episodes > 0, vector(tally.of_episodes) * episodes, 0.0)
     learned = jnp.where(updates > 0, vector(tally.of_agent), 0.0)
-    reward = jnp.where(rollout.valid, rollout.timestep.reward[1:], 0.0)
-    inputs_finite = jnp.array([all_finite(rollout.timestep.obs), all_finite(reward)])
-    finite = jnp.concatenate([inputs_finite, jnp.isfinite(learned)])
+    finite = jnp.concatenate([metrics[FINITE_INPUTS], jnp.isfinite(learned)])
     counts = jnp.array([updates, updates > 0, metrics["transitions"], episodes], jnp.int32)
     return replace(
         tally,

@@ -1,27 +1,23 @@
-"""A group of runs in training, whichever loop their task needs."""
+"""A group of runs in training: their state on the devices, and the one loop that moves it on."""
 
-from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from functools import cached_property, partial
 
 import jax
 import numpy as np
 
-from jaxrl.learner.calling import CallingHostLoop
-from jaxrl.learner.devices import Layout
-from jaxrl.learner.footprint import Footprint
-from jaxrl.learner.host import HostLoop
-from jaxrl.learner.lagged import LaggedHostLoop
+from jaxrl.learner.callback import CallbackStepper
+from jaxrl.learner.host import HostStepper
+from jaxrl.learner.lagged import LaggedStepper
+from jaxrl.learner.layout import Layout
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.program import RunProgram, RunState
-from jaxrl.learner.scan import ScanLoop
-from jaxrl.learner.starting import Start
+from jaxrl.learner.program import Program
+from jaxrl.learner.pure import LearnerState
+from jaxrl.learner.start import Start
+from jaxrl.learner.stepper import CompiledStepper, Reached, Stepper
 from jaxrl.learner.tally import Divergence, Report, cleared, to_reports
 from jaxrl.types import PyTree
-
-Lanes: TypeAlias = Sequence[RunState]
 
 # On a CPU `vmap` pays only while a lane's temporaries stay in the cache.
 _LANE_BYTES = 1_500_000
@@ -30,12 +26,19 @@ _WIDEST_LANE = 8
 _LIGHT_PARAMETERS, _LIGHT_BYTES = 40_000, 10_000_000
 
 
-def _loop_for(plan: Plan, layout: Layout) -> type[HostLoop | ScanLoop]:
-    if not plan.on_host:
-        return ScanLoop
+def _layout_for(plan: Plan, program: Program) -> Layout:
+    working = program.footprint.working
+    layout = Layout.of(plan, min(_LANE_BYTES // max(working, 1), _WIDEST_LANE))
+    light = program.parameters <= _LIGHT_PARAMETERS and working * layout.width <= _LIGHT_BYTES
+    return layout.on_lone_cores(light=light)
+
+
+def _stepper_for(plan: Plan, layout: Layout) -> type[CompiledStepper | HostStepper]:
+    if not plan.source.on_host:
+        return CompiledStepper
     if plan.policy_lag:
-        return LaggedHostLoop
-    return CallingHostLoop if CallingHostLoop.suits(plan, layout) else HostLoop
+        return LaggedStepper
+    return CallbackStepper if CallbackStepper.suits(plan, layout) else HostStepper
 
 
 class Trainer:
@@ -46,51 +49,42 @@ class Trainer:
         program: The functions of an earlier plan. Pass them if that plan differs from this one
             only in its seeds and floats, so that nothing is traced again.
         like: An earlier trainer, whose compiled programs this one uses if they fit.
+
+    Attributes:
+        lanes: The runs' state. There is none before the start, or after an error has lost it.
+        iteration: The next one to run.
     """
 
     def __init__(
-        self, plan: Plan, program: RunProgram | None = None, like: "Trainer | None" = None
+        self, plan: Plan, program: Program | None = None, like: "Trainer | None" = None
     ) -> None:
         self.plan = plan
-        self._program: RunProgram = program or RunProgram(plan)
-        self._layout: Layout = Layout.of(plan)
-        self._iteration, runs = 0, len(plan.seeds)
-        working = self._program.footprint.working
-        if self._layout.lanes > 1:
-            self._layout = Layout.of(plan, min(_LANE_BYTES // max(working, 1), _WIDEST_LANE))
-        light = self._program.parameters <= _LIGHT_PARAMETERS
-        light &= working * self._layout.width <= _LIGHT_BYTES
-        self._layout = self._layout.on_lone_cores(light=light)
-        reusable = like is not None and like._program is self._program and not plan.on_host
-        if like and reusable and runs % like._layout.width == 0 and self._is_laid_out_as(like):
-            self._layout = replace(like._layout, lanes=runs // like._layout.width)
-            self.loop: HostLoop | ScanLoop = like.loop
-            self._init: Any = like._init
-            self._policy: Any = like._policy
+        self.program: Program = program or Program(plan)
+        self._layout: Layout = _layout_for(plan, self.program)
+        self.lanes: list[LearnerState] = []
+        self.iteration = 0
+        if like and self._can_share(like):
+            self._layout = replace(like._layout, lanes=len(plan.seeds) // like._layout.width)
+            self.stepper: Stepper = like.stepper
         else:
-            self.loop = _loop_for(plan, self._layout)(self._program, plan, self._layout)
-            self._init = self._layout.jit(
-                self._layout.over_runs(
-                    lambda run, dataset: self._program.init(run[0], run[1], dataset)
-                )
-            )
-            self._policy = self._layout.jit(self._layout.over_runs(self._program.policy))
-        self._identities = self._layout.place(plan.identities())
+            self.stepper = _stepper_for(plan, self._layout)(self.program, plan, self._layout)
+        self._runs = self._layout.place((*plan.runs, None))
 
-    def _is_laid_out_as(self, other: "Trainer") -> bool:
+    def _can_share(self, other: "Trainer") -> bool:
         ours, theirs = self._layout, other._layout
+        if other.program is not self.program or self.plan.source.on_host:
+            return False
         fits = ours.width == theirs.width or theirs.lanes > 1
+        fits &= len(self.plan.seeds) % theirs.width == 0
         return fits and ours.mesh == theirs.mesh and len(ours.cores) <= len(theirs.cores)
 
     @cached_property
-    def _lane_shapes(self) -> RunState:
+    def _lane_shapes(self) -> LearnerState:
+        runs = self._runs[0]
         with self._layout.context():
-            return self._init.eval_shape(*self._init_arguments((self._identities[0], None)))
+            return self.stepper.init.eval_shape(runs, self.stepper.dataset_for(runs))
 
-    def _init_arguments(self, lane: PyTree) -> tuple[PyTree, PyTree]:
-        return lane, self.loop.dataset_for(lane)
-
-    def abstract_state(self) -> RunState:
+    def abstract_state(self) -> LearnerState:
         """The shapes and dtypes of a snapshot, found without allocating one."""
         runs = len(self.plan.seeds)
         return jax.tree.map(
@@ -100,7 +94,7 @@ class Trainer:
     def lower(self, place: int = 0) -> list[jax.stages.Lowered]:
         """The training programs of a lane."""
         with self._layout.context():
-            return self.loop.lower(self._layout.placed_shapes(self._lane_shapes, place))
+            return self.stepper.lower(self._layout.placed_shapes(self._lane_shapes, place))
 
     def compile(self, *, resuming: bool = False) -> None:
         """Compile now, so that the time it takes is not counted as training."""
@@ -112,65 +106,65 @@ class Trainer:
                 jobs = []
                 for place in places:
                     if not resuming:
-                        arguments = self._init_arguments((self._identities[place], None))
-                        jobs.append(threads.submit(self._init.lower(*arguments).compile))
+                        runs = self._runs[place]
+                        init = self.stepper.init.lower(runs, self.stepper.dataset_for(runs))
+                        jobs.append(threads.submit(init.compile))
                     lane = self._layout.placed_shapes(self._lane_shapes, place)
-                    programs = *self.loop.lower(lane), self._policy.lower(lane)
+                    programs = *self.stepper.lower(lane), self.stepper.policy.lower(lane)
                     jobs += [threads.submit(program.compile) for program in programs]
                 for job in jobs:
                     job.result()
 
-    def init(self, starts: Start | None = None) -> Lanes:
-        """The state before training, with the weights of `starts`, `[runs]`, if they are given."""
-        placed = self._layout.place((self.plan.identities(), starts))
-        lanes = self._layout.each(lambda lane: self._init(*self._init_arguments(lane)), placed)
-        return [self.loop.start(lane, 0) for lane in lanes]
+    def start(self, starts: Start | None = None) -> None:
+        """Begin at iteration 0, with the weights of `starts`, `[runs]`, if they are given."""
+        lanes = self._layout.each(
+            lambda runs: self.stepper.init(runs, self.stepper.dataset_for(runs)),
+            self._layout.place((*self.plan.runs, starts)),
+        )
+        self.lanes, self.iteration = [self.stepper.start(lane, 0) for lane in lanes], 0
 
-    def snapshot(self, lanes: Lanes) -> RunState:
+    def snapshot(self) -> LearnerState:
         """A copy on the host, `[runs]`, that does not depend on the devices or cores."""
-        return self._layout.fetch(lanes)
+        return self._layout.fetch(self.lanes)
 
-    def resume(self, snapshot: RunState, iteration: int) -> Lanes:
-        """The state to go on from. Episodes of a task outside JAX start again."""
-        self._iteration = iteration
-        return [self.loop.start(lane, iteration) for lane in self._layout.place(snapshot)]
+    def resume(self, snapshot: LearnerState, iteration: int) -> None:
+        """Go on from a snapshot. The episodes of a host task start again."""
+        self.lanes = [self.stepper.start(lane, iteration) for lane in self._layout.place(snapshot)]
+        self.iteration = iteration
 
-    def advance(self, lanes: Lanes, start: int, stop: int) -> Lanes:
-        """Run iterations `start` to `stop - 1` and wait for them. `lanes` are donated."""
-        self._iteration = stop
-        return self._layout.each(lambda lane: self.loop.advance(lane, start, stop), lanes)
+    def advance(self, stop: int) -> None:
+        """Run the iterations up to `stop - 1`. If a host task fails, the whole ones are kept."""
+        donated, self.lanes = self.lanes, []
+        reached = self._layout.each(partial(self._advance_lane, stop), donated)
+        self.lanes = [lane for lane, _, _ in reached]
+        _, self.iteration, failure = reached[0]
+        if failure is not None:
+            raise failure
 
-    def drain(self, lanes: Lanes) -> tuple[Lanes, list[Report]]:
-        """Each run's report since the last drain, and the state with those totals cleared."""
-        tallies = self._layout.fetch([lane.tally for lane in lanes])
+    def _advance_lane(self, stop: int, lane: LearnerState) -> Reached:
+        iteration, failure = self.iteration, None
+        while iteration < stop and failure is None:
+            lane, iteration, failure = self.stepper.advance(lane, iteration, stop)
+        return lane, iteration, failure
+
+    def drain(self) -> list[Report]:
+        """Each run's report since the last drain."""
+        tallies = self._layout.fetch([lane.tally for lane in self.lanes])
         finite = np.ones(len(self.plan.seeds), bool)
-        for leaf in jax.tree.leaves(self.policies(lanes)):
+        for leaf in jax.tree.leaves(self.policies()):
             finite &= np.isfinite(leaf).reshape(len(finite), -1).all(-1)
-        bad_parameters = Divergence(max(self._iteration - 1, 0), "parameters")
-        reports = [
+        fresh = self._layout.place(cleared(tallies))
+        self.lanes = [replace(lane, tally=new) for lane, new in zip(self.lanes, fresh, strict=True)]
+        bad_parameters = Divergence(max(self.iteration - 1, 0), "parameters")
+        return [
             report if healthy or report.divergence else replace(report, divergence=bad_parameters)
             for report, healthy in zip(to_reports(tallies, finite), finite, strict=True)
         ]
-        fresh = self._layout.place(cleared(tallies))
-        return [replace(lane, tally=new) for lane, new in zip(lanes, fresh, strict=True)], reports
 
-    def policies(self, lanes: Lanes) -> PyTree:
+    def policies(self) -> PyTree:
         """Each run's policy, on the host."""
-        return self._layout.fetch(self._layout.each(self._policy, lanes))
-
-    @property
-    def footprint(self) -> Footprint:
-        """What one run needs."""
-        return self._program.footprint
-
-    def reported_info(self) -> set[str]:
-        """The names in the task's info that it has given a value for."""
-        return (
-            self.loop.reported()
-            if isinstance(self.loop, HostLoop)
-            else set(self.plan.example[1].spec.info)
-        )
+        return self._layout.fetch(self._layout.each(self.stepper.policy, self.lanes))
 
     def close(self) -> None:
         """Release the environments."""
-        self.loop.close()
+        self.stepper.close()

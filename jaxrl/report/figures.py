@@ -170,7 +170,7 @@ def _returns(task: str, entry: Entry) -> Iterator[Drawing]:
     if not {"num_quantiles", "num_atoms"} & {*entry.config, *entry.point}:
         return
     from jaxrl.runs.loading import load_policy, load_task  # Late, since they import JAX.
-    from jaxrl.runs.playing import first_of, one_instance
+    from jaxrl.runs.playback import first_of, one_instance
 
     index = next((i for i, run in entry.runs.items() if run["status"] != "diverged"), -1)
     try:

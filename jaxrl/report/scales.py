@@ -8,7 +8,7 @@ from pathlib import Path
 from jaxrl.errors import UsageError
 from jaxrl.report.baselines import is_task, read_references
 from jaxrl.report.entry import Entry, View
-from jaxrl.runs.benchmarking.suites import all_suites, suite_named
+from jaxrl.runs.benchmarks.suites import all_suites, suite_named
 
 Leaders = Mapping[str, Mapping[str, Entry]]
 _Ends = Mapping[str, tuple[float, float]]

@@ -7,10 +7,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from jaxrl.runs.benchmarking.running import BenchmarkResult, benchmark
-    from jaxrl.runs.collecting import collect
+    from jaxrl.runs.benchmarks.benchmark import BenchmarkResult, benchmark
     from jaxrl.runs.loading import load_policy, load_result
     from jaxrl.runs.policy import Policy
+    from jaxrl.runs.recordings import collect
     from jaxrl.runs.results import Result, SweepResult
     from jaxrl.runs.training import sweep, train
 
@@ -28,12 +28,12 @@ __all__ = [
 ]
 
 _HOMES = {
-    "BenchmarkResult": "benchmarking.running",
+    "BenchmarkResult": "benchmarks.benchmark",
     "Policy": "policy",
     "Result": "results",
     "SweepResult": "results",
-    "benchmark": "benchmarking.running",
-    "collect": "collecting",
+    "benchmark": "benchmarks.benchmark",
+    "collect": "recordings",
     "load_policy": "loading",
     "load_result": "loading",
     "sweep": "training",

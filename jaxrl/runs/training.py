@@ -2,20 +2,12 @@
 
 import dataclasses
 import os
-import tempfile
-from collections.abc import Callable, Collection, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import jax
-
-from jaxrl.errors import UsageError
-from jaxrl.runs.launch.cache import compilation_cache
-from jaxrl.runs.launch.execution import Launch, execute, prepare
-from jaxrl.runs.launch.watching import Watcher
+from jaxrl.runs.launch.execution import Execution, Launch
 from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
 from jaxrl.runs.spec.builders import is_agent
-from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.search import Search
 from jaxrl.runs.store.files import write_table
@@ -58,7 +50,9 @@ def train(
         >>> result.eval_returns, result.policy().act([0.0, 0.0, 0.1, 0.0])
     """
     given = _given(agent, env, settings, steps=steps, seeds=seeds, seed=seed)
-    return carry_out(given, out, Launch(progress=progress, callback=callback), sweeping=False)
+    launch = Launch(progress=progress, callback=callback)
+    execution = Execution.of(given, out, launch, sweeping=False)
+    return execution.result(worked=execution.run())
 
 
 def sweep(
@@ -104,7 +98,8 @@ def sweep(
         agent, settings = agent.name, {**own, **settings}
     named = {"steps": steps, "seeds": seeds, "seed": seed, "grid": grid, "random": random}
     launch = Launch(progress=progress, callback=callback, slurm=slurm)
-    result = carry_out(_given(agent, env, settings, **named), out, launch, sweeping=True)
+    execution = Execution.of(_given(agent, env, settings, **named), out, launch, sweeping=True)
+    result = execution.result(worked=run_sweep(execution))
     assert isinstance(result, SweepResult), "a sweep has a search"
     return result
 
@@ -114,46 +109,15 @@ def _given(agent: Any, env: Any, settings: Mapping[str, Any], **named: Any) -> d
     return {"agent": agent, "env": env, **settings, **chosen}
 
 
-def carry_out(
-    given: Mapping[str, Any],
-    out: str | os.PathLike[str] | None,
-    launch: Launch,
-    *,
-    sweeping: bool,
-    imports: Collection[str] = (),
-) -> Result:
-    """Run the experiment that the entries of a config describe."""
-    temporary = None
-    if out is None:
-        if launch.slurm is not None or jax.process_count() > 1:
-            raise UsageError("several machines need an out folder that they share; give one")
-        temporary = tempfile.TemporaryDirectory(prefix="jaxrl-")
-        out, launch = temporary.name, dataclasses.replace(launch, keep=False)
-    folder = Path(out).expanduser()
-    experiment = prepare(given, folder, imports)
-    if sweeping and not experiment.search.names:
-        raise UsageError("the sweep is empty; give it a grid, as in --grid gamma=0.9,0.99")
-    if experiment.search.names and not sweeping:
-        raise UsageError("these settings describe a sweep; run them with sweep, not train")
-    if sweeping and experiment.options.eval_episodes == 0:
-        raise UsageError("a sweep compares scores, so eval_episodes must be at least 1")
-    with compilation_cache():
-        worked = execute(experiment, folder, launch)
-        if sweeping:
-            worked |= _record_best(experiment, folder, launch, anew=worked)
-    if not worked:
-        Watcher().say(f"{folder} is already finished; a larger steps would extend it")
-    return (SweepResult if sweeping else Result)(folder, experiment.agent_for, temporary)
-
-
-def _record_best(experiment: Experiment, folder: Path, launch: Launch, *, anew: bool) -> bool:
-    """Add the sweep's outcome to its folder, unless it is there."""
-    summary, options = read_summary(folder), experiment.options
-    if not anew and summary.get("best_at_steps") == options.steps:
+def run_sweep(execution: Execution) -> bool:
+    """Train a sweep and record its outcome, and say whether either was left to do."""
+    worked, folder, options = execution.run(), execution.folder, execution.experiment.options
+    summary = read_summary(folder)
+    if not worked and summary.get("best_at_steps") == options.steps:
         return False
     runs = summary["runs"]
     is_population = options.sampler == "pbt"
-    best = _winners(runs) if is_population else _confirmed_best(experiment, folder, launch, runs)
+    best = _winners(runs) if is_population else _confirmed_best(execution, runs)
     with Ledger(folder).summary() as summary:
         summary |= {"best": best, "best_at_steps": options.steps}
         write_table(folder / _TABLE, tidy_table(summary))
@@ -182,10 +146,10 @@ def _winners(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
 
 
 def _confirmed_best(
-    experiment: Experiment, folder: Path, launch: Launch, runs: Sequence[Mapping[str, Any]]
+    execution: Execution, runs: Sequence[Mapping[str, Any]]
 ) -> dict[str, Any] | None:
     """Train the best point on fresh seeds: the largest of many noisy scores is too high."""
-    options = experiment.options
+    experiment, options = execution.experiment, execution.experiment.options
     points = point_scores(runs, options.seeds)
     scored = [(score, -index) for index, (_, score) in enumerate(points) if score is not None]
     if not scored:
@@ -203,6 +167,6 @@ def _confirmed_best(
         options=dataclasses.replace(fresh, sampler="random", wandb=None),
         search=Search(grid={name: [value] for name, value in point.items()}, random={}),
     )
-    inner = folder / CONFIRMATION / f"setting-{-index}"
-    execute(alone, inner, dataclasses.replace(launch, callback=None))
+    inner = execution.folder / CONFIRMATION / f"setting-{-index}"
+    Execution(alone, inner, dataclasses.replace(execution.launch, callback=None)).run()
     return best | _scores_of(read_summary(inner)["runs"])

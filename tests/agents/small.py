@@ -1,7 +1,8 @@
 """Every agent at its smallest, with a task that suits it."""
 
 import jaxrl
-from jaxrl.learner import Plan
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.trainer import Trainer
 
 _SMALL = {
     "num_envs": 2,
@@ -43,3 +44,12 @@ def plan_of(agent, env, seeds=(0,), steps=240, **more):
     return Plan(
         build=lambda _: (agent, env), seeds=seeds, steps=steps, num_envs=agent.num_envs, **more
     )
+
+
+def trained(plan, *stops):
+    """A trainer that has started, and run up to each of some iterations."""
+    trainer = Trainer(plan)
+    trainer.start()
+    for stop in stops:
+        trainer.advance(stop)
+    return trainer

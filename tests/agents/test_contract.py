@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxrl
-from jaxrl.learner.program import RunProgram
+from jaxrl.learner.program import Program
 from jaxrl.learner.trainer import Trainer
 from jaxrl.names import AGENTS
 from jaxrl.runs.store.schema import filled, named_arrays
@@ -70,7 +70,7 @@ class Scrambling:
 
 @pytest.mark.parametrize("name", others_extended(AGENTS))
 def test_the_contract(name, monkeypatch):
-    monkeypatch.setattr("jaxrl.learner.devices.count_cores", lambda: 1)
+    monkeypatch.setattr("jaxrl.learner.layout.count_cores", lambda: 1)
     env = jaxrl.make_env(OTHER_TASKS[name], max_episode_steps=3) if name in OTHER_TASKS else None
     agent, env = small(name, env, **SETTINGS.get(name, {}))
     plan = replace(
@@ -79,12 +79,13 @@ def test_the_contract(name, monkeypatch):
     )
     trainer = Trainer(plan)
     trainer.compile()
-    first = trainer.snapshot(trainer.init())
-    lanes = trainer.advance(trainer.init(), 0, plan.iterations)
-    whole, policies = trainer.snapshot(lanes), trainer.policies(lanes)
+    trainer.start()
+    first = trainer.snapshot()
+    trainer.advance(plan.iterations)
+    whole, policies = trainer.snapshot(), trainer.policies()
     chex.assert_trees_all_equal_shapes_and_dtypes(first, whole, trainer.abstract_state())
 
-    report, scrambled, other_seed = trainer.drain(lanes)[1]
+    report, scrambled, other_seed = trainer.drain()
     assert report.divergence is None
     assert report.updates > 0
     assert report.metrics["gradient_norm"] > 0
@@ -92,14 +93,16 @@ def test_the_contract(name, monkeypatch):
     chex.assert_trees_all_equal(*(jax.tree.map(lambda x, i=i: x[i], policies) for i in (0, 1)))
 
     # Stopping mid-episode, going through named arrays and resuming changes no bit.
-    stored = named_arrays(trainer.snapshot(trainer.advance(trainer.init(), 0, 7)))
-    lanes = trainer.resume(filled(trainer.abstract_state(), stored), 7)
-    chex.assert_trees_all_equal(trainer.snapshot(trainer.advance(lanes, 7, plan.iterations)), whole)
-    assert trainer.loop.train._cache_size() == 1
+    trainer.start()
+    trainer.advance(7)
+    trainer.resume(filled(trainer.abstract_state(), named_arrays(trainer.snapshot())), 7)
+    trainer.advance(plan.iterations)
+    chex.assert_trees_all_equal(trainer.snapshot(), whole)
+    (chunk,) = trainer.stepper.chunks.values()
+    assert chunk._cache_size() == 1
 
-    lane = jax.tree.map(lambda x: x[:1], first)
-    bounds = np.zeros(3, np.int32)
-    exported = jax.export.export(trainer.loop.train, platforms=["cuda", "tpu"])(lane, *bounds)
+    lane, bounds = jax.tree.map(lambda x: x[:1], first), np.zeros(3, np.int32)
+    exported = jax.export.export(chunk, platforms=["cuda", "tpu"])(lane, bounds, None)
     assert exported.platforms == ("cuda", "tpu")
 
     seen = (
@@ -124,4 +127,5 @@ def test_every_float_setting_can_be_traced_and_the_settings_build_the_agent_agai
         build=lambda varied: (build(env.spec, tuned=False, **{**agent.settings, **varied}), env),
     )
     assert "learning_rate" in floats
-    assert "loss" in RunProgram(plan).metric_names
+    first = {key: np.float32(values[0]) for key, values in floats.items()}
+    assert "loss" in jax.eval_shape(Program(plan).init, (np.uint32(0), first, None)).tally.of_agent

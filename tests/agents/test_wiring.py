@@ -20,11 +20,11 @@ from jaxrl.agents.q_learning.value_models import Atoms
 from jaxrl.agents.recipes.assembly import make_optimizer
 from jaxrl.agents.recipes.options import AgentOptions
 from jaxrl.cpu.permutations import permutations
-from jaxrl.learner.program import RunProgram
+from jaxrl.learner.program import Program
 from jaxrl.learner.trainer import Trainer
 from jaxrl.networks.moments import Moments
 from jaxrl.spaces import to_env_action, zero_timestep
-from tests.agents.small import RAW, plan_of, small
+from tests.agents.small import RAW, plan_of, small, trained
 
 KEY = jax.random.key(0)
 
@@ -131,8 +131,7 @@ def test_the_first_ratio_of_ppo_is_1_with_dropout_batch_norm_memory_and_clipped_
             jnp.abs(jnp.expm1(new - old)) + new - jax.lax.stop_gradient(new)
         ),
     )
-    trainer = Trainer(plan_of(agent, env))
-    (report,) = trainer.drain(trainer.advance(trainer.init(), 0, 6))[1]
+    (report,) = trained(plan_of(agent, env), 6).drain()
     assert report.metrics["gradient_norm"] > 0.01
     assert abs(report.metrics["policy_loss"]) < 1e-5
     assert to_env_action(spaces.Box(-1, 1, (1,)), np.array([3.0])) == 1
@@ -194,7 +193,7 @@ def test_a_million_atari_steps_take_under_7_5_gb():
 
     agent = jaxrl.agents.rainbow(Pong.spec)
     assert (agent.settings["replay_capacity"], agent.settings["frame_stack"]) == (10**6, 4)
-    assert 7.05e9 < RunProgram(plan_of(agent, Pong())).footprint.state < 7.5e9
+    assert 7.05e9 < Program(plan_of(agent, Pong())).footprint.state < 7.5e9
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """Offline learning through `train`, `collect` and the command line."""
 
 import json
-from contextlib import closing
 from dataclasses import replace
 
 import chex
@@ -13,13 +12,12 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl.learner.trainer import Trainer
 from jaxrl.report import plot_curves
 from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.store.folder import read_config, read_metrics, read_summary
 from jaxrl.runs.store.schema import named_arrays
 from tests import tiny
-from tests.agents.small import plan_of, small
+from tests.agents.small import plan_of, small, trained
 from tests.datasets.logs import random_play
 
 pytestmark = pytest.mark.extended
@@ -154,11 +152,11 @@ def test_a_sweep_and_a_benchmark_take_a_data_set_and_a_gymnasium_task(pendulum, 
 def test_seeds_and_cores_share_the_one_copy_and_no_state_holds_it():
     agent, env = small("td3bc")
     data = jaxrl.load_dataset(random_play(env, 6000), env)
-    trainer = Trainer(replace(plan_of(agent, env, seeds=range(16), dataset=data), num_envs=1))
-    lanes = trainer.init()
-    places = {trainer.loop.dataset_for(x).timestep.obs.unsafe_buffer_pointer() for x in lanes}
+    trainer = trained(replace(plan_of(agent, env, seeds=range(16), dataset=data), num_envs=1))
+    lanes = trainer.lanes
+    places = {trainer.stepper.dataset_for(x).timestep.obs.unsafe_buffer_pointer() for x in lanes}
     assert places == {data.timestep.obs.ctypes.data}
-    assert not [name for name in named_arrays(trainer.snapshot(lanes)) if "replay" in name]
+    assert not [name for name in named_arrays(trainer.snapshot()) if "replay" in name]
     assert 'dense<"0x' not in trainer.lower()[0].as_text(), "it is no constant of the program"
 
 
@@ -176,8 +174,7 @@ def test_the_share_of_each_batch_comes_from_the_data_set(task):
     plan = plan_of(
         jaxrl.wrap(agent, "noting", on_batch=note), env, dataset=replace(data, share=0.25)
     )
-    with closing(Trainer(plan)) as trainer:
-        trainer.advance(trainer.init(), 0, 3)
+    trained(plan, 3).close()
     assert seen == [2] * 6
 
 

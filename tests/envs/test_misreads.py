@@ -15,7 +15,7 @@ from jaxrl.envs import EnvFailure
 from jaxrl.envs.host.masks import flat_mask
 from jaxrl.envs.host.outputs import observation_stacker
 from jaxrl.networks.observations import Encoder
-from jaxrl.runs import playing
+from jaxrl.runs import playback
 from jaxrl.spaces import to_env_action
 from tests import tiny
 
@@ -176,5 +176,5 @@ def test_a_simulator_for_one_client_trains_and_scores_as_many_would():
 
     result = jaxrl.train(tiny.linear, Exclusive, steps=64, num_envs=1, eval_episodes=23)
     many = jaxrl.make_env("gymnasium:CartPole-v1")
-    played = playing.evaluate(result.policy(), many, episodes=23, seed=0, num_envs=5)
+    played = playback.evaluate(result.policy(), many, episodes=23, seed=0, num_envs=5)
     assert played.returns.mean() == result.eval_returns[0]

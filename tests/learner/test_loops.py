@@ -13,10 +13,9 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import EnvSpec, TimeStep
-from jaxrl.learner import Evaluator
-from jaxrl.learner.devices import Layout
-from jaxrl.learner.trainer import Trainer
-from tests.agents.small import plan_of
+from jaxrl.learner.evaluator import Evaluator
+from jaxrl.learner.layout import Layout
+from tests.agents.small import plan_of, trained
 from tests.tiny import Corridor, LinearQ
 
 
@@ -39,9 +38,8 @@ class Recorder(LinearQ):
 
 
 def recorded(env, iterations=1, **sizes):
-    trainer = Trainer(plan_of(Recorder(1, **sizes), env))
-    lanes, (report,) = trainer.drain(trainer.advance(trainer.init(), 0, iterations))
-    return *(x[0] for x in trainer.policies(lanes)), report
+    trainer = trained(plan_of(Recorder(1, **sizes), env), iterations)
+    return *(x[0] for x in trainer.policies()), *trainer.drain()
 
 
 @pytest.mark.parametrize("task", ["Probe/Counter-v0", Corridor])
@@ -69,8 +67,7 @@ def test_without_jit_an_agent_sees_plain_arrays_and_the_same_rows():
 
     env = jaxrl.make_env("Probe/Counter-v0")
     with jax.disable_jit():
-        trainer = Trainer(plan_of(Peeking(1), env))
-        obs, _ = trainer.policies(trainer.advance(trainer.init(), 0, 2))
+        obs, _ = trained(plan_of(Peeking(1), env), 2).policies()
     assert (seen[-1].dtype, int(seen[-1])) == (jnp.int32, 1)
     np.testing.assert_array_equal(obs[0], recorded(env, 2)[0])
 
@@ -106,13 +103,10 @@ def test_evaluation_does_not_favour_short_episodes_and_says_what_it_cut():
 
 
 def test_vmapped_lanes_equal_single_runs(monkeypatch):
-    monkeypatch.setattr("jaxrl.learner.devices.count_cores", lambda: 2)
+    monkeypatch.setattr("jaxrl.learner.layout.count_cores", lambda: 2)
     plan = plan_of(LinearQ(4), jaxrl.make_env("CartPole-v1"), seeds=range(8))
     assert (Layout.of(plan, 8).lanes, Layout.of(plan, 8).width) == (2, 4)
-    together, alone = (
-        trainer.policies(trainer.advance(trainer.init(), 0, 10))
-        for trainer in (Trainer(plan), Trainer(replace(plan, seeds=[5])))
-    )
+    together, alone = (trained(one, 10).policies() for one in (plan, replace(plan, seeds=[5])))
     np.testing.assert_allclose(together[5], alone[0], rtol=1e-4)
     assert not np.allclose(together[4], alone[0], rtol=1e-4)
 
@@ -127,7 +121,9 @@ def trained(agent, iterations, **options):
     trainer = Trainer(plan_of(agent, env, **options))
     text = trainer.lower()[0].compile().as_text()
     assert ("all-reduce" in text) == (jax.device_count() > 1 and "data_parallel" in options)
-    policies = trainer.policies(trainer.advance(trainer.init(), 0, iterations))
+    trainer.start()
+    trainer.advance(iterations)
+    policies = trainer.policies()
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(policies)])
 
 env = jaxrl.make_env("CartPole-v1")

@@ -11,8 +11,8 @@ import pytest
 import jaxrl
 from jaxrl import UsageError
 from jaxrl.report.entries import gather
-from jaxrl.runs.benchmarking.study import folder_name, read_study
-from jaxrl.runs.benchmarking.suites import all_suites
+from jaxrl.runs.benchmarks.study import folder_name, read_study
+from jaxrl.runs.benchmarks.suites import all_suites
 from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.store.folder import read_config, read_summary
 from tests import tiny

@@ -10,13 +10,14 @@ import pytest
 
 import jaxrl
 from jaxrl.cpu.packing import Packed
-from jaxrl.learner.program import RunProgram
+from jaxrl.learner.keys import without_keys
+from jaxrl.learner.program import Program
 from jaxrl.learner.tally import Tally
 from jaxrl.runs.store.schema import STORED_NAMES, named_arrays
 from tests.agents.small import RAW, plan_of, small
 from tests.tiny import linear
 
-NAMES = Path(__file__).parents[1] / "fixtures" / "format-2-names.json"
+NAMES = Path(__file__).parents[1] / "fixtures" / "stored-names.json"
 CASES = {
     "r2d2": {"frame_stack": 2, "normalize_observations": True, "normalize_rewards": True},
     "reinforce": {"reset_period_steps": 9, **RAW},
@@ -26,8 +27,8 @@ CASES = {
 
 
 def shapes_of(name, **settings):
-    program = RunProgram(plan := plan_of(*small(name, **settings)))
-    return jax.eval_shape(program.init, jax.tree.map(lambda x: x[0], plan.identities()))
+    program = Program(plan_of(*small(name, **settings)))
+    return jax.eval_shape(lambda: without_keys(program.init((np.uint32(0), {}, None))))
 
 
 def classes_in(tree):
@@ -40,7 +41,7 @@ def classes_in(tree):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_names_of_format_2_are_stated_and_do_not_change(name):
+def test_the_stored_names_are_stated_and_do_not_change(name):
     state = shapes_of(name, **CASES[name])
     assert classes_in(state) - {Packed, Tally} <= STORED_NAMES.keys()
     assert sorted(named_arrays(state)) == json.loads(NAMES.read_text())[name]

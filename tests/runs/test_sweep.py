@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
-from jaxrl.learner.scan import ScanLoop
+from jaxrl.learner.stepper import CompiledStepper
 from jaxrl.runs.spec.resolve import resolve
 from jaxrl.runs.store.folder import read_summary
 from tests import tiny
@@ -22,7 +22,7 @@ sweep = partial(jaxrl.sweep, linear, "CartPole-v1", **SMALL)
 def compilations(monkeypatch):
     """The times that the agent's `learn` was traced, and a training program lowered."""
     counts, learn = {"traced": 0, "lowered": 0}, tiny.LinearQ.learn
-    block = ScanLoop._iterate
+    block = CompiledStepper._run_chunk
 
     def counted(name, function):
         def call(*arguments):
@@ -32,7 +32,7 @@ def compilations(monkeypatch):
         return call
 
     monkeypatch.setattr(tiny.LinearQ, "learn", counted("traced", learn))
-    monkeypatch.setattr(ScanLoop, "_iterate", counted("lowered", block))
+    monkeypatch.setattr(CompiledStepper, "_run_chunk", counted("lowered", block))
     return counts
 
 

@@ -1,27 +1,29 @@
 """Carrying out an experiment in its folder: start, resume or extend it, here or elsewhere."""
 
-import time
+import os
+import tempfile
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxrl.errors import UsageError
-from jaxrl.runs.launch import workers
-from jaxrl.runs.launch.group import train_group
-from jaxrl.runs.launch.grouping import Programs, group_runs
-from jaxrl.runs.launch.hardware import count_workers, idle_gpu_notice
+import jax
+
+from jaxrl.errors import Stopped, UsageError
+from jaxrl.runs.launch.cache import compilation_cache
+from jaxrl.runs.launch.dispatcher import Dispatcher
+from jaxrl.runs.launch.driver import Driver
+from jaxrl.runs.launch.groups import Programs, group_runs
+from jaxrl.runs.launch.hardware import idle_gpu_notice
 from jaxrl.runs.launch.interrupts import Interrupts
+from jaxrl.runs.launch.jobs import LOCK, Job, Workplace
 from jaxrl.runs.launch.loggers import check_loggers, open_loggers
 from jaxrl.runs.launch.machines import Machines
-from jaxrl.runs.launch.memory import room_here
-from jaxrl.runs.launch.slurm import check_slurm, train_on_slurm
-from jaxrl.runs.launch.slurm_request import Request
-from jaxrl.runs.launch.watching import Watcher
-from jaxrl.runs.launch.workplace import Workplace
-from jaxrl.runs.results import draw_learning_curve, point_scores
+from jaxrl.runs.launch.watcher import Watcher
+from jaxrl.runs.results import Result, SweepResult, draw_learning_curve, point_scores
 from jaxrl.runs.spec.data import Shelf
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.resolve import resolve
@@ -47,10 +49,10 @@ class Launch:
     """How to run an experiment. None of it changes a result.
 
     Attributes:
-        slurm: submitit's parameters, to train each group as a workplace.
+        slurm: submitit's parameters, to train each group as a job of an array.
         process: This one's number and their count; by default as `jax.distributed` says.
         keep: Whether the folder outlives this process.
-        interrupts: The signals to stop at, if not only the usual ones.
+        interrupts: What holds signals back, if the caller already does.
     """
 
     progress: bool = True
@@ -103,61 +105,95 @@ def prepare(
     return experiment
 
 
-def execute(experiment: Experiment, folder: Path, launch: Launch) -> bool:
-    """Train whatever is left to train, and say whether there was any."""
-    options = experiment.options
-    share_runs = options.data_parallel and not experiment.search.names
-    machines = Machines.current(folder, launch.process, share_runs=share_runs)
-    if machines.count > 1 and (options.sampler == "optuna" or launch.slurm is not None):
-        raise UsageError("optuna and slurm each need a single process; leave out distributed")
-    if machines.share_runs and (options.workers or 1) > 1:
-        raise UsageError("a run that spans machines has one process on each; leave out workers")
-    execution = _Execution(experiment, folder, launch, machines)
-    with ExitStack() as stack:
-        if machines.index == 0:
-            stack.enter_context(execution.opened())
-        stack.enter_context(machines.together())
-        return execution.run(stack)
+class Execution:
+    """An experiment in its folder. It makes a job of each group that is left to train."""
 
-
-class _Execution:
     def __init__(
-        self, experiment: Experiment, folder: Path, launch: Launch, machines: Machines
+        self, experiment: Experiment, folder: Path, launch: Launch, temporary: Any = None
     ) -> None:
-        self._experiment, self._folder, self._launch, self._machines = (
-            experiment,
-            folder,
-            launch,
-            machines,
+        self.experiment, self.folder, self.launch = experiment, folder, launch
+        self._options, self._ledger, self._temporary = experiment.options, Ledger(folder), temporary
+        is_sweep = bool(experiment.search.names)
+        share_runs = self._options.data_parallel and not is_sweep
+        self._machines = Machines.current(folder, launch.process, share_runs=share_runs)
+        if self._machines.count > 1 and self._options.sampler == "optuna":
+            raise UsageError("optuna needs a single process; leave out distributed")
+        on_host = is_sweep and experiment.on_host
+        self._dispatcher = Dispatcher.of(
+            self._machines, launch.slurm, self._options.workers, on_host=on_host
         )
-        self._options, self._ledger = experiment.options, Ledger(folder)
-        is_host_sweep = experiment.on_host and bool(experiment.search.names)
-        self._request = None if launch.slurm is None else Request.of(launch.slurm)
-        if self._request is None:
-            self._workers = count_workers(self._options.workers, is_host_sweep=is_host_sweep)
-        else:
-            check_slurm(self._request)
-            self._workers = self._options.workers or 1
-        self._tracing_seconds = 0.0
         self._to_repair: set[int] = set()
 
+    @staticmethod
+    def of(
+        given: Mapping[str, Any],
+        out: str | os.PathLike[str] | None,
+        launch: Launch,
+        *,
+        sweeping: bool,
+        imports: Collection[str] = (),
+    ) -> "Execution":
+        """That of the experiment which the entries of a config describe."""
+        temporary = None
+        if out is None:
+            if launch.slurm is not None or jax.process_count() > 1:
+                raise UsageError("several machines need an out folder that they share; give one")
+            temporary = tempfile.TemporaryDirectory(prefix="jaxrl-")
+            out, launch = temporary.name, replace(launch, keep=False)
+        folder = Path(out).expanduser()
+        experiment = prepare(given, folder, imports)
+        if sweeping and not experiment.search.names:
+            raise UsageError("the sweep is empty; give it a grid, as in --grid gamma=0.9,0.99")
+        if experiment.search.names and not sweeping:
+            raise UsageError("these settings describe a sweep; run them with sweep, not train")
+        if sweeping and experiment.options.eval_episodes == 0:
+            raise UsageError("a sweep compares scores, so eval_episodes must be at least 1")
+        return Execution(experiment, folder, launch, temporary)
+
+    def run(self) -> bool:
+        """Train whatever is left to train, and say whether there was any."""
+        leads = self._machines.index == 0
+        with compilation_cache(), ExitStack() as stack:
+            if leads:
+                stack.enter_context(self._opened())
+            stack.enter_context(self._machines.together())
+            if worked := bool(self._work_left()):
+                place = self._workplace(stack)
+                try:
+                    while jobs := self._work_left():
+                        self._train(jobs, place)
+                except BaseException:
+                    with suppress(OSError):
+                        self._ledger.mark_stopped()
+                    raise
+            if leads and self.launch.keep and (worked or not (self.folder / PICTURE).exists()):
+                draw_learning_curve(self.folder)
+        return worked
+
+    def result(self, *, worked: bool) -> Result:
+        """What the user gets back. They are told if there was no work."""
+        if not worked:
+            Watcher().say(f"{self.folder} is already finished; a larger steps would extend it")
+        kind = SweepResult if self.experiment.search.names else Result
+        return kind(self.folder, self.experiment.agent_for, self._temporary)
+
     @contextmanager
-    def opened(self) -> Iterator[None]:
+    def _opened(self) -> Iterator[None]:
         """Hold the folder, with its config and its first runs written."""
-        folder, config = self._folder, self._experiment.config
+        folder, config = self.folder, self.experiment.config
         first = None if (folder / SUMMARY).exists() else self._grouped(self._next_points([]))
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UsageError(f"cannot make the folder {folder}: {error.strerror}") from error
         with claimed(folder):
-            if any(map(is_claimed, (folder / CHECKPOINTS).glob("batch-*"))):
+            if any(is_claimed(home, LOCK) for home in (folder / CHECKPOINTS).glob("batch-*")):
                 raise in_use(folder)
             stored = stored_config(folder)
             if stored is None:
                 write_json(folder / CONFIG, config)
             elif first is not None:  # Another command may have begun here since the last look.
-                check_unchanged(stored, self._experiment, folder)
+                check_unchanged(stored, self.experiment, folder)
             if first is None:
                 self._check_progress()
             if stored and stored.get("steps") != config.get("steps"):
@@ -166,109 +202,84 @@ class _Execution:
                     "(epsilon, annealing) now span the new budget, so they step back, and the "
                     "result differs from a run that had this budget from the start"
                 )
-            self._ledger.create(config["agent"], self._experiment.env.spec.name)
+            self._ledger.create(config["agent"], self.experiment.env.spec.name)
             if not read_summary(folder)["runs"]:
                 self._ledger.add_runs(*first or self._grouped(self._next_points([])))
+            for job in self._unfinished():
+                job.forget()
             yield
 
     def _check_progress(self) -> None:
         """Refuse to extend what has no checkpoint, and find the policies to make again from one."""
-        summary, unfinished = read_summary(self._folder), self._unfinished()
+        summary, unfinished = read_summary(self.folder), [job.group for job in self._unfinished()]
         if unfinished:
-            read_metrics(self._folder)  # It names a file that could not be added to.
+            read_metrics(self.folder)  # It names a file that could not be added to.
         for number, group in enumerate(summary["batches"]):
             finished = [i for i in group["runs"] if summary["runs"][i]["status"] == "finished"]
-            if not has_checkpoint(self._folder, number):
+            if not has_checkpoint(self.folder, number):
                 if finished and number in unfinished:
                     raise UsageError("the run's checkpoints are gone, so it cannot be extended")
             elif self._machines.count == 1 and not all(
-                is_whole_policy(policy_path(self._folder, index)) for index in finished
+                is_whole_policy(policy_path(self.folder, index)) for index in finished
             ):
                 self._to_repair.add(number)
 
     def _next_points(self, runs: Sequence[Mapping[str, Any]]) -> list[Point]:
-        search, options = self._experiment.search, self._options
+        search, options = self.experiment.search, self._options
         if options.sampler == "optuna":
             return search.suggest(options, point_scores(runs, options.seeds))
         return [] if runs else search.points(options)
 
     def _grouped(self, points: Sequence[Point]) -> tuple[Any, Any]:
-        first, started = self._options.seed, time.perf_counter()
-        seeds = range(first, first + self._options.seeds)
+        seeds = range(self._options.seed, self._options.seed + self._options.seeds)
         runs = [{"seed": seed, "settings": point} for point in points for seed in seeds]
-        processes = 1 if self._machines.share_runs else self._workers * self._machines.count
-        most_gb = self._options.max_memory_gb
-        room = (
-            self._request.room(most_gb)
-            if self._request
-            else room_here(most_gb, min(self._workers, len(runs)))
-        )
-        grouped = group_runs(self._experiment, runs, self._launch.programs, processes, room)
-        self._tracing_seconds += time.perf_counter() - started
-        return grouped
+        room = self._dispatcher.room(self._options.max_memory_gb, len(runs))
+        processes = self._dispatcher.processes
+        return group_runs(self.experiment, runs, self.launch.programs, processes, room)
 
-    def _unfinished(self) -> list[int]:
-        left = unfinished_groups(read_summary(self._folder), self._experiment.steps)
-        return sorted({*left, *self._to_repair})
+    def _unfinished(self) -> list[Job]:
+        left = unfinished_groups(read_summary(self.folder), self.experiment.steps)
+        job = partial(Job, experiment=self.experiment, folder=self.folder.absolute())
+        return [
+            job(group=group, programs=self.launch.programs, train=Driver.drive)
+            for group in sorted({*left, *self._to_repair})
+        ]
 
-    def _work_left(self) -> bool:
+    def _work_left(self) -> list[Job]:
         if not self._unfinished() and (
-            points := self._next_points(read_summary(self._folder)["runs"])
+            points := self._next_points(read_summary(self.folder)["runs"])
         ):
             self._ledger.add_runs(*self._grouped(points))
-        return bool(self._unfinished())
+        return self._unfinished()
 
-    def run(self, stack: ExitStack) -> bool:
-        """Train until nothing is left."""
-        experiment, launch, leads = self._experiment, self._launch, self._machines.index == 0
-        worked = self._work_left()
-        if worked:
-            if self._request is None and (notice := idle_gpu_notice()):
-                warnings.warn(notice, stacklevel=1)
-            listeners = (
-                open_loggers(stack, self._options, self._folder, experiment.config)
-                if self._machines.writes
-                else []
-            )
-            listeners += [launch.callback] if launch.callback else []
-            workplace = Workplace(
-                experiment=experiment,
-                ledger=self._ledger,
-                programs=launch.programs,
-                watcher=stack.enter_context(Watcher(launch.progress and leads, listeners)),
-                interrupts=stack.enter_context(launch.interrupts or Interrupts()),
-                process=self._machines.index,
-                machines=self._machines,
-                keep=launch.keep,
-            )
-            try:
-                while self._work_left():
-                    self._train(workplace)
-            except BaseException:
-                with suppress(OSError):
-                    self._ledger.mark_stopped()
-                raise
-        if leads and launch.keep and (worked or not (self._folder / PICTURE).exists()):
-            draw_learning_curve(self._folder)
-        return worked
+    def _workplace(self, stack: ExitStack) -> Workplace:
+        launch, machines = self.launch, self._machines
+        if launch.slurm is None and (notice := idle_gpu_notice()):
+            warnings.warn(notice, stacklevel=1)
+        listeners = [launch.callback] if launch.callback else []
+        if machines.writes:
+            listeners[:0] = open_loggers(stack, self._options, self.folder, self.experiment.config)
+        shows = launch.progress and machines.index == 0
+        return Workplace(
+            watcher=stack.enter_context(Watcher(shows, listeners)),
+            interrupts=launch.interrupts or stack.enter_context(Interrupts()),
+            machines=machines,
+            process=machines.index,
+            keep=launch.keep,
+        )
 
-    def _train(self, workplace: Workplace) -> None:
-        machines, summary = self._machines, read_summary(self._folder)
-        mine = [
-            group
-            for group in self._unfinished()
-            if machines.share_runs or group % machines.count == machines.index
-        ]
-        runs = {i: summary["runs"][i] for group in mine for i in summary["batches"][group]["runs"]}
-        total = sum(self._experiment.steps(run["settings"]) for run in runs.values())
-        workplace.watcher.expect(total or 1, {index: run["steps"] for index, run in runs.items()})
-        if self._request is not None:
-            train_on_slurm(workplace, mine, self._request)
-        elif self._workers > 1 and len(mine) > 1:
-            workers.train_in_workers(workplace, mine, self._workers)
-        else:
-            for group in mine:
-                train_group(workplace, group, self._tracing_seconds)
-                self._tracing_seconds = 0.0
+    def _train(self, jobs: Sequence[Job], place: Workplace) -> None:
+        summary = read_summary(self.folder)
+        runs = {
+            i: summary["runs"][i] for job in jobs for i in summary["batches"][job.group]["runs"]
+        }
+        total = sum(self.experiment.steps(run["settings"]) for run in runs.values())
+        place.watcher.expect(total or 1, {index: run["steps"] for index, run in runs.items()})
+        if self._dispatcher.delegates(jobs):
+            place = replace(place, look=partial(place.watcher.relay, self.folder))
+        self._dispatcher.run(jobs, place)
         self._to_repair.clear()
-        machines.wait(lambda: not self._unfinished(), workplace.interrupts.check)
+        if self._unfinished():
+            self._machines.check()
+            logs = f"; see the logs in {self.folder / 'slurm'}" * (self.launch.slurm is not None)
+            raise Stopped(f"a process ended before its runs did{logs}")

@@ -1,20 +1,15 @@
-"""From what the learner reports to lines of metrics, with each run's running totals."""
+"""From what the learner reports to lines of metrics, running totals and final scores."""
 
 import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from jaxrl.learner import Evaluation, Plan, Report
-from jaxrl.learner.episodes import EPISODE
+import numpy as np
+
+from jaxrl.learner.evaluator import Evaluation
+from jaxrl.learner.tally import Report
 
 COUNTS = ("updates", "transitions", "episodes")
-
-
-def silent_columns(plan: Plan, reported: Collection[str]) -> set[str]:
-    """The columns about episodes that have no value: all offline, else the info never reported."""
-    info = set(plan.example[1].spec.info)
-    names = {"return", "length", *info} if plan.offline else info - set(reported)
-    return {EPISODE + name for name in names}
 
 
 def line_and_totals(
@@ -22,7 +17,7 @@ def line_and_totals(
     totals: Mapping[str, Any],
     report: Report,
     score: Evaluation | None,
-    plan: Plan,
+    iteration_size: int,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A run's line at a `place` (its run, seed and step), and its totals after that line.
 
@@ -31,7 +26,7 @@ def line_and_totals(
     counts = {name: totals[name] + getattr(report, name) for name in COUNTS}
     line, after = {**place, **report.metrics, **counts}, {**totals, **counts}
     if report.divergence:
-        step = (report.divergence.iteration + 1) * plan.iteration_size
+        step = (report.divergence.iteration + 1) * iteration_size
         after["divergence"] = {"step": step, "quantity": report.divergence.quantity}
         after["steps"] = place["step"]
         warnings.warn(
@@ -42,3 +37,30 @@ def line_and_totals(
     elif score is not None:
         line["eval_return"] = float(score.returns.mean())
     return line, after
+
+
+def scored(
+    place: Mapping[str, int], evaluation: Evaluation, reported: Collection[str]
+) -> dict[str, Any]:
+    """What a run's final evaluation adds to the summary: the score, or that it is not finite.
+
+    Args:
+        place: The run, its seed and its last step.
+        evaluation: The final policy's episodes.
+        reported: The names in the task's info that had a value in training.
+    """
+    if not np.isfinite(evaluation.returns).all():
+        warnings.warn(
+            f"run {place['run']} (seed {place['seed']}) has no score: a reward in its evaluation "
+            "was not finite, so it counts as diverged",
+            stacklevel=1,
+        )
+        divergence = {"step": place["step"], "quantity": "eval_return"}
+        return {"status": "diverged", "divergence": divergence}
+    means = {name: float(values.mean()) for name, values in evaluation.info.items()}
+    return {
+        "eval_return": float(evaluation.returns.mean()),
+        "eval_episodes": len(evaluation.returns),
+        "eval_episodes_cut": evaluation.cut,
+        "eval_info": dict.fromkeys(sorted(reported), 0.0) | means,
+    }

@@ -102,17 +102,6 @@ class Machines:
         if (missing := self._missing()) is not None:
             raise self._loss_of(missing)
 
-    def wait(self, done: Callable[[], bool], check: Callable[[], None]) -> None:
-        """Until the other machines have done their share. `check` may raise to stop waiting."""
-        while True:
-            anyone_missing = self._missing() is not None
-            if done():
-                return
-            if anyone_missing:
-                self.check()
-            check()
-            time.sleep(5 * _POLL_SECONDS)
-
     def _missing(self) -> int | None:
         others = (index for index in range(self.count) if index != self.index)
         return next((i for i in others if not is_claimed(self.folder, f".host-{i}")), None)

@@ -12,8 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.learner.plan import Identity
-from jaxrl.learner.program import RunState
+from jaxrl.learner.pure import LearnerState
 from jaxrl.learner.tally import Report
 from jaxrl.runs.spec.search import Point, Search
 
@@ -139,20 +138,21 @@ class Populations:
                 sources[place] = source
         return replace(self, members=members, ranked_at=step), sources
 
-    def copied(self, snapshot: RunState, sources: Mapping[int, int]) -> RunState:
+    def copied(self, snapshot: LearnerState, sources: Mapping[int, int]) -> LearnerState:
         """The runs' state, `[runs]`, after the copies of the latest ranking.
 
         Replay and the episodes under way go with the weights, so that no stored transition spans
         two members. A copy gets random numbers of its own, or it would repeat its source's.
         """
         places = [sources.get(place, place) for place in range(len(self.members))]
-        seeds = np.array(snapshot.identity.seed)
+        keys: Any = jax.tree.map(np.array, snapshot.key)
+        seeds = keys.data[:, 1]  # A key holds its seed there.
         for place in sources:
             entropy = int(seeds[place]), self.ranked_at, self.members[place].run
             seeds[place] = np.random.SeedSequence(entropy).generate_state(1)[0]
         floats = {name: np.array(values, np.float32) for name, values in self.floats.items()}
         state = jax.tree.map(lambda x: x[places], snapshot)
-        return replace(state, identity=Identity(seeds, floats))  # type: ignore[arg-type]
+        return replace(state, key=keys, floats=floats)  # type: ignore[arg-type]
 
 
 def _pairs(merits: Mapping[int, Any], random: np.random.Generator) -> dict[int, int]:

@@ -10,14 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jaxrl.errors import Stopped, UsageError, import_extra
+from jaxrl.errors import UsageError, import_extra
 from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.slurm_request import Request
-from jaxrl.runs.launch.watching import Watcher
-from jaxrl.runs.launch.workers import Job, follow
-from jaxrl.runs.launch.workplace import Workplace
-from jaxrl.runs.store.folder import describe_point, read_summary
-from jaxrl.runs.store.ledger import unfinished_groups
+from jaxrl.runs.launch.watcher import Watcher
+from jaxrl.runs.launch.workers import Errand
+from jaxrl.runs.store.folder import describe_point
 
 _POLL_SECONDS = 30.0
 _MOST_REQUEUES = 1000
@@ -26,9 +24,9 @@ _SECONDS_FOR_SECOND_SIGNAL = 120.0
 
 @dataclass(frozen=True)
 class SlurmJob:
-    """A job as submitit runs it."""
+    """An errand as submitit runs it."""
 
-    job: Job
+    errand: Errand
 
     def __call__(self) -> None:
         """Train, and on a signal save first and then let submitit requeue.
@@ -38,7 +36,7 @@ class SlurmJob:
         """
         interrupts = Interrupts(signal.SIGUSR2)
         try:
-            self.job.run(interrupts)
+            self.errand.run(interrupts)
         except SystemExit:
             if signal.SIGUSR2 in interrupts.received:
                 signal.raise_signal(signal.SIGUSR2)
@@ -75,7 +73,7 @@ def _executor(folder: Path, cluster: str, parameters: Mapping[str, Any]) -> Any:
 
 @contextmanager
 def submitted(
-    jobs: Sequence[Job],
+    errands: Sequence[Errand],
     request: Request,
     parameters: Mapping[str, Any],
     logs: Path,
@@ -86,7 +84,7 @@ def submitted(
 
     executor = _executor(logs.absolute(), request.cluster, parameters)
     try:
-        handles = executor.submit_array([SlurmJob(job) for job in jobs])
+        handles = executor.submit_array(list(map(SlurmJob, errands)))
     except submitit.core.utils.FailedJobError as error:
         raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
     array = handles[0].job_id.partition("_")[0]
@@ -113,21 +111,3 @@ def submitted(
         for one in handles:
             one.cancel(check=False)
         raise
-
-
-def train_on_slurm(workplace: Workplace, groups: Sequence[int], request: Request) -> None:
-    """Submit a job for each group, and wait. Stopping this process cancels them."""
-    experiment, summary = workplace.experiment, read_summary(workplace.ledger.folder)
-    runs = [[summary["runs"][i] for i in summary["batches"][group]["runs"]] for group in groups]
-    programs = [workplace.programs.program(experiment, together) for together in runs]
-    parameters = request.parameters([(plan, program.footprint) for plan, program in programs])
-    jobs = [Job.of_groups(workplace, [group], group) for group in groups]
-    logs = workplace.ledger.folder / "slurm"
-
-    def work_is_left() -> bool:
-        return bool(unfinished_groups(read_summary(workplace.ledger.folder), experiment.steps))
-
-    with submitted(jobs, request, parameters, logs, workplace.watcher) as is_queued:
-        follow(workplace, lambda: work_is_left() and is_queued())
-    if work_is_left():
-        raise Stopped(f"some jobs ended before their runs did; see the logs in {logs}")

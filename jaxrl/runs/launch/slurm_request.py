@@ -107,9 +107,9 @@ class Request:
             * footprint.operations
             / (_GPU_RATE if self.gpus else _CORE_RATE * min(cores, runs))
         )
-        stepping = runs * plan.iteration_size * _HOST_STEP_SECONDS
-        if not plan.on_host:
-            stepping = plan.example[0].rollout_length * _JAX_STEP_SECONDS
+        stepping = runs * plan.source.iteration_size * _HOST_STEP_SECONDS
+        if not plan.source.on_host:
+            stepping = plan.source.agent.rollout_length * _JAX_STEP_SECONDS
         return plan.iterations * (learning + stepping)
 
     def _memory_gb(self) -> float | None:

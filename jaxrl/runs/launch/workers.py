@@ -1,4 +1,4 @@
-"""Training in other processes of this machine."""
+"""Sending jobs to another process, and the worker processes of this machine."""
 
 import os
 import pickle
@@ -7,162 +7,104 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cloudpickle
 import gymnasium
-import numpy as np
 
 from jaxrl.errors import EnvFailure, Stopped, UsageError
 from jaxrl.runs.launch.cache import compilation_cache
-from jaxrl.runs.launch.group import train_group
-from jaxrl.runs.launch.grouping import Programs
 from jaxrl.runs.launch.hardware import worker_environment
 from jaxrl.runs.launch.interrupts import Interrupts
-from jaxrl.runs.launch.watching import Watcher
-from jaxrl.runs.launch.workplace import Workplace
-from jaxrl.runs.spec.experiment import Experiment
-from jaxrl.runs.store.folder import KEY_COLUMNS, read_metrics, read_summary
-from jaxrl.runs.store.ledger import Ledger
+from jaxrl.runs.launch.jobs import Job, Workplace
 
-_POLL_SECONDS = 1.0
+_RELAYED = UsageError, EnvFailure, OSError
 
 
 @dataclass(frozen=True)
-class Job:
-    """Work for another process. It is pickled on its way there, and never loaded by a resume.
+class Errand:
+    """Jobs for another process. It is pickled on its way there, and never loaded by a resume.
 
     Attributes:
-        payload: The work, and its tasks' entries in Gymnasium's registry. It is unpickled only
-            once `path` makes the user's modules importable.
+        payload: The jobs, the function that takes them, and their tasks' entries in Gymnasium's
+            registry. It is unpickled only once `path` makes the user's modules importable.
+        process: The number of the process that it is for.
     """
 
     payload: bytes
     path: list[str]
+    process: int = 0
 
     @staticmethod
-    def of(work: Callable[[Interrupts], None], experiments: Iterable[Experiment]) -> "Job":
-        """The job that calls `work`, which trains these experiments."""
-        names = {experiment.env.spec.name.rpartition(":")[2] for experiment in experiments}
+    def of(take: Callable[[Sequence[Job], Workplace], None], jobs: Sequence[Job]) -> "Errand":
+        """The errand that calls `take` on these jobs."""
+        names = {job.experiment.env.spec.name.rpartition(":")[2] for job in jobs}
         entries = {name: gymnasium.registry[name] for name in names if name in gymnasium.registry}
         try:
-            payload = cloudpickle.dumps((work, entries))
+            payload = cloudpickle.dumps((take, jobs, entries))
         except Exception as error:
             raise UsageError(
                 f"the agent or task cannot be sent to another process ({error}); use workers=1"
             ) from error
-        return Job(payload, [os.path.abspath(entry) for entry in sys.path])
+        return Errand(payload, [os.path.abspath(entry) for entry in sys.path])
 
-    @staticmethod
-    def of_groups(workplace: Workplace, groups: Sequence[int], process: int) -> "Job":
-        """The job that trains some of a workplace's groups."""
-        experiment, folder = workplace.experiment, workplace.ledger.folder.absolute()
-        return Job.of(partial(_train_groups, experiment, folder, groups, process), [experiment])
+    def for_process(self, number: int) -> "Errand":
+        """The same, for the process with this number."""
+        return replace(self, process=number)
 
     def run(self, interrupts: Interrupts) -> None:
         """Work, until the end or until a signal comes."""
         sys.path[:] = dict.fromkeys([*self.path, *sys.path])
-        work, entries = pickle.loads(self.payload)
+        take, jobs, entries = pickle.loads(self.payload)
         gymnasium.registry.update(entries)
-        with compilation_cache():
-            work(interrupts)
-
-
-def _train_groups(
-    experiment: Experiment,
-    folder: Path,
-    groups: Sequence[int],
-    process: int,
-    interrupts: Interrupts,
-) -> None:
-    with interrupts:
-        workplace = Workplace(
-            experiment=experiment,
-            ledger=Ledger(folder),
-            programs=Programs(),
-            watcher=Watcher(),
-            interrupts=interrupts,
-            process=process,
-        )
-        for group in groups:
-            train_group(workplace, group)
+        with compilation_cache(), interrupts:
+            take(jobs, Workplace(interrupts=interrupts, process=self.process))
 
 
 @dataclass(frozen=True)
-class Worker:
-    """A local process, and the file in which it leaves an error that the user should read."""
+class Workers:
+    """Local processes, and the folder in which each leaves the error that ended it."""
 
-    process: subprocess.Popen[bytes]
-    report: Path
+    processes: list[subprocess.Popen[bytes]]
+    errors: Path
+
+    def are_working(self) -> bool:
+        """Whether any is alive, and none has ended with an error."""
+        ended = [str(one.pid) for one in self.processes if one.poll() is not None]
+        has_failed = any((self.errors / name).exists() for name in ended)
+        return len(ended) < len(self.processes) and not has_failed
 
     def check(self) -> None:
-        """Raise what it raised, if it has failed."""
-        if self.report.exists():
-            kind, _, message = self.report.read_text(encoding="utf-8").partition("\n")
-            raise {"UsageError": UsageError, "EnvFailure": EnvFailure}.get(kind, OSError)(message)
-        if self.process.returncode:
-            raise Stopped(f"a worker process ended with code {self.process.returncode}")
+        """Raise what one of them raised."""
+        for one in self.processes:
+            if one.returncode and (path := self.errors / str(one.pid)).exists():
+                kind, _, message = path.read_text(encoding="utf-8").partition("\n")
+                raise {known.__name__: known for known in _RELAYED}.get(kind, Stopped)(message)
 
 
 @contextmanager
-def started(jobs: Sequence[Job]) -> Iterator[list[Worker]]:
-    """A worker for each job. Leaving closes their inputs, at which they save, and waits."""
-    with ExitStack() as stack:
-        workers = []
-        for index in range(len(jobs)):
-            report = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "error"
-            command = [sys.executable, "-P", "-m", "jaxrl.runs.launch.worker_main", str(report)]
-            variables = worker_environment(index, len(jobs))
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, env=variables)
-            workers.append(Worker(stack.enter_context(process), report))
-        for worker, job in zip(workers, jobs, strict=True):  # A long one waits for its reader.
-            assert worker.process.stdin is not None, "it was opened as a pipe"
-            pickle.dump(vars(job), worker.process.stdin)
-            worker.process.stdin.flush()
-        yield workers
+def started(errands: Sequence[Errand]) -> Iterator[Workers]:
+    """A worker for each errand. Leaving closes their inputs, at which they save, and waits."""
+    with tempfile.TemporaryDirectory() as errors, ExitStack() as stack:
+        command = [sys.executable, "-P", "-m", "jaxrl.runs.launch.worker_main", errors]
+        variables = [worker_environment(index, len(errands)) for index in range(len(errands))]
+        processes = [
+            stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, env=own))
+            for own in variables
+        ]
+        for process, errand in zip(processes, errands, strict=True):
+            assert process.stdin is not None, "it was opened as a pipe"
+            pickle.dump(vars(errand), process.stdin)  # A long one waits for its reader.
+            process.stdin.flush()
+        yield Workers(processes, Path(errors))
 
 
-def follow(workplace: Workplace, is_working: Callable[[], bool]) -> None:
-    """Relay the lines that other processes write, for as long as they work."""
-    summary = read_summary(workplace.ledger.folder)
-    seen = np.array([run["steps"] for run in summary["runs"]])
-    workplace.watcher.doing("training")
-    working = True
-    while working:
-        workplace.interrupts.check()
-        time.sleep(_POLL_SECONDS)
-        working, table = is_working(), read_metrics(workplace.ledger.folder)
-        for i in np.flatnonzero(table["step"] > seen[table["run"]]):
-            line = {name: None if np.isnan(x[i]) else x[i].item() for name, x in table.items()}
-            run, _, step = (int(table[name][i]) for name in KEY_COLUMNS)
-            seen[run] = step
-            workplace.watcher.lines([line])
-            workplace.watcher.reached([run], step)
-
-
-def train_in_workers(workplace: Workplace, groups: Sequence[int], count: int) -> None:
-    """Share the groups among local processes, which stop when this one does."""
-    jobs = [Job.of_groups(workplace, groups[i::count], i) for i in range(min(count, len(groups)))]
-    with started(jobs) as workers:
-
-        def is_working() -> bool:
-            codes = [worker.process.poll() for worker in workers]
-            return None in codes and not any(codes)
-
-        follow(workplace, is_working)
-        workplace.interrupts.check()
-        for worker in workers:
-            worker.check()
-
-
-def work(report: Path) -> int:
-    """A worker's main: read a job from the standard input, and stop when that closes."""
-    job = Job(**pickle.load(sys.stdin.buffer))
+def work(errors: Path) -> int:
+    """A worker's main: read an errand from the standard input, and stop when that closes."""
+    errand, report = Errand(**pickle.load(sys.stdin.buffer)), errors / str(os.getpid())
 
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
@@ -170,10 +112,14 @@ def work(report: Path) -> int:
 
     threading.Thread(target=stop_with_parent, daemon=True).start()
     try:
-        job.run(Interrupts())
+        errand.run(Interrupts())
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except (UsageError, EnvFailure, OSError) as error:
-        report.write_text(f"{type(error).__name__}\n{error}", encoding="utf-8")
+    except _RELAYED as error:
+        kind = next(one for one in _RELAYED if isinstance(error, one))
+        report.write_text(f"{kind.__name__}\n{error}", encoding="utf-8")
         return 1
+    except Exception:
+        report.write_text("\na worker process ended with the error above", encoding="utf-8")
+        raise
     return 0

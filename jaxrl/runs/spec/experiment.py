@@ -21,8 +21,8 @@ from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
 from jaxrl.envs.host.parallel import takes_workers
 from jaxrl.envs.make import is_named, settings_of_task, with_settings
 from jaxrl.errors import EnvFailure, UsageError
-from jaxrl.learner import Plan
-from jaxrl.learner.starting import Start
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.start import Start
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec import identity
 from jaxrl.runs.spec.builders import Builder, find_builder

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UsageError
-from jaxrl.learner.starting import Start
+from jaxrl.learner.start import Start
 from jaxrl.networks import Moments
 from jaxrl.runs.store.folder import read_config, read_summary
 from jaxrl.runs.store.policy_file import policy_of_run, read_policy

@@ -57,7 +57,14 @@ def migrated(arrays: Arrays, version: int, wanted: Arrays) -> Arrays:
                 for name, x in wanted.items()
                 if _TEMPERATURE in name
             }
-    return arrays
+    return _with_key(arrays) if "identity/seed" in arrays else arrays
+
+
+def _with_key(arrays: Arrays) -> Arrays:
+    """Formats 1 and 2 kept a run's seed and floats under "identity". Its key holds that seed."""
+    arrays = {name.removeprefix("identity/"): array for name, array in arrays.items()}
+    seeds = arrays.pop("seed")
+    return arrays | {"key/data": np.stack([np.zeros_like(seeds), seeds], -1)}
 
 
 def _named_moments(arrays: Arrays, wanted: Arrays) -> Arrays:

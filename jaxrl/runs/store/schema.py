@@ -27,8 +27,7 @@ from jaxrl.envs.tasks.block_arrange import Blocks
 from jaxrl.envs.tasks.probes import ProbeState
 from jaxrl.learner.instances import Collector
 from jaxrl.learner.keys import KeyData
-from jaxrl.learner.plan import Identity
-from jaxrl.learner.program import RunState
+from jaxrl.learner.pure import LearnerState
 from jaxrl.learner.tally import COUNTS, HEALTHY, INPUTS, Tally
 from jaxrl.networks.moments import Moments
 from jaxrl.networks.network import Memory, Weights
@@ -40,8 +39,7 @@ Arrays = dict[str, np.ndarray]
 
 # For each of our classes, the stored name of each of its array fields, in the order of the fields.
 STORED_NAMES: dict[type, str] = {
-    RunState: "identity agent collector episodes log lagged",
-    Identity: "seed floats",
+    LearnerState: "key agent collector episodes lagged floats log",
     Collector: "envs timestep memory",
     KeyData: "data",
     TimeStep: "obs reward discount first last action_mask info",

@@ -3,8 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from jaxrl.runs.benchmarking.pairs import Pair
-from jaxrl.runs.launch.watching import Watcher, describe_scores
+from jaxrl.runs.benchmarks.pairs import Pair
+from jaxrl.runs.launch.watcher import Watcher, describe_scores
 
 _SECONDS_BETWEEN_LOOKS = 1.0
 
@@ -19,13 +19,10 @@ class Progress:
         watcher.expect(budget, {number: _steps(pair) for number, pair in self._open.items()})
         watcher.doing("training")
 
-    def glance(self, *_: object) -> None:
-        """`update`, unless that was done a moment ago."""
-        if time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
-            self.update()
-
-    def update(self) -> None:
-        """Show how far the pairs have come."""
+    def update(self, line: object = None) -> None:
+        """Show how far the pairs are. For a new line of metrics it does so only now and then."""
+        if line and time.monotonic() - self._looked_at < _SECONDS_BETWEEN_LOOKS:
+            return
         self._looked_at = time.monotonic()
         for number, pair in list(self._open.items()):
             if pair.is_over():

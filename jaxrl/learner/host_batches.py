@@ -1,12 +1,14 @@
-"""Opening the instances of a task outside JAX for several runs at once."""
+"""The instances of a host task for several runs at once, as one batch."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from jaxrl.types import HostBatch, HostEnv, TimeStep
+from jaxrl.types import HostBatch, HostEnv, PyTree, TimeStep
 
 
 def open_for_runs(env: HostEnv, seeds: Sequence[Sequence[int]]) -> HostBatch:
@@ -19,6 +21,16 @@ def open_for_runs(env: HostEnv, seeds: Sequence[Sequence[int]]) -> HostBatch:
 def reported_by(envs: HostBatch, names: Sequence[str]) -> set[str]:
     """Those of the `names` in a task's spec that its instances have given a value for."""
     return set(getattr(envs, "reported", names))
+
+
+def by_run(rows: PyTree, runs: int) -> PyTree:
+    """`[runs * B, ...] -> [runs, B, ...]`."""
+    return jax.tree.map(lambda x: x.reshape(runs, -1, *x.shape[1:]), rows)
+
+
+def for_host(actions: Array) -> Array:
+    """`[runs, B, ...] -> [runs * B, ...]`. A diverged run must not feed NaN to a simulator."""
+    return jnp.nan_to_num(actions).reshape(-1, *actions.shape[2:])
 
 
 class _Joined:

@@ -1,5 +1,6 @@
-"""Greedy episodes on a JAX task, as a pure function."""
+"""Playing a policy: one player for JAX tasks, and one for host tasks."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 
 import jax
@@ -11,7 +12,7 @@ from jaxrl.cpu import random
 from jaxrl.learner.episodes import add_exactly
 from jaxrl.learner.instances import loop_ready, reset_envs, step_envs
 from jaxrl.learner.keys import Stream
-from jaxrl.types import Agent, Env, EnvSpec, PyTree, Step, TimeStep
+from jaxrl.types import Agent, Env, EnvSpec, HostBatch, PyTree, Step, TimeStep
 
 DEFAULT_MAX_STEPS = 27_000  # For a task with no limit; Atari's 30 minutes.
 _MOST_EPISODES_AT_ONCE = 128
@@ -45,10 +46,10 @@ def rounds_of(episodes: int) -> tuple[int, int]:
     return rounds, -(-episodes // rounds)
 
 
-def play_round(
+def play_in_jax(
     agent: Agent, env: Env, key: Array, policy: PyTree, number: Array, *, size: int, max_steps: int
 ) -> Scores:
-    """One episode in each of `size` instances, so that short episodes are not favoured.
+    """One greedy episode in each of `size` instances, so that short episodes are not favoured.
 
     Args:
         agent: Acts greedily.
@@ -94,3 +95,20 @@ def _after(scores: Scores, row: TimeStep) -> Scores:
         info=jax.tree.map(lambda new, old: jnp.where(playing, new, old), row.info, scores.info),
         playing=playing & ~row.last,
     )
+
+
+def play_on_host(
+    instances: HostBatch, act: Callable[[TimeStep, PyTree], PyTree], memory: PyTree = None
+) -> Iterator[tuple[TimeStep, PyTree]]:
+    """Each row, `[B]`, and the actions that are then taken on it, for as long as they are read.
+
+    Args:
+        instances: They are reset first, and start a new episode whenever one ends.
+        act: From a row and a memory to actions that the task accepts, and the next memory.
+        memory: That before the first row.
+    """
+    row = instances.reset()
+    while True:
+        actions, memory = act(row, memory)
+        yield row, actions
+        row = instances.step(actions)

@@ -9,8 +9,8 @@ from typing import Any
 from jaxrl.envs import task_settings
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest
-from jaxrl.runs.benchmarking.choices import Choice, read_choices
-from jaxrl.runs.benchmarking.suites import Suite, find_suite
+from jaxrl.runs.benchmarks.choices import Choice, read_choices
+from jaxrl.runs.benchmarks.suites import Suite, find_suite
 from jaxrl.runs.spec.builders import find_builder, is_agent
 from jaxrl.runs.spec.keywords import decoded, encoded
 from jaxrl.runs.spec.options import DATA_OPTIONS, FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS

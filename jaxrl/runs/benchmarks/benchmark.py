@@ -11,20 +11,17 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import EnvFailure, UsageError
-from jaxrl.runs.benchmarking import spreading
-from jaxrl.runs.benchmarking.pairs import Pair
-from jaxrl.runs.benchmarking.progress import Progress
-from jaxrl.runs.benchmarking.study import RECORD, Study, read_study
+from jaxrl.runs.benchmarks.pairs import Pair
+from jaxrl.runs.benchmarks.progress import Progress
+from jaxrl.runs.benchmarks.study import RECORD, Study, read_study
 from jaxrl.runs.launch.cache import compilation_cache
+from jaxrl.runs.launch.dispatcher import Dispatcher
 from jaxrl.runs.launch.execution import Launch
-from jaxrl.runs.launch.grouping import Programs, group_runs
-from jaxrl.runs.launch.hardware import count_workers
+from jaxrl.runs.launch.groups import group_runs
 from jaxrl.runs.launch.interrupts import Interrupts
+from jaxrl.runs.launch.jobs import Workplace
 from jaxrl.runs.launch.machines import Machines
-from jaxrl.runs.launch.memory import room_here
-from jaxrl.runs.launch.slurm import check_slurm
-from jaxrl.runs.launch.slurm_request import Request
-from jaxrl.runs.launch.watching import Watcher
+from jaxrl.runs.launch.watcher import Watcher
 from jaxrl.runs.results import Result
 from jaxrl.runs.spec.config import read_config_file
 from jaxrl.runs.spec.data import Shelf
@@ -126,11 +123,6 @@ def carry_out(
     """Run the benchmark that the entries of a config describe."""
     study = read_study(given, folder, imports)
     machines = Machines.current(folder, launch.process, share_runs=False)
-    request = None if launch.slurm is None else Request.of(launch.slurm)
-    if request is not None:
-        if machines.count > 1:
-            raise UsageError("slurm needs a single process; leave out distributed")
-        check_slurm(request)
     with (
         compilation_cache(),
         Watcher(launch.progress and machines.index == 0, of_one_task=False) as watcher,
@@ -138,7 +130,10 @@ def carry_out(
         watcher.doing("checking")
         pairs = _checked_pairs(study, folder, imports)
         if left := [pair for pair in pairs if not pair.is_finished()]:
-            _train(study, left, machines, request, watcher)
+            workers = read_value(OPTIONS["workers"], study.options.get("workers"))
+            on_host = any(pair.experiment.on_host for pair in left)
+            dispatcher = Dispatcher.of(machines, launch.slurm, workers, on_host=on_host)
+            _train(study, left, dispatcher, watcher)
         else:
             watcher.say(
                 f"{folder} is already finished; more agents, tasks or seeds would add to it"
@@ -183,33 +178,23 @@ def _checked_pairs(study: Study, folder: Path, imports: Collection[str]) -> list
     return pairs
 
 
-def _grouped(
-    pairs: Sequence[Pair], programs: Mapping[Path, Programs], request: Request | None, workers: int
-) -> list[Any]:
+def _grouped(pairs: Sequence[Pair], dispatcher: Dispatcher) -> list[Any]:
     """Each pair's new runs and their groups. This traces its training, and plans its memory."""
     grouped = []
     faults: dict[str, str] = {}
     for pair in pairs:
-        most_gb = pair.experiment.options.max_memory_gb
-        room = request.room(most_gb) if request else room_here(most_gb, workers)
+        room = dispatcher.room(pair.experiment.options.max_memory_gb, len(pairs))
         with _noting(faults, str(pair)):
-            grouped.append(
-                group_runs(pair.experiment, pair.new_runs(), programs[pair.folder], 1, room)
-            )
+            grouped.append(group_runs(pair.experiment, pair.new_runs(), pair.programs, 1, room))
     _refuse(faults)
     return grouped
 
 
-def _train(
-    study: Study, pairs: list[Pair], machines: Machines, request: Request | None, watcher: Watcher
-) -> None:
-    folder, programs = machines.folder, {pair.folder: Programs() for pair in pairs}
-    asked = read_value(OPTIONS["workers"], study.options.get("workers"))
-    on_host = any(pair.experiment.on_host for pair in pairs)
-    workers = 1 if request else min(count_workers(asked, is_host_sweep=on_host), len(pairs))
+def _train(study: Study, pairs: list[Pair], dispatcher: Dispatcher, watcher: Watcher) -> None:
+    machines, folder = dispatcher.machines, dispatcher.machines.folder
     with ExitStack() as stack:
         if machines.index == 0:
-            grouped = _grouped(pairs, programs, request, workers)
+            grouped = _grouped(pairs, dispatcher)
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(claimed(folder))
             write_json(folder / RECORD, study.record)
@@ -217,16 +202,8 @@ def _train(
             for pair, (runs, groups) in zip(pairs, grouped, strict=True):
                 pair.register(runs, groups, study.labels(pair.agent, pair.task))
         stack.enter_context(machines.together())
-        progress = Progress(pairs, watcher)
-        if request is not None:
-            spreading.train_on_slurm(pairs, programs, request, folder / "slurm", watcher, progress)
-            return
-        if workers > 1:
-            spreading.train_in_workers(pairs, workers, progress)
-        else:
-            spreading.train_here(pairs, programs, progress)
-        with Interrupts() as interrupts:  # Other machines may still be training theirs.
-            spreading.follow(progress, lambda: not all(x.is_over() for x in pairs), interrupts)
+        interrupts, look = stack.enter_context(Interrupts()), Progress(pairs, watcher).update
+        dispatcher.run(pairs, Workplace(interrupts=interrupts, watcher=watcher, look=look))
 
 
 def _mark_stopped(pairs: Sequence[Pair]) -> None:

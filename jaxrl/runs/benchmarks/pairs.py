@@ -2,33 +2,28 @@
 
 import traceback
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import EnvFailure, UsageError
-from jaxrl.runs.benchmarking.study import Study, folder_name
-from jaxrl.runs.launch.execution import Launch, execute, prepare
+from jaxrl.runs.benchmarks.study import Study, folder_name
+from jaxrl.runs.launch.execution import Execution, Launch, prepare
+from jaxrl.runs.launch.jobs import Job, Workplace
 from jaxrl.runs.spec.data import Shelf
-from jaxrl.runs.spec.experiment import Experiment
-from jaxrl.runs.store.files import claimed, in_use, is_claimed, locked, write_json
+from jaxrl.runs.store.files import claimed, in_use, write_json
 from jaxrl.runs.store.folder import CONFIG, SUMMARY, read_config, read_summary
-from jaxrl.runs.store.ledger import Ledger, unfinished_groups
+from jaxrl.runs.store.ledger import Ledger
 
 _ERROR = "error.txt"
-# A process holds the lock while it trains a pair. The mark says that this command has tried it.
-_LOCK, _TRIED = ".training", ".tried"
 
 
-@dataclass(frozen=True)
-class Pair:
-    """The labels of an agent and a task, their run folder, and what is to be trained in it."""
+@dataclass(frozen=True, kw_only=True)
+class Pair(Job):
+    """The job of training a whole run folder, with the labels of its agent and its task."""
 
     agent: str
     task: str
-    folder: Path
-    experiment: Experiment
 
     @staticmethod
     def of(
@@ -39,7 +34,7 @@ class Pair:
         experiment = prepare(
             study.config(agent, task), folder, imports, may_add_seeds=True, shelf=shelf
         )
-        return Pair(agent, task, folder, experiment)
+        return Pair(agent=agent, task=task, folder=folder, experiment=experiment, train=_train)
 
     def __str__(self) -> str:
         return f"{self.agent} on {self.task}"
@@ -56,17 +51,7 @@ class Pair:
 
     def is_finished(self) -> bool:
         """Whether every seed has finished its budget or diverged."""
-        if self.new_runs():
-            return False
-        return not unfinished_groups(read_summary(self.folder), self.experiment.steps)
-
-    def was_tried(self) -> bool:
-        """Whether a process of this command has begun it."""
-        return (self.folder / _TRIED).exists()
-
-    def is_over(self) -> bool:
-        """Whether that process has let go of it, however it ended."""
-        return self.was_tried() and not is_claimed(self.folder, _LOCK)
+        return not self.new_runs() and super().is_finished()
 
     def failure(self) -> str | None:
         """Why it is not finished, once it has been tried."""
@@ -96,23 +81,24 @@ class Pair:
             ledger.add_runs(runs, groups)
             with ledger.summary() as summary:
                 summary["benchmark"] = labels
-            for name in _TRIED, _ERROR:
-                (self.folder / name).unlink(missing_ok=True)
+            self.forget()
+            (self.folder / _ERROR).unlink(missing_ok=True)
 
-    def train(self, launch: Launch, *, again: bool = False) -> None:
-        """Train it, unless another process is doing so or, without `again`, has tried.
 
-        An error is kept in its folder, so that the other pairs can go on.
-        """
-        with suppress(BlockingIOError), locked(self.folder / _LOCK, wait=again):
-            if self.was_tried() and not again:
-                return
-            (self.folder / _TRIED).touch()
-            try:
-                execute(self.experiment, self.folder, launch)
-            except Exception as error:
-                cause = " ".join(str(error).split())
-                if not isinstance(error, UsageError | EnvFailure):
-                    cause = f"{type(error).__name__}: {cause}"
-                text = f"{cause}\n\n{traceback.format_exc()}"
-                (self.folder / _ERROR).write_text(text, encoding="utf-8")
+def _train(pair: Job, place: Workplace) -> None:
+    """Train on this machine alone. An error is kept in the folder, so that other pairs go on."""
+    launch = Launch(
+        progress=False,
+        callback=place.look,
+        process=(0, 1),
+        interrupts=place.interrupts,
+        programs=pair.programs,
+    )
+    try:
+        Execution(pair.experiment, pair.folder, launch).run()
+    except Exception as error:
+        cause = " ".join(str(error).split())
+        if not isinstance(error, UsageError | EnvFailure):
+            cause = f"{type(error).__name__}: {cause}"
+        (pair.folder / _ERROR).write_text(f"{cause}\n\n{traceback.format_exc()}", encoding="utf-8")
+    pair.programs.clear()

@@ -5,8 +5,12 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from jaxrl.runs.store.folder import KEY_COLUMNS, read_metrics
 from jaxrl.runs.store.metrics_file import Line
 
 _LINES = 10
@@ -96,6 +100,16 @@ class Watcher:
         ):
             self._printed, self._printed_at = int(share * _LINES), now
             self.say(self._status(share))
+
+    def relay(self, folder: Path) -> None:
+        """Pass on the lines that other processes have written in a folder for the expected runs."""
+        self.doing("training")
+        table = read_metrics(folder)
+        seen = [self._steps.get(run, np.inf) for run in table["run"].tolist()]
+        for i in np.flatnonzero(table["step"] > np.array(seen)):
+            self.lines([{k: None if np.isnan(x[i]) else x[i].item() for k, x in table.items()}])
+            run, _, step = (int(table[name][i]) for name in KEY_COLUMNS)
+            self.reached([run], step)
 
     def _status(self, share: float) -> str:
         rate = self._worked / max(time.monotonic() - (self._started or 0), 1e-9)

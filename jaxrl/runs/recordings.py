@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,9 +21,10 @@ from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.trial import random_action
 from jaxrl.envs.make import is_named
 from jaxrl.errors import UsageError
-from jaxrl.learner.evaluation import most_steps
+from jaxrl.learner.players import most_steps, play_on_host
 from jaxrl.runs.launch.cache import compilation_cache
 from jaxrl.runs.loading import load_policy, load_task
+from jaxrl.runs.playback import greedy_actions
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.spec.keywords import encoded
 from jaxrl.runs.spec.options import CollectOptions
@@ -132,15 +134,16 @@ def _play(
     space.seed(int(generator.integers(2**31)))
     count = int(np.clip(steps // most_steps(env.spec, None), 1, _MOST_INSTANCES))
     host = env if isinstance(env, HostEnv) else make_env(AsGymnasium(env).twin)
-    act = jax.jit(lambda obs, memory, **more: policy.act_batch(obs, memory, **more))
+    choose = jax.jit(partial(greedy_actions, policy))
+
+    def act(rows: TimeStep, memory: Any) -> tuple[np.ndarray, Any]:
+        greedy, memory = choose(rows, memory)
+        return _noisy(np.array(greedy, space.dtype), rows.action_mask, space, noise), memory
+
     begun: deque[tuple[list[TimeStep], list[Any]]] = deque()
     current: dict[int, tuple[list[TimeStep], list[Any]]] = {}
     with closing(host.open(generator.integers(2**31, size=count).tolist())) as instances:
-        rows, memory = instances.reset(), policy.initial_memory(count)
-        while True:
-            seen = {"first": rows.first, "reward": rows.reward, "action_mask": rows.action_mask}
-            greedy, memory = act(rows.obs, memory, **seen)
-            actions = _noisy(np.array(greedy, space.dtype), rows.action_mask, space, noise)
+        for rows, actions in play_on_host(instances, act, policy.initial_memory(count)):
             leaves, structure = jax.tree.flatten(rows)
             for index in range(count):
                 if rows.first[index]:
@@ -154,7 +157,6 @@ def _play(
                 yield own[: length + 1], taken[:length]
                 if not (steps := steps - length):
                     return
-            rows = instances.step(actions)
 
 
 def _noisy(actions: np.ndarray, masks: Any, space: Any, noise: float) -> np.ndarray:

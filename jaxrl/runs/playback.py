@@ -13,9 +13,10 @@ from PIL import Image
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.instances import GymnasiumBatch
 from jaxrl.errors import UsageError
-from jaxrl.learner import Evaluation, Evaluator, Plan
-from jaxrl.learner.evaluation import most_steps
+from jaxrl.learner.evaluator import Evaluation, Evaluator
 from jaxrl.learner.keys import without_keys
+from jaxrl.learner.plan import Plan
+from jaxrl.learner.players import most_steps, play_on_host
 from jaxrl.learner.pure import MOST_ITERATIONS
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
@@ -60,15 +61,22 @@ def first_of(rows: TimeStep) -> TimeStep:
     return jax.tree.map(lambda x: x[0], rows)
 
 
+def greedy_actions(policy: Policy, rows: TimeStep, memory: Any) -> tuple[Any, Any]:
+    """A policy's actions on a batch of rows, and its next memory."""
+    seen = {"first": rows.first, "reward": rows.reward, "action_mask": rows.action_mask}
+    return policy.act_batch(rows.obs, memory, **seen)
+
+
 def _frames(policy: Policy, env: Any, seed: int) -> Iterator[Image.Image]:
+    def act(rows: TimeStep, memory: Any) -> tuple[Any, Any]:
+        actions, memory = greedy_actions(policy, rows, memory)
+        return np.array(actions, env.spec.action_space.dtype), memory
+
     with closing(one_instance(env, seed, render=True)) as instance:
-        row, memory = first_of(instance.reset()), None
-        while True:
+        for rows, _ in play_on_host(instance, act):
             yield Image.fromarray(instance.render()[0]).quantize()
-            if row.last:
+            if rows.last[0]:
                 return
-            action, memory = policy.act(row.obs, memory, float(row.reward), row.action_mask)
-            row = first_of(instance.step(np.asarray(action)[None]))
 
 
 def record_video(policy: Policy, env: Any, path: Path, seed: int) -> int:

@@ -15,6 +15,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, make_single_device_
 
 from jaxrl.cpu.clients import CPU_OPTIONS, ONE_THREAD_OPTIONS, lone_core
 from jaxrl.errors import UsageError
+from jaxrl.learner.keys import with_keys, without_keys
 from jaxrl.learner.plan import Plan
 from jaxrl.limits import count_cores
 from jaxrl.sharding import DATA_AXIS
@@ -44,20 +45,20 @@ class Layout:
     @staticmethod
     def of(plan: Plan, widest_on_cpu: int = 1) -> "Layout":
         """The layout that uses every local device or core which can be given work."""
-        devices, runs = jax.local_devices(), len(plan.seeds)
+        devices, runs, source = jax.local_devices(), len(plan.seeds), plan.source
         if plan.data_parallel:
             devices = jax.devices() if plan.across_machines else devices
-            if plan.on_host:
+            if source.on_host:
                 raise UsageError("data_parallel needs a JAX task; leave it off for Gymnasium tasks")
-            if plan.num_envs % len(devices) and not plan.offline:
+            if source.instances % len(devices):
                 raise UsageError(
                     f"data_parallel needs num_envs ({plan.num_envs}) to be a multiple of the "
                     f"{len(devices)} devices"
                 )
             return Layout(1, runs, Mesh(np.array(devices), (DATA_AXIS,)))
-        runs_each = runs if plan.on_host else -(-runs // len(devices))
+        runs_each = runs if source.on_host else -(-runs // len(devices))
         mesh = Mesh(np.array(devices[: -(-runs // runs_each)]), (_RUN_AXIS,))
-        if plan.on_host or len(devices) > 1 or devices[0].platform != "cpu":
+        if source.on_host or len(devices) > 1 or devices[0].platform != "cpu":
             return Layout(1, runs, mesh)
         even = [
             width for width in range(1, widest_on_cpu + 1) if runs % (width * count_cores()) == 0
@@ -189,14 +190,17 @@ class Layout:
     def over_runs(self, function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         """Lift `function(one_run, *shared)` to a lane.
 
-        The shared arguments stay outside `vmap`, so a `cond` on them runs only one branch.
+        The shared arguments stay outside `vmap`, so a `cond` on them runs only one branch. A lane
+        holds its keys as plain arrays, and the function sees them as keys.
         """
 
         def on_device(runs: PyTree, shared: tuple[Any, ...]) -> PyTree:
+            def one(run: PyTree) -> PyTree:
+                return without_keys(function(with_keys(run), *shared))
+
             if len(jax.tree.leaves(runs)[0]) > 1:
-                return jax.vmap(lambda run: function(run, *shared))(runs)
-            result = function(jax.tree.map(lambda x: x[0], runs), *shared)
-            return jax.tree.map(lambda x: x[None], result)
+                return jax.vmap(one)(runs)
+            return jax.tree.map(lambda x: x[None], one(jax.tree.map(lambda x: x[0], runs)))
 
         spread: Callable[..., PyTree] = on_device
         if self.shards > 1:

@@ -1,12 +1,13 @@
 """Sorting runs into groups that share a program and fit in memory."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from jaxrl.errors import UsageError
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.program import RunProgram
+from jaxrl.learner.program import Program
 from jaxrl.learner.trainer import Trainer
 from jaxrl.runs.launch.memory import Room, largest_setting
 from jaxrl.runs.spec.experiment import Experiment
@@ -20,14 +21,32 @@ class Programs:
     """Remembers what was traced and compiled, so that groups of one program share it."""
 
     def __init__(self) -> None:
-        self._programs: dict[str, RunProgram] = {}
+        self._programs: dict[str, Program] = {}
         self._latest: Trainer | None = None
+        self._seconds = 0.0
 
-    def program(self, experiment: Experiment, runs: Sequence[Run]) -> tuple[Plan, RunProgram]:
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process starts with none."""
+        return Programs, ()
+
+    def clear(self) -> None:
+        """Let go of them all."""
+        self._programs, self._latest = {}, None
+
+    def program(self, experiment: Experiment, runs: Sequence[Run]) -> tuple[Plan, Program]:
         """The plan of runs that share a program, and that program."""
+        started = time.perf_counter()
         plan = experiment.plan([run["settings"] for run in runs], [run["seed"] for run in runs])
         name = experiment.split(runs[0]["settings"])[0]
-        return plan, self._programs.setdefault(name, RunProgram(plan))
+        program = self._programs.setdefault(name, Program(plan))
+        _ = program.footprint  # Finding it traces the program.
+        self._seconds += time.perf_counter() - started
+        return plan, program
+
+    def take_seconds(self) -> float:
+        """The time spent on tracing since this was last asked."""
+        seconds, self._seconds = self._seconds, 0.0
+        return seconds
 
     def trainer(
         self, experiment: Experiment, runs: Sequence[Run], *, across_machines: bool
@@ -57,8 +76,8 @@ def group_runs(
         by_program.setdefault(experiment.split(run["settings"])[0], []).append(index)
     counted, groups = list(runs), []
     for alike in by_program.values():
-        _, program = programs.program(experiment, [runs[index] for index in alike])
-        one_device = experiment.on_host or experiment.options.data_parallel
+        plan, program = programs.program(experiment, [runs[index] for index in alike])
+        one_device = plan.source.on_host or experiment.options.data_parallel
         most = room.most_runs(program.footprint, one_device=one_device)
         units = _inseparable(experiment, runs, alike)
         if most < len(units[0]):
@@ -66,7 +85,7 @@ def group_runs(
                 f"a population trains as one, but only {most} of its {len(units[0])} members fit "
                 f"in memory; lower samples or {largest_setting(program.footprint)}"
             )
-        most = min(most, _MOST_HOST_RUNS) if experiment.on_host else most
+        most = min(most, _MOST_HOST_RUNS) if plan.source.on_host else most
         most_units = max(most // len(units[0]), 1)
         waves = max(-(-len(units) // most_units), min(-(-processes // len(by_program)), len(units)))
         for wave in range(waves):

@@ -1,4 +1,4 @@
-"""The loop for a cheap Gymnasium task on one core: a compiled loop that calls Python to step.
+"""Collecting from a cheap host task on one core: a compiled loop calls Python to step it.
 
 An agent that learns after every few steps would otherwise hand all its arrays to XLA each time,
 and wake XLA's thread, which together cost more than a small update does.
@@ -12,11 +12,12 @@ import numpy as np
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 
-from jaxrl.learner.devices import Layout
-from jaxrl.learner.host import Draft, HostLoop, pack_row
+from jaxrl.learner.host import Draft, HostStepper
+from jaxrl.learner.layout import Layout
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.program import RunProgram, RunState
-from jaxrl.spaces import to_env_action
+from jaxrl.learner.program import Program
+from jaxrl.learner.pure import LearnerState
+from jaxrl.learner.stepper import Reached
 from jaxrl.types import PyTree
 
 _NO_ROW = -1
@@ -25,63 +26,52 @@ _LONGEST_ROLLOUT = 8
 _LEAST_ITERATIONS = 2000
 
 
-class CallingHostLoop(HostLoop):
-    """It runs the functions of `HostLoop`, in the same order and with the same keys."""
+class CallbackStepper(HostStepper):
+    """It runs the functions of `HostStepper`, in the same order and with the same keys."""
 
     @staticmethod
     def suits(plan: Plan, layout: Layout) -> bool:
         """Whether it is faster, and the task may be stepped from one of XLA's threads."""
-        agent, env = plan.example
-        learns_often = agent.rollout_length <= _LONGEST_ROLLOUT
-        is_free = bool(layout.cores) and getattr(env, "thread_free", False)
+        learns_often = plan.source.agent.rollout_length <= _LONGEST_ROLLOUT
+        is_free = bool(layout.cores) and getattr(plan.source.env, "thread_free", False)
         return is_free and learns_often and plan.iterations >= _LEAST_ITERATIONS
 
-    def __init__(self, program: RunProgram, plan: Plan, layout: Layout) -> None:
+    def __init__(self, program: Program, plan: Plan, layout: Layout) -> None:
         super().__init__(program, plan, layout)
         self._train = layout.jit(self._iterate, donate=(0, 1))
-        self._space = plan.example[1].spec.action_space
-        self._error: Exception | None = None
+        self._failure: Exception | None = None
 
-    def lower(self, state: RunState) -> list[jax.stages.Lowered]:
-        actor, draft, packed = self._examples(state)
+    def _lower_learning(
+        self, state: LearnerState, actor: PyTree, draft: Draft, packed: PyTree
+    ) -> list[jax.stages.Lowered]:
         actions = self._layout.placed_shapes(self._act.eval_shape(actor, draft, packed)[1])
-        return [
-            self._actor.lower(state),
-            self._act.lower(actor, draft, packed),
-            self._train.lower(state, draft, actions, np.int32(0), np.int32(0), self._dataset),
-        ]
+        bounds = np.int32(0), np.int32(0)
+        return [self._train.lower(state, draft, actions, *bounds, self.dataset_for(state))]
 
-    def advance(self, state: RunState, start: int, stop: int) -> RunState:
+    def advance(self, state: LearnerState, iteration: int, stop: int) -> Reached:
+        self._failure, bounds = None, (np.int32(iteration), np.int32(stop))
         state, self._draft, self._actions, reached = jax.block_until_ready(
-            self._train(
-                state, self._draft, self._actions, np.int32(start), np.int32(stop), self._dataset
-            )
+            self._train(state, self._draft, self._actions, *bounds, self.dataset_for(state))
         )
-        error, self._error = self._error, None
-        if error is not None:
-            error.state, error.iteration = state, int(reached)  # type: ignore[attr-defined]
-            raise error
-        return state
+        return state, int(reached), self._failure
 
-    def _step_envs(self, _: Any, results: PyTree, actions: Any, place: Any) -> None:
+    def _write_row(self, _: Any, results: PyTree, actions: Any, place: Any) -> None:
         """Write the next row into XLA's buffers, or else `_NO_ROW` as its iteration."""
         (*buffers, scalars), (iteration, row) = map(np.asarray, results), np.asarray(place).tolist()
         scalars[0] = _NO_ROW
-        if iteration == _NO_ROW or self._error is not None:
+        if iteration == _NO_ROW or self._failure is not None:
             return
         try:
-            assert self._envs is not None, "start() opens the environments"
-            timestep = self._envs.step(to_env_action(self._space, np.asarray(actions)))
-            *others, packed = pack_row(timestep, iteration, row)
+            *others, packed = self._step_envs(actions, iteration, row)
             for buffer, leaf in zip(buffers, buffers and jax.tree.leaves(others), strict=True):
                 buffer[...] = leaf
             scalars[...] = packed
         except Exception as error:
-            self._error = error
+            self._failure = error
 
     def _iterate(
         self,
-        state: RunState,
+        state: LearnerState,
         draft: Draft,
         actions: Array,
         start: Array,
@@ -89,12 +79,14 @@ class CallingHostLoop(HostLoop):
         dataset: PyTree,
     ) -> PyTree:
         blanks, structure = jax.tree.flatten(self._blank_row())
-        call = buffer_callback(self._step_envs, blanks, has_side_effect=True)
-        length = self._plan.example[0].rollout_length
+        call = buffer_callback(self._write_row, blanks, has_side_effect=True)
+        length = self._length
 
-        def with_rollout(state: RunState, draft: Draft, actions: Array, iteration: Array) -> PyTree:
+        def with_rollout(
+            state: LearnerState, draft: Draft, actions: Array, iteration: Array
+        ) -> PyTree:
             """The same, and the last row of this iteration's rollout, if it is one to run."""
-            is_due, actor = iteration < stop, self._layout.over_runs(self._actor_of)(state)
+            is_due, actor = iteration < stop, self._actors_of(state)
 
             def step_envs(actions: Array, row: Array | int) -> PyTree:
                 place = jnp.stack([jnp.where(is_due, iteration, _NO_ROW), row])
