@@ -1,5 +1,5 @@
 """Reading and writing data sets: Minari's, and arrays under D4RL's names."""
 
-from jaxrl.datasets.loading import load_dataset
+from jaxrl.datasets.sources import load_dataset
 
 __all__ = ["load_dataset"]

@@ -1,7 +1,6 @@
 """Transitions as arrays under D4RL's names: in an `.npz` file, an HDF5 file or a dict."""
 
 import zipfile
-import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,9 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
-from jaxrl.datasets.logs import Log, Source, check_fits
-from jaxrl.errors import UsageError, import_extra, one_line
+from jaxrl.datasets.logs import Log, Source, check_fits, reading
+from jaxrl.envs.suites.conversions import space_of
+from jaxrl.errors import UsageError, import_extra
 from jaxrl.settings import CUSTOM
 from jaxrl.types import EnvSpec, PyTree
 
@@ -23,40 +23,24 @@ _MOST_ACTIONS = 100_000
 
 def open_arrays(given: Path | Mapping[str, Any]) -> Source:
     """The data set in a file or a dict. A dict observation's entries are `observations/NAME`."""
-    try:
-        arrays = (
-            _chosen(given) if isinstance(given, Mapping) else _READERS[given.suffix.lower()](given)
-        )
-    except UsageError:
-        raise
-    except (OSError, EOFError, ValueError, KeyError, zipfile.BadZipFile, zlib.error) as error:
-        if "pickle" in str(error):
-            raise UsageError(
-                "it holds pickled objects, or is no .npz file; save plain arrays with numpy.savez"
-            ) from error
-        raise UsageError(f"it is cut off or damaged ({one_line(error)}); copy it again") from error
+    with reading():
+        arrays = _read_file(given) if isinstance(given, Path) else _chosen(given)
     log = _episodes(arrays)
 
     def task() -> Any:
         raise UsageError("it names no task")
 
-    is_file = isinstance(given, Path)
     return Source(
         name=given.stem if isinstance(given, Path) else "arrays",
-        location=str(given) if is_file else CUSTOM,
+        location=str(given) if isinstance(given, Path) else CUSTOM,
         spec=EnvSpec(
-            observation_space=_observation_space(log.observations),
+            observation_space=space_of(jax.tree.map(lambda x: x[0], arrays["observations"])),
             action_space=_action_space(log.actions),
         ),
         declares_spaces=False,
         task=task,
         read=lambda: log,
     )
-
-
-def is_array_file(path: Path) -> bool:
-    """Whether a file's name says that `open_arrays` reads it."""
-    return path.suffix.lower() in _READERS
 
 
 def _name_of(key: str) -> str | None:
@@ -107,7 +91,13 @@ def _read_hdf5(path: Path) -> dict[str, Any]:
         return _chosen(file)
 
 
-_READERS = {".npz": _read_npz, ".hdf5": _read_hdf5, ".h5": _read_hdf5}
+def _read_file(path: Path) -> dict[str, Any]:
+    readers = {".npz": _read_npz, ".hdf5": _read_hdf5, ".h5": _read_hdf5}
+    if path.suffix.lower() not in readers:
+        raise UsageError("its name must end in .npz, .hdf5 or .h5, or it must be a Minari folder")
+    if not path.stat().st_size:
+        raise UsageError("the file is empty; copy or write it again")
+    return readers[path.suffix.lower()](path)
 
 
 def _column(arrays: Mapping[str, Any], name: str) -> np.ndarray:
@@ -175,15 +165,6 @@ def _episodes(arrays: Mapping[str, Any]) -> Log:
         lengths=lengths,
         terminated=terminal[lasts],
     )
-
-
-def _observation_space(observations: PyTree) -> Space[Any]:
-    if isinstance(observations, dict):
-        return spaces.Dict({name: _observation_space(x) for name, x in observations.items()})
-    shape, dtype = observations.shape[1:], observations.dtype
-    if dtype in (np.uint8, bool):
-        return spaces.Box(0, 255 if dtype == np.uint8 else 1, shape, dtype)
-    return spaces.Box(-np.inf, np.inf, shape)
 
 
 def _action_space(actions: np.ndarray) -> Space[Any]:

@@ -5,7 +5,7 @@ import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import pairwise
@@ -18,16 +18,16 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.datasets.logs import Log, Source, check_fits
+from jaxrl.datasets.logs import Log, Source, check_fits, reading
+from jaxrl.envs.host.masks import MASK
 from jaxrl.envs.host.registry import PREFIX, find_registered
 from jaxrl.envs.host.spec import without_text
-from jaxrl.errors import UsageError, import_extra, missing_extra, one_line
+from jaxrl.errors import UsageError, import_extra
 from jaxrl.settings import CUSTOM
 from jaxrl.spaces import space_tree
 from jaxrl.types import EnvSpec, PyTree
 
 METADATA = "metadata.json"
-MASK = "action_mask"
 _OUR_TASK = "jaxrl_task"
 _ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 
@@ -46,26 +46,10 @@ def folder_of_id(name: str) -> Path:
     return Path(_minari("minari.storage").get_dataset_path(name))
 
 
-@contextmanager
-def _reading() -> Iterator[None]:
-    try:
-        yield
-    except UsageError:
-        raise
-    except ImportError as error:
-        if "h5py" in str(error):
-            raise missing_extra("a Minari data set", "offline") from error
-        raise UsageError(one_line(error)) from error
-    except (OSError, ValueError, LookupError, TypeError, AssertionError, RuntimeError) as error:
-        raise UsageError(
-            f"it is cut off or damaged ({one_line(error)}); copy or download it again"
-        ) from error
-
-
 def open_folder(folder: Path) -> Source:
     """The data set whose `metadata.json` is in a folder."""
     minari = _minari()
-    with _reading():
+    with reading():
         metadata = json.loads((folder / METADATA).read_bytes())
         if not {"observation_space", "action_space"} <= metadata.keys():
             _check_makes_a_registered_task(json.loads(metadata["env_spec"]))
@@ -90,13 +74,12 @@ def open_object(dataset: Any) -> Source:
     """A `MinariDataset`, which may have been filtered."""
     if not dataset.total_episodes:
         raise UsageError("it is empty; log some steps first")
-    with _reading():
+    with reading():
         space = without_text(dataset.observation_space, dataset.id)
         row = sum(np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(space_tree(space)))
         check_fits(float(row) * (dataset.total_steps + dataset.total_episodes))
-        masked = MASK in (dataset[0].infos or {}) and not isinstance(
-            dataset.action_space, spaces.Box
-        )
+        has_masks = MASK in (dataset[0].infos or {})
+    masked = has_masks and not isinstance(dataset.action_space, spaces.Box)
     spec = EnvSpec(observation_space=space, action_space=dataset.action_space, masked=masked)
     return Source(
         name=dataset.id,
@@ -159,7 +142,7 @@ def _pieces(episode: Any, spec: EnvSpec) -> Iterator[Log]:
 
 
 def _read(dataset: Any, spec: EnvSpec) -> Log:
-    with _reading():
+    with reading():
         pieces = [vars(x) for episode in dataset.iterate_episodes() for x in _pieces(episode, spec)]
         if not pieces:
             raise UsageError("it is empty; log some steps first")

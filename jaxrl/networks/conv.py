@@ -34,3 +34,13 @@ def max_pool(images: Array, side: int, padding: str = "VALID") -> Array:
         slices = [lax.slice_in_dim(images, i, i + starts, 2, axis) for i in range(side)]
         images = reduce(jnp.maximum, slices)
     return images
+
+
+def adaptive_max_pool(images: Array, side: int) -> Array:
+    """The maxima of `side` by `side` windows that cover `[B, H, W, C]`. A smaller map stays."""
+    for axis in (1, 2):
+        if (size := images.shape[axis]) > side:
+            spans = [(i * size // side, -(-(i + 1) * size // side)) for i in range(side)]
+            parts = [lax.slice_in_dim(images, *span, axis=axis).max(axis) for span in spans]
+            images = jnp.stack(parts, axis)
+    return images

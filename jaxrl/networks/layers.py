@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-import chex
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -90,19 +89,16 @@ def check_rank(name: str, array: Array, *ranks: int) -> None:
     Example:
         >>> check_rank("images", jnp.zeros((8, 84, 84, 4)), 4)
     """
-    try:
-        chex.assert_rank(array, set(ranks))
-    except AssertionError:
+    if array.ndim not in ranks:
         expected = " or ".join(map(str, ranks))
         raise UsageError(
             f"{name} has shape {array.shape}, of rank {array.ndim}; expected rank {expected}"
-        ) from None
+        )
 
 
-def call(module: nn.Module, *args: Any, train: bool) -> Any:
-    """Call a submodule, with `train` if it takes that."""
-    takes_train = "train" in inspect.signature(module.__call__).parameters
-    return module(*args, train=train) if takes_train else module(*args)
+def train_keyword(module: nn.Module, train: bool) -> dict[str, Any]:
+    """`train` as a keyword for a module that takes it, and nothing for any other."""
+    return {"train": train} if "train" in inspect.signature(module.__call__).parameters else {}
 
 
 class Dense(nn.Dense):

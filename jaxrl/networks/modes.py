@@ -1,6 +1,5 @@
 """The one way that a Flax module is run, in each of four modes."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from enum import Enum
 from functools import partial
@@ -13,6 +12,7 @@ from jax import Array
 
 from jaxrl.cpu import random
 from jaxrl.losses import masked_mean
+from jaxrl.networks.layers import train_keyword
 from jaxrl.types import PyTree
 
 _OWN = "collection:"  # Marks a module's own collection among its batch statistics.
@@ -35,13 +35,9 @@ class Mode(Enum):
     TARGET = "target"
 
 
-def _train_keyword(module: nn.Module, train: bool) -> dict[str, Any]:
-    return {"train": train} if "train" in inspect.signature(module.__call__).parameters else {}
-
-
 def initialize(module: nn.Module, key: Array, *args: Any) -> tuple[Any, dict[str, PyTree]]:
     """A module's output for example arguments, and its variables."""
-    output, variables = module.init_with_output(key, *args, **_train_keyword(module, False))
+    output, variables = module.init_with_output(key, *args, **train_keyword(module, False))
     return output, dict(variables)
 
 
@@ -139,7 +135,7 @@ def apply_with_losses(
             *args,
             rngs=rngs,
             mutable=nn.DenyList(fixed),
-            **_train_keyword(module, learning),
+            **train_keyword(module, learning),
         )
     updated = {name: state_of(changed)[name] for name in state} if learning else state
     if learning and mask is not None:

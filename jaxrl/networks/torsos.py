@@ -11,7 +11,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from jaxrl.errors import UsageError, unknown
-from jaxrl.networks.conv import Conv, max_pool
+from jaxrl.networks.conv import Conv, adaptive_max_pool, max_pool
 from jaxrl.networks.images import as_images, check_fits, image_sides
 from jaxrl.networks.layers import (
     KERNEL_INIT,
@@ -20,14 +20,15 @@ from jaxrl.networks.layers import (
     LayerNorm,
     Part,
     activate,
-    call,
     flattened,
+    train_keyword,
 )
 from jaxrl.types import PyTree
 
 _SMALLEST_IMAGE = 4
 _SMALLEST_PLANE = 8  # Below this a two-dimensional array is more likely a stack of vectors.
 _SMALLEST_NATURE_IMAGE = 36
+_POOLED_SIDE, _SPECTRAL_BLOCKS = 6, 2
 
 
 class MLP(Part):
@@ -150,6 +151,36 @@ class ImpalaCNN(CNN):
     hidden: tuple[int, ...] = (256,)
 
 
+class SpectralImpalaCNN(Part):
+    """Pooled residual stages, a max-pool to 6x6 and a ReLU: 2,304 features from 84x84.
+
+    It is the torso of Beyond The Rainbow (Clark et al., 2025).
+
+    Attributes:
+        channels: The width of each stage.
+        spectral_norm: Divide the kernel of each convolution in a block by its largest singular
+            value, which each training pass follows by one power iteration (Miyato et al., 2018).
+    """
+
+    channels: tuple[int, ...] = (32, 64, 64)
+    spectral_norm: bool = True
+
+    @nn.compact
+    def __call__(self, obs: Array, train: bool = False) -> Array:
+        def in_block(x: Array) -> Array:
+            convolve = Conv(x.shape[-1], (3, 3), **self.inits)
+            if not self.spectral_norm:
+                return convolve(nn.relu(x))
+            return nn.SpectralNorm(convolve)(nn.relu(x), update_stats=train)
+
+        x = as_images(obs, self)
+        for width in self.channels:
+            x = max_pool(Conv(width, (3, 3), **self.inits)(x), 3, "SAME")
+            for _ in range(_SPECTRAL_BLOCKS):
+                x = x + in_block(in_block(x))
+        return nn.relu(adaptive_max_pool(x, _POOLED_SIDE)).reshape(len(x), -1)
+
+
 class MultiInput(Part):
     """A torso for dict and tuple observations: encode each entry, join them, then dense layers.
 
@@ -179,7 +210,7 @@ class MultiInput(Part):
         features = []
         for key, entry in entries.items():
             if key in torsos:
-                features.append(call(torsos[key], entry, train=train))
+                features.append(torsos[key](entry, **train_keyword(torsos[key], train)))
                 continue
             for leaf in jax.tree.leaves(entry):
                 cnn = _cnn_for(leaf.shape[1:], leaf.dtype)

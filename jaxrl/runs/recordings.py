@@ -14,10 +14,11 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.datasets.checking import check_spaces
-from jaxrl.datasets.minari_files import MASK, place_to_write, write_episodes
+from jaxrl.datasets.minari_files import place_to_write, write_episodes
+from jaxrl.datasets.rows import check_spaces
 from jaxrl.envs import make_env
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
+from jaxrl.envs.host.masks import MASK
 from jaxrl.envs.host.trial import random_action
 from jaxrl.envs.make import is_named
 from jaxrl.errors import UsageError

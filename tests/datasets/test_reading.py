@@ -12,7 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from jaxrl.datasets.loading import open_dataset
+from jaxrl.datasets.sources import open_dataset
 from tests.datasets.logs import LINE, counting
 from tests.envs.simulators import Dice
 

@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from jaxrl.networks import Mode, apply
+from jaxrl.networks.conv import adaptive_max_pool
 from jaxrl.networks.normalized import BatchNorms, BatchRenorm, NormalizedMLP
-from jaxrl.networks.spectral import SpectralImpalaCNN, adaptive_max_pool
+from jaxrl.networks.torsos import SpectralImpalaCNN
 
 KEY = jax.random.key(0)
 X = np.random.default_rng(0).normal([0, 1, 20], [1, 0.1, 9], (16, 3)).astype(np.float32)

@@ -15,7 +15,8 @@ from jaxrl.agents.parts.optimizer import Descent, Optimizer
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.conv import Conv
-from jaxrl.networks.modes import Mode, _train_keyword, apply, initialize, is_sown_loss, state_of
+from jaxrl.networks.layers import train_keyword
+from jaxrl.networks.modes import Mode, apply, initialize, is_sown_loss, state_of
 from jaxrl.networks.zoo.patches import score_patches
 from jaxrl.types import PyTree, Step
 
@@ -96,7 +97,7 @@ class DescriptorTorso(nn.Module):
         channels = jnp.einsum("nijc,tu->ntijuc", patches, jnp.eye(self.types))
         channels = channels.reshape(count * self.types, side, side, -1)
         inputs = jnp.concatenate([channels, memory[scene].repeat(self.types, axis=0)], axis=-1)
-        features = self.torso(inputs, **_train_keyword(self.torso, train))
+        features = self.torso(inputs, **train_keyword(self.torso, train))
         values = nn.Dense(self.levels)(features.reshape(len(inputs), -1))
         return values.reshape(count, self.types, self.levels)
 

@@ -20,7 +20,7 @@ from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.distributions import parse_risk
 from jaxrl.errors import UsageError
 from jaxrl.networks.heads import ImplicitQuantileHead, QuantileHead
-from jaxrl.networks.spectral import SpectralImpalaCNN
+from jaxrl.networks.torsos import SpectralImpalaCNN
 from jaxrl.types import EnvSpec
 
 _SHARED = {

@@ -8,7 +8,7 @@ from jaxrl.errors import UsageError
 from jaxrl.networks.attention import TransformerEncoder
 from jaxrl.networks.cores import GRUCore, LSTMCore
 from jaxrl.networks.images import as_images
-from jaxrl.networks.layers import Dense, Part, as_float, call, describe
+from jaxrl.networks.layers import Dense, Part, as_float, describe, train_keyword
 from jaxrl.networks.torsos import CNN, MLP, Stage, default_torso
 
 _SMALL_ENCODER = TransformerEncoder(num_blocks=2, width=64, num_heads=4, dropout=0.0)
@@ -128,7 +128,7 @@ class WindowEncoder(Part):
         if getattr(obs, "ndim", 0) > 3:
             frames = _as_frames(obs, self.frame_channels, self)
             torso = self.frame_torso or default_torso(frames[0], kernel_init=self.kernel_init)
-            features = call(torso, frames, train=train)
+            features = torso(frames, **train_keyword(torso, train))
             obs = features.reshape(len(obs), len(frames) // len(obs), -1)
         x = Dense(self.encoder.width, **self.inits)(_as_rows(obs, self))
         positions = self.param("positions", nn.initializers.normal(0.5), (1, *x.shape[1:]))

@@ -9,8 +9,8 @@ from typing import Any
 
 import jax
 
-from jaxrl.datasets.loading import open_dataset, read_dataset
 from jaxrl.datasets.logs import Source
+from jaxrl.datasets.sources import open_dataset, read_dataset
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest
 from jaxrl.replay import Dataset

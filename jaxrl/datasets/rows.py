@@ -1,4 +1,4 @@
-"""From a log to a `Dataset` of a task, if the two agree and every value is sound."""
+"""A log as the rows of a task's `Dataset`, if the two agree and every value is sound."""
 
 import warnings
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""From the name of a data set to its arrays."""
+"""The sources of data sets: which reader a name, a path or an object goes to."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from jaxrl.datasets import minari_files
-from jaxrl.datasets.arrays import is_array_file, open_arrays
-from jaxrl.datasets.checking import check_spaces, to_dataset
+from jaxrl.datasets.arrays import open_arrays
 from jaxrl.datasets.logs import Source
+from jaxrl.datasets.rows import check_spaces, to_dataset
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
 from jaxrl.replay import Dataset
@@ -56,10 +56,6 @@ def _open_named(name: str) -> Source:
             return minari_files.open_folder(folder)
     if path.is_dir():
         raise UsageError(f"{path} has no data/{minari_files.METADATA}, so it is not Minari's")
-    if not is_array_file(path):
-        raise UsageError("its name must end in .npz, .hdf5 or .h5, or it must be a Minari folder")
-    if not path.stat().st_size:
-        raise UsageError("the file is empty; copy or write it again")
     return open_arrays(path)
 
 
