@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import os
 import sys
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -35,7 +34,7 @@ _TIMINGS: list[tuple[str, dict[str, Any], tuple[int, ...]]] = [
     ("iqn-cartpole", {"steps": 2000}, (1, 64)),
     ("sac-pendulum", {"steps": 2000}, (1, 64)),
 ]
-_PAIRS = int(os.environ.get("PAIRS", 5))
+_PAIRS = 5
 
 
 def _rejax_python() -> Any:

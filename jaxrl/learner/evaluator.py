@@ -1,9 +1,10 @@
 """Scoring the policies of a group of runs, on either kind of task."""
 
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -20,23 +21,6 @@ from jaxrl.spaces import to_env_action
 from jaxrl.types import HostBatch, PyTree, Step, TimeStep
 
 _MOST_HOST_EPISODES_AT_ONCE = 20
-
-
-@dataclass(frozen=True, kw_only=True)
-class Evaluation:
-    """One policy's episodes.
-
-    Attributes:
-        returns: Undiscounted and unclipped, `[episodes]`.
-        lengths: `[episodes]`.
-        cut: How many episodes were stopped at `max_steps`.
-        info: What the task reported on each episode's last step, `[episodes]` by name.
-    """
-
-    returns: np.ndarray
-    lengths: np.ndarray
-    cut: int
-    info: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Evaluator:
@@ -57,7 +41,7 @@ class Evaluator:
         self._play_in_jax = layout.jit(layout.over_runs(self._play_one))
         self._act_for_host = layout.jit(self._act_all)
 
-    def __call__(self, policies: PyTree) -> list[Evaluation]:
+    def __call__(self, policies: PyTree) -> list[Scores]:
         """Evaluate one policy for each run; `policies` has a leading axis of runs."""
         actors = self._layout.place((*self._plan.runs, policies))
         if self._plan.source.on_host:
@@ -66,15 +50,9 @@ class Evaluator:
             rounds = [self._play_round(actors, number) for number in range(self._rounds)]
             names = set(self._spec.info)
         scores = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, : self._episodes], *rounds)
-        return [
-            Evaluation(
-                returns=scores.returns[run].astype(float),
-                lengths=scores.lengths[run],
-                cut=int(scores.playing[run].sum()),
-                info={name: scores.info[name][run].astype(float) for name in sorted(names)},
-            )
-            for run in range(len(self._plan.seeds))
-        ]
+        info = {name: scores.info[name].astype(float) for name in sorted(names)}
+        scores = replace(scores, returns=scores.returns.astype(float), info=info)
+        return [jax.tree.map(itemgetter(run), scores) for run in range(len(self._plan.seeds))]
 
     def _play_round(self, actors: list[PyTree], number: int) -> Scores:
         def play(lane: PyTree) -> Scores:

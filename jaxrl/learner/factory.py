@@ -1,6 +1,7 @@
 """`make_learner`: checking what a user gives for the pure learner."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Annotated, Any
 
 from jaxrl.envs import make_env
@@ -11,25 +12,16 @@ from jaxrl.settings import About, check_settings, settings_of
 from jaxrl.types import Agent, HostEnv
 
 
-@dataclass(frozen=True)
-class _Sizes:
-    steps: Annotated[int | None, About(at_least=1, at_most=2**62)] = None
-    updates: Annotated[int | None, About(at_least=1)] = None
-    num_envs: Annotated[int, About(at_least=1)] = 1
-    policy_lag: Annotated[int, About(at_least=0, at_most=1)] = 0
-    dataset_share: Annotated[float | None, About(above=0, below=1)] = None
-
-
 def make_learner(
     agent: Agent,
     env: Any,
     *,
-    steps: int | None = None,
-    num_envs: int | None = None,
-    policy_lag: int = 0,
+    steps: Annotated[int | None, About(at_least=1, at_most=2**62)] = None,
+    num_envs: Annotated[int | None, About(at_least=1)] = None,
+    policy_lag: Annotated[int, About(at_least=0, at_most=1)] = 0,
     dataset: Dataset | None = None,
-    updates: int | None = None,
-    dataset_share: float | None = None,
+    updates: Annotated[int | None, About(at_least=1)] = None,
+    dataset_share: Annotated[float | None, About(above=0, below=1)] = None,
 ) -> PureLearner:
     """Training as pure functions, with no files, clock or threads.
 
@@ -57,7 +49,9 @@ def make_learner(
     given: dict[str, Any] = {"steps": steps, "updates": updates, "dataset_share": dataset_share}
     given |= {"num_envs": agent.num_envs if num_envs is None else num_envs}
     given |= {"policy_lag": policy_lag}
-    sizes = _Sizes(**check_settings(settings_of(_Sizes), given, owner="make_learner"))
+    sizes = SimpleNamespace(
+        **check_settings(settings_of(make_learner), given, owner="make_learner")
+    )
     if dataset is not None and not isinstance(dataset, Dataset):
         raise UsageError("make_learner takes a loaded data set; call jaxrl.load_dataset first")
     if (steps is None) == (updates is None) or (dataset is None) != (

@@ -11,7 +11,7 @@ from jax.extend.core import jaxprs_in_params
 from jaxrl.replay import ReplayState
 from jaxrl.types import PyTree
 
-_TEMPORARIES_ALIVE = 8
+_LARGEST_TEMPORARIES = 8
 _TURNS_OF_A_WHILE_LOOP = 10
 _OPERATIONS_OF_A_CALLBACK = 1e6
 
@@ -23,9 +23,11 @@ class Footprint:
     Attributes:
         state: What it carries between iterations.
         replay: The part of that which is replay.
-        working: An estimate of an iteration's temporaries: its few largest, as if alive together.
+        working: An iteration's temporaries. From shapes alone this is a loose bound, which counts
+            every result as if none were ever freed.
         operations: An estimate of the arithmetic in one iteration.
         dataset: What all runs share.
+        largest: The few largest temporaries, which a CPU's cache should hold.
     """
 
     state: int
@@ -33,6 +35,7 @@ class Footprint:
     working: int
     operations: float
     dataset: int = 0
+    largest: int = 0
 
 
 def size_in_bytes(tree: PyTree) -> int:
@@ -71,14 +74,15 @@ def _operations_of(equation: Any) -> float:
 def footprint(state: PyTree, iteration: Any, dataset: PyTree = None) -> Footprint:
     """From the shapes of a run's state and the jaxpr of an iteration, which updates it in place."""
     carried = {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((state, dataset))}
-    made = [one for one in _results(iteration) if (one.shape, one.dtype) not in carried]
-    largest = sorted(map(size_in_bytes, made))[-_TEMPORARIES_ALIVE:]
+    results = list(_results(iteration))
+    made = sorted(size_in_bytes(one) for one in results if (one.shape, one.dtype) not in carried)
     parts = jax.tree.leaves(state.agent, is_leaf=lambda part: isinstance(part, ReplayState))
     replay = [part for part in parts if isinstance(part, ReplayState)]
     return Footprint(
         size_in_bytes(state),
         size_in_bytes(replay),
-        sum(largest),
+        size_in_bytes(results),
         count_operations(iteration),
         size_in_bytes(dataset),
+        sum(made[-_LARGEST_TEMPORARIES:]),
     )

@@ -34,6 +34,11 @@ class Scores:
     info: PyTree
     playing: PyTree
 
+    @property
+    def cut(self) -> int:
+        """How many episodes were stopped before their end."""
+        return int(self.playing.sum())
+
 
 def most_steps(spec: EnvSpec, max_steps: int | None) -> int:
     """Where an evaluation cuts its episodes."""

@@ -42,6 +42,10 @@ class Stepper(ABC):
         """The state to go on from, once all that lives outside it is ready."""
         return state
 
+    def pause_at(self, iteration: int) -> int:
+        """The first iteration from this one on before which a pause costs nothing."""
+        return iteration
+
     def reported(self) -> set[str]:
         """The names in the task's info that it has given a value for."""
         return set(self._plan.source.episode_measures[2:])
@@ -55,6 +59,8 @@ class CompiledStepper(Stepper):
 
     On a CPU the program loops to a bound that it is given. An accelerator would wait for the host
     at each turn of such a loop, so there a call runs a chunk of a fixed size, or one iteration.
+    The two programs may round differently, so the clock never decides which one runs: chunks and
+    pauses begin at multiples of the size.
     """
 
     def __init__(self, program: Program, plan: Plan, layout: Layout) -> None:
@@ -70,8 +76,15 @@ class CompiledStepper(Stepper):
         arguments = state, np.zeros(3, np.int32), self.dataset_for(state)
         return [chunk.lower(*arguments) for chunk in self.chunks.values()]
 
+    def pause_at(self, iteration: int) -> int:
+        return iteration + -iteration % (next(iter(self.chunks)) or 1)
+
     def advance(self, state: LearnerState, iteration: int, stop: int) -> Reached:
-        size = next(one for one in self.chunks if one is None or one <= stop - iteration)
+        size = next(
+            one
+            for one in self.chunks
+            if one is None or (iteration % one == 0 and iteration + one <= stop)
+        )
         bounds = np.array([iteration, stop, self._plan.iterations], np.int32)
         state = self.chunks[size](state, bounds, self.dataset_for(state))
         return state, stop if size is None else iteration + size, None

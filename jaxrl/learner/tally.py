@@ -107,17 +107,18 @@ def cleared(tally: Tally) -> Tally:
     return replace(tally, sums=np.zeros_like(tally.sums), counts=np.zeros_like(tally.counts))  # type: ignore[arg-type]
 
 
-def to_reports(tallies: Tally, healthy: np.ndarray) -> list[Report]:
-    """Read the tallies of several runs, `[runs]`, on the host.
+def to_reports(tallies: Tally, healthy: np.ndarray, latest: int) -> list[Report]:
+    """Read the tallies of several runs, `[runs]`, on the host, after their `latest` iteration.
 
     Where the weights are `healthy`, a metric that only describes the run cannot end it.
     """
     parts = tallies.sums[:, 0], tallies.counts, tallies.went_bad, healthy
-    return [_report(tallies, *run) for run in zip(*(x.tolist() for x in parts), strict=True)]
+    runs = zip(*(x.tolist() for x in parts), strict=True)
+    return [_report(tallies, latest, *run) for run in runs]
 
 
 def _report(
-    names: Tally, sums: list[float], counts: list[int], bad: list[int], healthy: bool
+    names: Tally, latest: int, sums: list[float], counts: list[int], bad: list[int], healthy: bool
 ) -> Report:
     updates, learning_iterations, transitions, episodes = counts
     divisors = dict.fromkeys(names.of_episodes, episodes) | dict.fromkeys(
@@ -132,6 +133,7 @@ def _report(
         for name, iteration in zip([*INPUTS, *names.of_agent], bad, strict=True)
         if iteration != HEALTHY and (name in _CAUSES_FIRST or name.endswith("loss") or not healthy)
     ]
+    unexplained = None if healthy else Divergence(latest, "parameters")
     return Report(
         metrics={
             name: total / count if count and math.isfinite(total) else None
@@ -140,5 +142,5 @@ def _report(
         updates=updates,
         transitions=transitions,
         episodes=episodes,
-        divergence=min(divergences, key=earliest, default=None),
+        divergence=min(divergences, key=earliest, default=unexplained),
     )

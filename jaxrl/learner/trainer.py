@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -16,7 +17,7 @@ from jaxrl.learner.program import Program
 from jaxrl.learner.pure import LearnerState
 from jaxrl.learner.start import Start
 from jaxrl.learner.stepper import CompiledStepper, Reached, Stepper
-from jaxrl.learner.tally import Divergence, Report, cleared, to_reports
+from jaxrl.learner.tally import Report, cleared, to_reports
 from jaxrl.types import PyTree
 
 # On a CPU `vmap` pays only while a lane's temporaries stay in the cache.
@@ -27,9 +28,9 @@ _LIGHT_PARAMETERS, _LIGHT_BYTES = 40_000, 10_000_000
 
 
 def _layout_for(plan: Plan, program: Program) -> Layout:
-    working = program.footprint.working
-    layout = Layout.of(plan, min(_LANE_BYTES // max(working, 1), _WIDEST_LANE))
-    light = program.parameters <= _LIGHT_PARAMETERS and working * layout.width <= _LIGHT_BYTES
+    largest = program.footprint.largest
+    layout = Layout.of(plan, min(_LANE_BYTES // max(largest, 1), _WIDEST_LANE))
+    light = program.parameters <= _LIGHT_PARAMETERS and largest * layout.width <= _LIGHT_BYTES
     return layout.on_lone_cores(light=light)
 
 
@@ -96,6 +97,11 @@ class Trainer:
         with self._layout.context():
             return self.stepper.lower(self._layout.placed_shapes(self._lane_shapes, place))
 
+    def temporary_bytes(self) -> int:
+        """What XLA says that a lane needs besides its state. This compiles the programs."""
+        analyses: list[Any] = [one.compile().memory_analysis() for one in self.lower()]
+        return int(max(one.temp_size_in_bytes for one in analyses))
+
     def compile(self, *, resuming: bool = False) -> None:
         """Compile now, so that the time it takes is not counted as training."""
         if jax.config.values["jax_disable_jit"]:
@@ -155,11 +161,7 @@ class Trainer:
             finite &= np.isfinite(leaf).reshape(len(finite), -1).all(-1)
         fresh = self._layout.place(cleared(tallies))
         self.lanes = [replace(lane, tally=new) for lane, new in zip(self.lanes, fresh, strict=True)]
-        bad_parameters = Divergence(max(self.iteration - 1, 0), "parameters")
-        return [
-            report if healthy or report.divergence else replace(report, divergence=bad_parameters)
-            for report, healthy in zip(to_reports(tallies, finite), finite, strict=True)
-        ]
+        return to_reports(tallies, finite, max(self.iteration - 1, 0))
 
     def policies(self) -> PyTree:
         """Each run's policy, on the host."""

@@ -13,10 +13,10 @@ from PIL import Image
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.instances import GymnasiumBatch
 from jaxrl.errors import UsageError
-from jaxrl.learner.evaluator import Evaluation, Evaluator
+from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.keys import without_keys
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.players import most_steps, play_on_host
+from jaxrl.learner.players import Scores, most_steps, play_on_host
 from jaxrl.learner.pure import MOST_ITERATIONS
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
@@ -34,7 +34,7 @@ def evaluate(
     seed: int,
     max_steps: int | None = None,
     num_envs: int = 1,
-) -> Evaluation:
+) -> Scores:
     """Greedy episodes. With a run's own seed they are those of its `eval_return`."""
     plan = Plan(
         build=lambda _: (policy.agent, env),

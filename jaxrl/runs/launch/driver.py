@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,8 @@ import jax
 
 from jaxrl.errors import Stopped
 from jaxrl.learner.episodes import EPISODE
-from jaxrl.learner.evaluator import Evaluation, Evaluator
+from jaxrl.learner.evaluator import Evaluator
+from jaxrl.learner.players import Scores
 from jaxrl.runs.launch.hardware import describe_hardware
 from jaxrl.runs.launch.jobs import Job, Workplace
 from jaxrl.runs.launch.lines import COUNTS, line_and_totals, scored
@@ -149,7 +150,8 @@ class Driver:
             log, evaluate, save, rank = map(self._next, (*periods, self._exploit_every))
             with self._timed("train_seconds"):
                 self._exploit()
-                stop = min(self._iteration + piece, log, evaluate, save, rank)
+                pause = self._trainer.stepper.pause_at(self._iteration + piece)
+                stop = min(pause, log, evaluate, save, rank)
                 piece = self._advance(stop, piece)
                 if self._iteration in (log, evaluate, rank):
                     self._log(evaluating=self._iteration == evaluate and bool(options.eval_every))
@@ -234,7 +236,7 @@ class Driver:
     def _where(self, i: int) -> dict[str, int]:
         return {"run": self._indices[i], "seed": self._runs[i]["seed"], "step": self._step}
 
-    def _write(self, status: str, scores: list[Evaluation] | None = None) -> None:
+    def _write(self, status: str, scores: list[Scores] | None = None) -> None:
         if not self._machines.writes:
             return
         self._flush()
@@ -274,7 +276,7 @@ class Driver:
         record = {"iteration": self._iteration, "totals": totals, **self._seconds}
         record["reported"] = sorted(self._reported)
         if self._populations:
-            record["populations"] = self._populations.to_record()
+            record["populations"] = asdict(self._populations)
         self._checkpoints.save(self._step, self._trainer.snapshot, record, write_policies)
         self._saved_iteration = self._iteration
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from jaxrl.errors import UsageError
+from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import Program
 from jaxrl.learner.trainer import Trainer
@@ -43,8 +44,18 @@ class Programs:
         self._seconds += time.perf_counter() - started
         return plan, program
 
+    def footprint(self, experiment: Experiment, runs: Sequence[Run], room: Room) -> Footprint:
+        """What one of some runs needs. Unless they plainly fit, one is compiled and XLA says."""
+        bounded = self.program(experiment, runs)[1].footprint
+        if room.holds(bounded, len(runs)):
+            return bounded
+        started = time.perf_counter()
+        working = self.trainer(experiment, runs[:1], across_machines=False).temporary_bytes()
+        self._seconds += time.perf_counter() - started
+        return replace(bounded, working=working)
+
     def take_seconds(self) -> float:
-        """The time spent on tracing since this was last asked."""
+        """The time spent on tracing and measuring since this was last asked."""
         seconds, self._seconds = self._seconds, 0.0
         return seconds
 
@@ -76,9 +87,12 @@ def group_runs(
         by_program.setdefault(experiment.split(run["settings"])[0], []).append(index)
     counted, groups = list(runs), []
     for alike in by_program.values():
-        plan, program = programs.program(experiment, [runs[index] for index in alike])
+        members = [runs[index] for index in alike]
+        plan, program = programs.program(experiment, members)
         one_device = plan.source.on_host or experiment.options.data_parallel
-        most = room.most_runs(program.footprint, one_device=one_device)
+        # A state that is too large is refused before anything is compiled.
+        room.most_runs(replace(program.footprint, working=0), one_device=one_device)
+        most = room.most_runs(programs.footprint(experiment, members, room), one_device=one_device)
         units = _inseparable(experiment, runs, alike)
         if most < len(units[0]):
             raise UsageError(

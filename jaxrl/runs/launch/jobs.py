@@ -10,6 +10,7 @@ from jaxrl.learner.plan import Plan
 from jaxrl.runs.launch.groups import Programs
 from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.machines import Machines
+from jaxrl.runs.launch.memory import GB, Room
 from jaxrl.runs.launch.watcher import Watcher
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.store.checkpoints import group_folder
@@ -19,6 +20,7 @@ from jaxrl.runs.store.ledger import unfinished_groups
 
 # A process holds the lock while it trains a job. The mark says that this command has tried it.
 LOCK, TRIED = ".training", ".tried"
+_NOT_WORTH_MEASURING = Room(host=GB)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -82,5 +84,8 @@ class Job:
         summary = read_summary(self.folder)
         groups = summary["batches"] if self.group is None else [summary["batches"][self.group]]
         runs = [[summary["runs"][index] for index in group["runs"]] for group in groups]
-        traced = [self.programs.program(self.experiment, together) for together in runs]
-        return [(plan, program.footprint) for plan, program in traced]
+        plans = [self.programs.program(self.experiment, together)[0] for together in runs]
+        needs = [
+            self.programs.footprint(self.experiment, one, _NOT_WORTH_MEASURING) for one in runs
+        ]
+        return list(zip(plans, needs, strict=True))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.learner.evaluator import Evaluation
+from jaxrl.learner.players import Scores
 from jaxrl.learner.tally import Report
 
 COUNTS = ("updates", "transitions", "episodes")
@@ -16,7 +16,7 @@ def line_and_totals(
     place: Mapping[str, int],
     totals: Mapping[str, Any],
     report: Report,
-    score: Evaluation | None,
+    score: Scores | None,
     iteration_size: int,
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """A run's line at a `place` (its run, seed and step), and its totals after that line.
@@ -40,7 +40,7 @@ def line_and_totals(
 
 
 def scored(
-    place: Mapping[str, int], evaluation: Evaluation, reported: Collection[str]
+    place: Mapping[str, int], evaluation: Scores, reported: Collection[str]
 ) -> dict[str, Any]:
     """What a run's final evaluation adds to the summary: the score, or that it is not finite.
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import inf
 
 import jax
 
@@ -34,6 +35,11 @@ class Room:
     def host_bytes(self, footprint: Footprint) -> int:
         """What a run takes of main memory at its peak, when a save or a resume holds a copy."""
         return 2 * footprint.state + (footprint.working if self.device is None else 0)
+
+    def holds(self, footprint: Footprint, runs: int) -> bool:
+        """Whether this many runs fit, even if they all live on one device."""
+        on_device = runs * (footprint.state + footprint.working) + footprint.dataset
+        return runs * self.host_bytes(footprint) <= self.host and on_device <= (self.device or inf)
 
     def most_runs(self, footprint: Footprint, *, one_device: bool) -> int:
         """How many runs fit. A run lives on one device, or with `one_device` they all do."""
@@ -73,10 +79,10 @@ def room_here(most_gb: float | None, workers: int) -> Room:
 
 def largest_setting(footprint: Footprint) -> str:
     """The setting that most of a run's memory goes to."""
-    half = (footprint.state + footprint.working) / 2
+    half = (footprint.state + footprint.largest) / 2
     if footprint.replay > half:
         return "replay_capacity"
-    if footprint.working > half:
+    if footprint.largest > half:
         return "batch_size" if footprint.replay else "num_envs or rollout_length"
     return "hidden or num_envs"
 

@@ -6,7 +6,7 @@ whole state of a random one in its top quarter, and goes on with that one's sett
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -66,12 +66,8 @@ class Populations:
 
     @staticmethod
     def from_record(record: Mapping[str, Any]) -> "Populations":
-        """The inverse of `to_record`."""
+        """From the dict of its fields that a checkpoint holds."""
         return Populations(**{**record, "members": [Member(**x) for x in record["members"]]})
-
-    def to_record(self) -> dict[str, Any]:
-        """As a checkpoint holds it."""
-        return asdict(self)
 
     @property
     def floats(self) -> dict[str, list[float]]:

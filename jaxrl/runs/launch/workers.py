@@ -14,6 +14,7 @@ from pathlib import Path
 
 import cloudpickle
 import gymnasium
+import jax
 
 from jaxrl.errors import EnvFailure, Stopped, UsageError
 from jaxrl.runs.launch.cache import compilation_cache
@@ -22,6 +23,7 @@ from jaxrl.runs.launch.interrupts import Interrupts
 from jaxrl.runs.launch.jobs import Job, Workplace
 
 _RELAYED = UsageError, EnvFailure, OSError
+_MAIN = f"import sys, {__name__} as workers; sys.exit(workers.work(sys.argv[1]))"
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ class Workers:
 def started(errands: Sequence[Errand]) -> Iterator[Workers]:
     """A worker for each errand. Leaving closes their inputs, at which they save, and waits."""
     with tempfile.TemporaryDirectory() as errors, ExitStack() as stack:
-        command = [sys.executable, "-P", "-m", "jaxrl.runs.launch.worker_main", errors]
+        command = [sys.executable, "-P", "-c", _MAIN, errors]
         variables = [worker_environment(index, len(errands)) for index in range(len(errands))]
         processes = [
             stack.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, env=own))
@@ -97,14 +99,15 @@ def started(errands: Sequence[Errand]) -> Iterator[Workers]:
         ]
         for process, errand in zip(processes, errands, strict=True):
             assert process.stdin is not None, "it was opened as a pipe"
-            pickle.dump(vars(errand), process.stdin)  # A long one waits for its reader.
+            pickle.dump(errand, process.stdin)  # A long one waits for its reader.
             process.stdin.flush()
         yield Workers(processes, Path(errors))
 
 
-def work(errors: Path) -> int:
+def work(errors: str) -> int:
     """A worker's main: read an errand from the standard input, and stop when that closes."""
-    errand, report = Errand(**pickle.load(sys.stdin.buffer)), errors / str(os.getpid())
+    jax.config.update("jax_cpu_enable_async_dispatch", False)
+    errand, report = pickle.load(sys.stdin.buffer), Path(errors, str(os.getpid()))
 
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
