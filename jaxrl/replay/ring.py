@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.cpu.in_place import fold
+from jaxrl.cpu.in_place import in_place
 from jaxrl.errors import UsageError
 from jaxrl.replay.samplers import Sampler, Span, Uniform
 from jaxrl.sharding import on_every_device, split_over_devices, varying
@@ -157,22 +157,15 @@ class Replay:
             arrivals = jnp.concatenate([head[None], arrivals[1:]])
         rows = replace(rows, reward=arrivals[:, 0], discount=arrivals[:, 1])
 
-        def write_all(stored: PyTree, _: Array) -> PyTree:
-            return write(stored[0], (rows, rollout.action, probability)), write(
-                stored[1], memory, stride
-            )
+        def write_all(stored: PyTree) -> PyTree:
+            new = rows, rollout.action, probability
+            return write(stored[0], new), write(stored[1], memory, stride)
 
-        stored = varying(((state.timestep, state.action, state.probability), state.memory))
-        (timestep, action, chances), kept = fold(write_all, stored, jnp.zeros(1))
+        stored = (state.timestep, state.action, state.probability), state.memory
+        (timestep, action, chances), kept = in_place(write_all, varying(stored))
         arrival = None if state.arrival is None else arrivals[-1]
-        state = replace(
-            state,
-            timestep=timestep,
-            action=action,
-            memory=kept,
-            arrival=arrival,
-            probability=chances,
-        )
+        state = replace(state, timestep=timestep, action=action, probability=chances)
+        state = replace(state, memory=kept, arrival=arrival)
         return replace(state, sampler=self._renew_slots(state, step))
 
     def draw(self, key: Array, state: ReplayState, step: Step, shape: tuple[int, ...]) -> Array:

@@ -41,7 +41,7 @@ class Sampler(Protocol):
         """One batch's slots and importance weights, `fraction` of the way through the run."""
 
     def update(self, state: PyTree, slots: Array, errors: Array) -> PyTree:
-        """Take note of the errors that learning met at these slots."""
+        """Take note of the errors that learning met at these slots. NaN stands for none."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,8 @@ class Prioritized:
 
     def update(self, state: Priorities, slots: Array, errors: Array) -> Priorities:
         weights = (jnp.abs(errors) + _LEAST_PRIORITY) ** self.exponent
-        # A slot that has become unusable since it was drawn stays so.
-        weights = jnp.where(sum_tree.get(state.tree, slots) > 0, weights, 0.0)
+        # A slot that has become unusable since it was drawn stays so, and NaN changes nothing.
+        before = sum_tree.get(state.tree, slots)
+        weights = jnp.where((before > 0) & ~jnp.isnan(errors), weights, before)
         tree = sum_tree.set_weights(state.tree, slots, weights)
         return Priorities(tree, jnp.maximum(state.largest, weights.max()))

@@ -2,7 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from functools import cache, partial
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -11,45 +13,107 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl.learner import resets
+from jaxrl.learner.keys import without_keys
 from tests import tiny
-from tests.agents.small import TASKS
+from tests.agents.small import TASKS, small
+from tests.datasets.logs import random_play
+
+_BRANCHES = "stablehlo.case", "stablehlo.if"
+_OUTSIDE_GRAPHS = {"stablehlo.while", "stablehlo.convolution", "stablehlo.custom_call"}
 
 
-def hidden_loops(function, *arguments):
-    """The loops in a CUDA lowering that are not counters from a constant up to a constant."""
-    text = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
-    hidden = []
-    for found in re.finditer(r"stablehlo\.while\((.*?)\) :.*?cond \{\n(.*?)\} do \{", text, re.S):
-        starts, condition = found.groups()
+def host_waits(function, *arguments):
+    """What in a CUDA lowering makes the host read a predicate before it can go on.
+
+    That is a loop which is no counter from a constant up to a constant, and a branch which holds
+    what no CUDA graph can.
+    """
+    lowered = jax.jit(function).trace(*arguments).lower(lowering_platforms=("cuda",))
+    waits, loops = [], r"stablehlo\.while\((.*?)\) :.*?cond \{\n(.*?)\} do \{"
+    for starts, condition in re.findall(loops, lowered.as_text(), re.S):
         counter = re.fullmatch(
             r"\s*(%\w+) = stablehlo.constant dense<\d+>.*\n"
             r".*compare +LT, (%\w+), \1,.*\n.*return.*\s*",
             condition,
         )
         if not counter or not re.search(rf"{counter[2]} = %c(_\d+)?\b", starts):
-            hidden.append(condition)
-    return hidden
+            waits.append(condition)
+
+    functions = {x.attributes["sym_name"].value: x.operation for x in lowered.compiler_ir().body}
+
+    @cache
+    def inside(operation):
+        if operation.name == "func.call":
+            return inside(functions[operation.attributes["callee"].value])
+        parts = [x.operation for region in operation.regions for block in region for x in block]
+        kinds = {operation.name}.union(*map(inside, parts))
+        if operation.name in _BRANCHES and len(operation.regions) > 1:
+            waits.extend(kinds & _OUTSIDE_GRAPHS)
+        return kinds
+
+    inside(functions["main"])
+    return waits
 
 
-def test_a_hidden_trip_count_is_seen():
-    def add(_, total):
-        return total + 1.0
+def test_a_wait_is_seen():
+    def count(start, stop, x):
+        return jax.lax.fori_loop(start, stop, lambda _, total: total + 1.0, x)
 
-    assert not hidden_loops(lambda x: jax.lax.fori_loop(0, 9, add, x), 0.0)
-    assert hidden_loops(lambda x, count: jax.lax.fori_loop(0, count, add, x), 0.0, 9)
-    assert hidden_loops(lambda x, start: jax.lax.fori_loop(start, 9, add, x), 0.0, 0)
+    def branch(function):
+        return lambda x: jax.lax.cond(x > 0, jax.jit(function), jnp.cos, x)
+
+    assert not host_waits(partial(count, 0, 9), 0.0)
+    assert host_waits(partial(count, 0), 9, 0.0)
+    assert host_waits(lambda start, x: count(start, 9, x), 0, 0.0)
+    assert not host_waits(branch(jnp.sin), 0.0)
+    assert host_waits(branch(partial(count, 0, 9)), 0.0)
+
+
+def waits_of_an_iteration(name, task, logged=False, share=None, **settings):
+    env = jaxrl.make_env(task)
+    budget = {"updates" if logged and not share else "steps": 100_000}
+    if logged:
+        budget |= {"dataset": jaxrl.load_dataset(random_play(env), env), "dataset_share": share}
+    agent = getattr(jaxrl.agents, name)(env.spec, **settings)
+    learner = jaxrl.make_learner(agent, env, **budget)
+    return host_waits(learner.step, jax.eval_shape(learner.init, jax.random.key(0)), jnp.int32(0))
+
+
+@pytest.mark.parametrize("name", jaxrl.agents.__all__)
+def test_no_agent_makes_the_host_wait_on_cuda(name, monkeypatch):
+    monkeypatch.setattr(resets, "_LEAST_DEAR_OPERATIONS", np.inf)  # BlockArrange's reset branches.
+    assert waits_of_an_iteration(name, TASKS.get(name, "CartPole-v1")) == []
 
 
 @pytest.mark.parametrize(
-    ("name", "task"),
-    [(name, TASKS.get(name, "CartPole-v1")) for name in jaxrl.agents.__all__]
-    + [("pqn", "MinAtar/Breakout-v1")],
+    ("name", "task", "settings"),
+    [
+        ("dqn", "MinAtar/Breakout-v1", {"prioritized": True}),
+        ("dqn", "CartPole-v1", {"redo_period_steps": 1000, "rnd_scale": 1.0}),
+        ("sac", "Pendulum-v1", {"reset_period_steps": 1000, "logged": True, "share": 0.5}),
+        ("td3bc", "Pendulum-v1", {"logged": True}),
+    ],
 )
-def test_every_loop_of_an_iteration_has_a_known_trip_count_on_cuda(name, task):
-    env = jaxrl.make_env(task)
-    learner = jaxrl.make_learner(getattr(jaxrl.agents, name)(env.spec), env, steps=100_000)
-    state = jax.eval_shape(learner.init, jax.random.key(0))
-    assert hidden_loops(learner.step, state, jnp.int32(0)) == []
+def test_nor_do_pictures_add_ons_or_data_sets(name, task, settings):
+    assert waits_of_an_iteration(name, task, **settings) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [
+        ("dqn", {"prioritized": True, "warmup_steps": 20}),
+        ("td3", {"warmup_steps": 20}),
+        ("ppo", {}),
+    ],
+)
+def test_the_forms_for_an_accelerator_train_as_those_for_a_cpu_do(name, settings, monkeypatch):
+    def run():
+        learner = jaxrl.make_learner(*small(name, **settings), steps=48)
+        return without_keys(jax.jit(learner.run)(jax.random.key(0)))
+
+    on_cpu = run()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
+    chex.assert_trees_all_close(run(), on_cpu, rtol=1e-3, atol=1e-5)
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class ReplayLoop:
             batch = reader(self.replay, *self._joined(key, parts, step), rewards_of)
             state, errors, metrics = update(state, batch, key, number)
             if current is not None:
-                priorities = self._priorities(errors, batch)[:own]
+                priorities = jnp.where(ready, self._priorities(errors, batch)[:own], jnp.nan)
                 sampler = self.replay.update(current, parts[0][1], priorities).sampler
             return (state, sampler), metrics
 

@@ -1,12 +1,14 @@
 """The pieces of control flow that updates share."""
 
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.cpu.in_place import fold
+from jaxrl.replay.samplers import Priorities
 from jaxrl.sharding import varying
 from jaxrl.types import Metrics, PyTree
 
@@ -22,8 +24,9 @@ def repeat(
         update: One gradient step.
         state: What it changes.
         inputs: What differs between steps.
-        ready: If given and false, do nothing. It must not depend on the seed, or under `vmap`
-            the updates would be computed anyway.
+        ready: If given and false, change nothing. A CPU skips the updates, unless this differs
+            between seeds. An accelerator would wait for the host to branch, so it computes them
+            and drops the result, except for `Priorities`, which `update` must leave as they are.
     """
     count = len(jax.tree.leaves(inputs)[0])
 
@@ -31,15 +34,30 @@ def repeat(
         state, metrics = traced_once(carry[0], one)
         return state, jax.tree.map(lambda total, x: total + x / count, carry[1], metrics)
 
-    def run(carry: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
-        return fold(accumulate, carry, inputs)
+    def skipping(carry: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
+        run = partial(fold, accumulate, inputs=inputs)
+        return run(carry) if ready is None else jax.lax.cond(ready, run, lambda x: x, carry)
 
-    traced_once = jax.jit(update, inline=True)
+    def dropping(old: tuple[PyTree, Metrics], one: PyTree) -> tuple[PyTree, None]:
+        new = accumulate(old, one)
+        return new if ready is None else _chosen(ready, new, old), None
+
+    traced_once = jax.jit(update)
     shapes = traced_once.eval_shape(state, jax.tree.map(lambda x: x[0], inputs))[1]
     start = varying((state, jax.tree.map(lambda x: jnp.zeros(x.shape), shapes)))
-    state, metrics = run(start) if ready is None else jax.lax.cond(ready, run, lambda x: x, start)
+    state, metrics = jax.lax.platform_dependent(
+        start, cpu=skipping, default=lambda carry: jax.lax.scan(dropping, carry, inputs)[0]
+    )
     updates = count if ready is None else jnp.where(ready, count, 0)
     return state, {**metrics, "updates": jnp.int32(updates)}
+
+
+def _chosen(ready: Array, new: PyTree, old: PyTree) -> PyTree:
+    def choose(new: PyTree, old: PyTree) -> PyTree:
+        # Choosing between priorities would cost as much as the replay is long.
+        return new if isinstance(new, Priorities) else jax.lax.select(ready, new, old)
+
+    return jax.tree.map(choose, new, old, is_leaf=lambda part: isinstance(part, Priorities))
 
 
 def or_zero(samples: Array, valid: Array) -> Array:
