@@ -143,10 +143,8 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, unbroken, monkeypatch)
         train(out=tmp_path, callback=signal_at(480))
     with pytest.raises(OSError, match="No space"):
         train(out=tmp_path, checkpoint_every=1200, callback=fill)
-    assert sorted(path.name for path in (tmp_path / "checkpoints/batch-0").iterdir()) == [
-        ".lock",
-        "step-480",
-    ]
+    left = {path.name for path in (tmp_path / "checkpoints/batch-0").iterdir()}
+    assert left == {".training", ".tried", "step-480"}
     monkeypatch.undo()
     train(out=tmp_path)
     assert_same_runs(tmp_path, unbroken)
