@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxrl.envs.host.parallel import in_workers
+from jaxrl.envs.host.pool import in_workers
 from jaxrl.errors import UsageError
 from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import Stream, without_keys

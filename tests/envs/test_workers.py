@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import jaxrl
-from jaxrl.envs.host.parallel import best_count, in_workers
+from jaxrl.envs.host.pool import best_count, in_workers
 from jaxrl.envs.host.trial import Trial, try_out
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.runs.store.folder import read_summary
@@ -90,7 +90,7 @@ def test_a_failing_worker_gives_its_traceback_and_a_run_that_resumes(then, words
 
 SCRIPT = """
 import gymnasium, sys, jaxrl
-from jaxrl.envs.host.parallel import in_workers
+from jaxrl.envs.host.pool import in_workers
 from tests.envs.simulators import Dice
 
 class Own(Dice):
@@ -147,7 +147,7 @@ def test_the_command_shows_the_traceback_of_a_worker_line_by_line(command):
 
 
 def test_the_number_of_workers_suits_the_task(monkeypatch):
-    monkeypatch.setattr("jaxrl.envs.host.parallel.count_cores", lambda: 4)
+    monkeypatch.setattr("jaxrl.envs.host.pool.count_cores", lambda: 4)
 
     def count(seconds, waits, steps=10**6):
         trial = Trial(steps=3, seconds=seconds, waits=waits, rows="", draws_globally=False)

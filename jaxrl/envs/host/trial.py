@@ -3,8 +3,7 @@
 import random
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -53,18 +52,8 @@ def seed_globally(seed: int) -> None:
     np.random.seed(seed)
 
 
-def _global_states() -> tuple[Any, Any]:
-    return random.getstate(), np.random.get_state()
-
-
-@contextmanager
-def _global_states_kept() -> Iterator[None]:
-    of_python, of_numpy = _global_states()
-    try:
-        yield
-    finally:
-        random.setstate(of_python)
-        np.random.set_state(of_numpy)
+def _global_digest() -> str:
+    return digest([random.getstate(), np.random.get_state()])
 
 
 def try_out(task: HostEnv, steps: int | None = None) -> Trial:
@@ -73,19 +62,21 @@ def try_out(task: HostEnv, steps: int | None = None) -> Trial:
     space.seed(0)
     walls: list[float] = []
     works = []
-    with _global_states_kept():
+    with ExitStack() as stack:
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
         seed_globally(0)
-        with closing(task.open([0])) as instance:
-            untouched, rows = digest(_global_states()), [instance.reset()]
-            while len(walls) < (steps or _MOST_STEPS):
-                if steps is None and len(walls) >= _LEAST_STEPS and sum(walls) > _MOST_SECONDS:
-                    break
-                action = random_action(space, jax.tree.map(lambda x: x[0], rows[-1].action_mask))
-                wall, work = time.perf_counter(), time.process_time()
-                rows.append(instance.step(np.asarray(action)[None]))
-                works.append(time.process_time() - work)
-                walls.append(time.perf_counter() - wall)
-            draws_globally = digest(_global_states()) != untouched
+        instance = stack.enter_context(closing(task.open([0])))
+        untouched, rows = _global_digest(), [instance.reset()]
+        while len(walls) < (steps or _MOST_STEPS):
+            if steps is None and len(walls) >= _LEAST_STEPS and sum(walls) > _MOST_SECONDS:
+                break
+            action = random_action(space, jax.tree.map(lambda x: x[0], rows[-1].action_mask))
+            wall, work = time.perf_counter(), time.process_time()
+            rows.append(instance.step(np.asarray(action)[None]))
+            works.append(time.process_time() - work)
+            walls.append(time.perf_counter() - wall)
+        draws_globally = _global_digest() != untouched
     return Trial(
         steps=len(walls),
         seconds=statistics.median(walls),

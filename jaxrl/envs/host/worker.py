@@ -5,7 +5,6 @@ run. It leads their process group, and kills that group when the training proces
 """
 
 import faulthandler
-import math
 import mmap
 import os
 import pickle
@@ -14,11 +13,9 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
-from typing import Any
 
 import jax
 import numpy as np
@@ -26,43 +23,26 @@ import numpy as np
 from jaxrl.envs.host.trial import seed_globally, try_out
 from jaxrl.errors import EnvFailure, UsageError
 
-# An order and its answer are one byte each, since their arrays lie in the shared memory. Seeds
-# follow RESET, and a pickled dict follows NEWS. A forked child of the training process may hold
-# its ends of the sockets open, so nobody waits for an end of file.
-STEP, RESET, QUIT, KILL, DONE, NEWS = b"s", b"r", b"q", b"k", b".", b"!"
+# An order and its answer are one byte each, since all else lies in the shared memory. A pickled
+# error follows FAILED. A forked child of the training process may hold its ends of the sockets
+# open, so nobody waits for an end of file.
+STEP, RESET, RESEED, QUIT, KILL, DONE, FAILED = b"s", b"r", b"e", b"q", b"k", b".", b"!"
 SHOW_STACK = signal.SIGUSR1
 ENDED = "The worker ended"
-_ALIGNMENT = 64
 _SECONDS_TO_CLOSE, _SECONDS_AS_ORPHANS = 30.0, 0.5
 
-Layout = Sequence[tuple[tuple[int, ...], np.dtype[Any]]]
 
-
-def offsets_of(layout: Layout) -> list[int]:
-    """Where each array starts in the shared memory, and last its size."""
-    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in layout]
-    return np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)]).tolist()  # type: ignore[no-any-return]
-
-
-def shared_arrays(file: int, layout: Layout) -> list[np.ndarray]:
-    """Arrays of these shapes and dtypes in an open file, which every process maps."""
-    memory = mmap.mmap(file, 0)
-    pairs = zip(layout, offsets_of(layout), strict=False)
-    return [np.ndarray(shape, dtype, memory, offset) for (shape, dtype), offset in pairs]
-
-
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Share:
     """One worker's instances.
 
     Attributes:
-        first: The index of its first one.
+        own: Their indices.
         socket: The descriptor that it is spoken to on.
         report: The descriptor of the file that says how it hung or died.
     """
 
-    first: int
-    seeds: Sequence[int]
+    own: slice
     socket: int
     report: int
 
@@ -73,53 +53,45 @@ class Orders:
 
     Attributes:
         task: Pickled. It is loaded only once `path` makes the user's modules importable.
-        memory: The descriptor of the shared memory.
-        layout: That of the actions, and then of each leaf of a row.
+        memory: The descriptor of the shared memory, which holds a `record` for each instance.
         trial_steps: The first worker repeats a trial of this length, to show that it is the task.
         parent: The id of the training process.
     """
 
     task: bytes
     path: list[str]
-    shares: Sequence[Share]
+    shares: list[Share]
     memory: int
-    layout: Layout
+    record: np.dtype
     trial_steps: int
     parent: int
 
 
-def _tell(socket: Connection, news: dict[str, Any]) -> None:
-    os.write(socket.fileno(), NEWS)
-    socket.send(news)
+def shared_records(memory: int, record: np.dtype) -> np.ndarray:
+    """The records in an open file, which every process maps."""
+    return np.frombuffer(mmap.mmap(memory, 0), record)
 
 
-def _serve(orders: Orders, share: Share, socket: Connection) -> None:
+def _serve(orders: Orders, share: Share) -> None:
     """Answer each order, until the training process says to quit or is gone."""
-    task, own = pickle.loads(orders.task), slice(share.first, share.first + len(share.seeds))
-    actions, *leaves = (array[own] for array in shared_arrays(orders.memory, orders.layout))
-    repeats = orders.trial_steps and not share.first
-    shown = try_out(task, orders.trial_steps).rows if repeats else None
-    seed_globally(share.seeds[0])  # Forked workers would otherwise all draw the same numbers.
-    with closing(task.start(share.seeds, False, share.first)) as instances:
-        _tell(socket, {"pid": os.getpid(), "rows": shown})
-        told: set[str] = set()
-        while True:
-            order = os.read(share.socket, 1)
-            if order == STEP:
-                row = instances.step(actions)
-            elif order == RESET:
-                if (seeds := socket.recv()) is not None:
-                    instances.reseed(seeds)
-                row = instances.reset()
+    records = shared_records(orders.memory, orders.record)[share.own]
+    records["pid"] = os.getpid()
+    task, first = pickle.loads(orders.task), share.own.start
+    if orders.trial_steps and not first:
+        records["trial"] = try_out(task, orders.trial_steps).rows
+    seeds, leaves = records["seed"], [records["row"][x] for x in orders.record["row"].names or ()]
+    seed_globally(int(seeds[0]))  # Forked workers would otherwise all draw the same numbers.
+    with closing(task.start(seeds.tolist(), False, first)) as instances:
+        os.write(share.socket, DONE)
+        while (order := os.read(share.socket, 1)) in (STEP, RESET, RESEED):
+            if order == RESEED:
+                instances.reseed(seeds.tolist())
             else:
-                return
-            for shared, leaf in zip(leaves, jax.tree.leaves(row), strict=True):
-                shared[...] = leaf
-            if instances.reported == told:
-                os.write(share.socket, DONE)
-            else:
-                told = set(instances.reported)
-                _tell(socket, {"reported": told})
+                row = instances.step(records["action"]) if order == STEP else instances.reset()
+                for shared, leaf in zip(leaves, jax.tree.leaves(row), strict=True):
+                    shared[...] = leaf
+                records["reported"] = [name in instances.reported for name in task.spec.info]
+            os.write(share.socket, DONE)
 
 
 def _work(orders: Orders, share: Share) -> None:
@@ -130,21 +102,22 @@ def _work(orders: Orders, share: Share) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
     faulthandler.enable(share.report, all_threads=False)
     faulthandler.register(SHOW_STACK, share.report, all_threads=False)
-    socket = Connection(share.socket)
     try:
-        _serve(orders, share, socket)
+        _serve(orders, share)
     except BaseException as error:
-        is_ours = isinstance(error, EnvFailure | UsageError)
-        cause = error.__cause__ if is_ours and error.__cause__ else error
         with suppress(OSError):
-            _tell(
-                socket,
-                {
-                    "error": str(error) if is_ours else f"a worker raised {error!r}",
-                    "is_usage": isinstance(error, UsageError),
-                    "traceback": "".join(traceback.format_exception(cause)),
-                },
-            )
+            os.write(share.socket, FAILED)
+            Connection(share.socket).send(_relayed(error))
+
+
+def _relayed(error: BaseException) -> Exception:
+    """What the training process raises for an error in a worker."""
+    if isinstance(error, UsageError):
+        return UsageError(str(error))
+    is_ours = isinstance(error, EnvFailure)
+    lines = traceback.format_exception(error.__cause__ if is_ours and error.__cause__ else error)
+    summary = str(error) if is_ours else f"a worker raised {error!r}"
+    return EnvFailure(f"{summary}\n{''.join(lines).rstrip()}")
 
 
 def _reap(reports: dict[int, int]) -> None:
