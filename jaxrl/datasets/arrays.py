@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl.datasets.logs import Log, Source, check_fits, reading
-from jaxrl.envs.suites.conversions import space_of
+from jaxrl.envs.suites.adapter import space_of
 from jaxrl.errors import UsageError, import_extra
 from jaxrl.settings import CUSTOM
 from jaxrl.types import EnvSpec, PyTree

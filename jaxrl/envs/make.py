@@ -1,6 +1,7 @@
 """`make_env`: from a name or an object to a task."""
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from dataclasses import is_dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,9 +9,7 @@ from typing import Any
 import gymnasium
 
 from jaxrl.envs.catalog import suite_of, suite_task
-from jaxrl.envs.functions import check_keywords, find_function, keywords_of
 from jaxrl.envs.host.atari import Atari, atari_task, is_atari
-from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
 from jaxrl.envs.host.objects import object_task
 from jaxrl.envs.host.outputs import blamed
 from jaxrl.envs.host.registry import PREFIX, find_registered, registered_task
@@ -18,13 +17,15 @@ from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.tasks.builtin import builtin_class, builtin_settings, builtin_task
 from jaxrl.envs.wrappers import (
     COMMON_SETTINGS,
+    GYMNASIUM_SETTINGS,
     JaxTask,
     jax_task,
     judge_of,
     reported_names,
 )
-from jaxrl.errors import UsageError
+from jaxrl.errors import UsageError, unknown
 from jaxrl.fingerprints import labelled
+from jaxrl.imports import import_module
 from jaxrl.names import builtin_name
 from jaxrl.settings import CUSTOM, Setting, check_settings, settings_of
 from jaxrl.types import HostEnv
@@ -46,8 +47,8 @@ def task_settings(name: str) -> dict[str, Setting]:
         return builtin_settings(builtin)
     if suite_of(name):
         return dict(COMMON_SETTINGS)
-    if function := find_function(name):
-        own = keywords_of(function)
+    if function := _find_function(name):
+        own = _keywords_of(function)
         common = {key: x for key, x in GYMNASIUM_SETTINGS.items() if key not in own}
         return settings_of(function) | common
     find_registered(name)
@@ -82,9 +83,8 @@ def with_settings(env: Any, settings: Mapping[str, Any]) -> Any:
     if is_named(env):
         return make_env(env.spec.name, **{**env.spec.settings, **settings})
     if isinstance(env, JaxTask):
-        return jax_task(
-            with_settings(env.env, settings), env.spec.name, env.settings, env.spec.info
-        )
+        inner = with_settings(env.env, settings)
+        return jax_task(inner, env.settings, name=env.spec.name, info=env.spec.info)
     return replace(env, **settings)
 
 
@@ -122,7 +122,7 @@ def make_env(task: Any, /, **settings: Any) -> Any:
         info = task.spec.info if isinstance(task, JaxTask) else reported_names(task)
         if not settings and (info, judge_of(task)) == (task.spec.info, task.spec.goals):
             return task
-        return jax_task(task, task.spec.name, settings, info)
+        return jax_task(task, settings, info=info)
     if isinstance(task, HostEnv) and not isinstance(task, type | _Gymnasium):
         if settings:
             raise UsageError(f"{task.spec.name} is already made; give settings with its name")
@@ -146,7 +146,7 @@ def _named_task(name: str, settings: Mapping[str, Any]) -> Any:
         return builtin_task(builtin, settings)
     if suite_of(name):
         return _suite_task(name, settings)
-    if function := find_function(name):
+    if function := _find_function(name):
         return _function_task(name, function, settings)
     if is_atari(name):
         return atari_task(name, settings).hiding()
@@ -174,7 +174,7 @@ def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any
     settings = defaults | {**settings, **typed}
     common = {k: x for k, x in typed.items() if k in GYMNASIUM_SETTINGS and k not in defaults}
     keywords = _without(settings, common)
-    check_keywords(name, function, keywords)
+    _check_keywords(name, function, keywords)
     make = partial(function, **keywords)
     with blamed(name, f"a call with {keywords}"):
         made = make()
@@ -197,6 +197,39 @@ def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any
     return replace(made, spec=replace(made.spec, name=name, settings=settings))
 
 
+def _find_function(name: str) -> Callable[..., Any] | None:
+    """What `module:function` names; None for any other name, `module:Id` included."""
+    module_name, _, attribute = name.rpartition(":")
+    if not module_name or name.startswith(PREFIX) or not attribute.isidentifier():
+        return None
+    module = import_module(module_name)
+    if attribute in gymnasium.registry:
+        return None
+    function = getattr(module, attribute, None)
+    if not callable(function):
+        own = [key for key, x in vars(module).items() if callable(x) and key[0] != "_"]
+        raise unknown(f"function of {module.__name__}", attribute, own)
+    return function  # type: ignore[no-any-return]
+
+
+def _keywords_of(function: Callable[..., Any]) -> list[str]:
+    """The names of a function's parameters, less its `*args` and `**kwargs`."""
+    parameters = inspect.signature(function).parameters.values()
+    return [one.name for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)]
+
+
+def _check_keywords(name: str, function: Callable[..., Any], keywords: Mapping[str, Any]) -> None:
+    """Refuse keywords that the function does not take, and name any that it lacks."""
+    parameters, own = inspect.signature(function).parameters, _keywords_of(function)
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    for key in keywords:
+        if key not in own and not takes_any:
+            raise unknown(f"{name} setting", key, own)
+    for key in own:
+        if key not in keywords and parameters[key].default is inspect.Parameter.empty:
+            raise UsageError(f"{name} needs {key}; give --env.{key.replace('_', '-')}")
+
+
 def _checked(declared: dict[str, Setting], given: Mapping[str, Any], name: str) -> dict[str, Any]:
     """Those of a named task's settings that are declared."""
     return check_settings(declared, {k: x for k, x in given.items() if k in declared}, owner=name)
@@ -210,6 +243,5 @@ def _under_name(
     env: Any, name: str, common: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> JaxTask:
     """A JAX task under the `common` settings, which `name` and `settings` make again."""
-    spec = replace(env.spec, settings={}, info=reported_names(env), goals=judge_of(env))
-    task = jax_task(env, name, common, spec=spec)
+    task = jax_task(env, common, name=name, settings={}, info=reported_names(env))
     return replace(task, spec=replace(task.spec, settings=settings), by_name=True)

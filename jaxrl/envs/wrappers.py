@@ -27,7 +27,17 @@ class CommonSettings:
     ] = ()
 
 
+@dataclass(frozen=True, kw_only=True)
+class GymnasiumSettings(CommonSettings):
+    """What `make_env` takes for any Gymnasium task."""
+
+    log_info: Annotated[
+        tuple[str, ...], About("Entries of an episode's last info to log, besides its success")
+    ] = ()
+
+
 COMMON_SETTINGS = settings_of(CommonSettings)
+GYMNASIUM_SETTINGS = settings_of(GymnasiumSettings)
 
 
 def checked_info_names(names: Iterable[Any]) -> tuple[str, ...]:
@@ -86,11 +96,6 @@ def hide_in_spec(spec: EnvSpec, hide: Sequence[int]) -> tuple[EnvSpec, np.ndarra
     return replace(spec, observation_space=smaller), kept
 
 
-def hide_in_row(row: TimeStep, kept: np.ndarray | None) -> TimeStep:
-    """A row, batched or not and in either loop, with only the kept indices."""
-    return row if kept is None else replace(row, obs=row.obs[..., kept])
-
-
 @dataclass(frozen=True, eq=False)
 class JaxTask:
     """An `Env` under the common settings. Its state is the inner state and the steps taken.
@@ -109,7 +114,7 @@ class JaxTask:
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, row = self.env.reset(key)
-        return (state, jnp.int32(0)), hide_in_row(row, self.kept)
+        return (state, jnp.int32(0)), self._shown(row)
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         state, elapsed = state
@@ -117,7 +122,10 @@ class JaxTask:
         if (limit := self.settings.get("max_episode_steps")) is not None:
             elapsed = elapsed + 1
             row = replace(row, last=row.last | (elapsed >= limit))
-        return (state, elapsed), hide_in_row(row, self.kept)
+        return (state, elapsed), self._shown(row)
+
+    def _shown(self, row: TimeStep) -> TimeStep:
+        return row if self.kept is None else replace(row, obs=row.obs[..., self.kept])
 
     def render(self, state: PyTree) -> Array:
         """A picture of a state, uint8 `[H, W, 3]`."""
@@ -127,29 +135,16 @@ class JaxTask:
         return env.render(state[0])
 
 
-def jax_task(
-    env: Env,
-    name: str,
-    settings: Mapping[str, Any],
-    info: tuple[str, ...] = (),
-    *,
-    spec: EnvSpec | None = None,
-) -> JaxTask:
-    """`env`, with its own or another `spec`, under the common settings among `settings`.
+def jax_task(env: Env, given: Mapping[str, Any], **changes: Any) -> JaxTask:
+    """`env` under the common settings among `given`, with other values in some fields of its spec.
 
-    The new spec records all of them.
+    The new spec records all that is given.
     """
-    spec, limit = spec or env.spec, settings.get("max_episode_steps")
-    if twice := [key for key in settings if spec.settings.get(key) not in (None, ())]:
-        raise UsageError(f"{name} already has {twice[0]}; give the new value where it is made")
-    limits = [steps for steps in (limit, spec.max_episode_steps) if steps is not None]
-    spec = replace(
-        spec,
-        name=name,
-        info=info or spec.info,
-        goals=spec.goals or judge_of(env),
-        max_episode_steps=min(limits, default=None),
-        settings={**spec.settings, **settings},
-    )
-    spec, kept = hide_in_spec(spec, settings.get("hide", ()))
-    return JaxTask(env, spec, settings, kept)
+    spec = replace(env.spec, goals=judge_of(env), **changes)
+    if twice := [key for key in given if spec.settings.get(key) not in (None, ())]:
+        raise UsageError(f"{spec.name} already has {twice[0]}; give the new value where it is made")
+    limits = [x for x in (given.get("max_episode_steps"), spec.max_episode_steps) if x is not None]
+    settings = {**spec.settings, **given}
+    spec = replace(spec, max_episode_steps=min(limits, default=None), settings=settings)
+    spec, kept = hide_in_spec(spec, given.get("hide", ()))
+    return JaxTask(env, spec, given, kept)

@@ -149,3 +149,26 @@ def test_a_missing_package_gives_the_line_that_installs_it(suite, monkeypatch):
 def test_what_cannot_run_is_refused(name, settings, words):
     with pytest.raises(UsageError, match=words):
         jaxrl.make_env(name, **settings)
+
+
+@pytest.mark.parametrize("name", ["EnvPool/CartPole-v1", "ALE/Breakout-v5"])
+def test_instances_that_are_seeded_again_play_as_new_ones_do(name):
+    def play(batch):
+        rows = [batch.reset(), *(batch.step(np.full(2, time % 2)) for time in range(40))]
+        return jax.tree.leaves(rows)
+
+    env = jaxrl.make_env(name)
+    with closing(env.open([1, 2])) as used, closing(env.open([3, 4])) as new:
+        before = play(used)
+        used.reseed([3, 4])
+        after = play(used)
+        np.testing.assert_equal(after, play(new))
+    assert not all(map(np.array_equal, before, after))
+
+
+def test_envpool_hides_indices_and_draws():
+    full = jaxrl.make_env("EnvPool/CartPole-v1")
+    hidden = jaxrl.make_env("EnvPool/CartPole-v1", hide=(1, 3))
+    with closing(full.open([1])) as whole, closing(hidden.open([1], render=True)) as part:
+        np.testing.assert_equal(part.reset().obs, whole.reset().obs[:, [0, 2]])
+        assert part.render().shape[::3] == (1, 3)

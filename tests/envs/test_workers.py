@@ -191,3 +191,11 @@ def test_workers_do_not_share_the_global_generator_and_a_trial_leaves_it_alone()
 def test_workers_are_idle_on_a_jax_task():
     with pytest.warns(UserWarning, match="env_workers has no effect"):
         jaxrl.train(tiny.linear, "CartPole-v1", steps=16, eval_episodes=0, env_workers=2)
+
+
+def test_workers_hide_indices_and_take_new_seeds():
+    env = jaxrl.make_env("gymnasium:CartPole-v1", hide=(1, 3))
+    with opened(env, 2) as batch, closing(env.open([7, 8, 2**32 - 1])) as serial:
+        batch.reset()
+        batch.reseed([7, 8, 2**32 - 1])
+        np.testing.assert_array_equal(batch.reset().obs, serial.reset().obs, strict=True)

@@ -90,17 +90,13 @@ class AsGymnasium(gymnasium.Env[Any, Any]):
         return info
 
 
-def gymnasium_id(name: str) -> str:
-    """A built-in task's id in the registry. Ports leave their names to the originals."""
-    return name if name.startswith(OWN_FAMILIES) else "jaxrl/" + name.replace("/", "-")
-
-
 def register_tasks() -> None:
-    """Put every built-in task in Gymnasium's registry, once."""
+    """Put every built-in task in the registry, once. Ports leave their names to the originals."""
     for name in TASKS:
-        if gymnasium_id(name) not in gymnasium.registry:
+        env_id = name if name.startswith(OWN_FAMILIES) else "jaxrl/" + name.replace("/", "-")
+        if env_id not in gymnasium.registry:
             gymnasium.register(
-                gymnasium_id(name),
+                env_id,
                 entry_point=f"{__name__}:make_builtin",
                 max_episode_steps=builtin_class(name).time_limit,
                 kwargs={"task": name},

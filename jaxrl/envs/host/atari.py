@@ -22,6 +22,7 @@ from jaxrl.types import EnvSpec, TimeStep
 
 _FRAME_SKIP, _SIDE = 4, 84
 _INT32_END = 2**31
+_IN_COLOUR = {"img_height": 210, "img_width": 160, "grayscale": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,39 +61,30 @@ class _Emulators(VectorBatch):
     """Emulators of one game. To be drawn, each has a twin in colour that plays the same moves."""
 
     def __init__(self, spec: EnvSpec, game: str, seeds: Sequence[int], render: bool) -> None:
-        super().__init__(spec, len(seeds))
         atari = Atari(**spec.settings)
-        self._life_loss = atari.life_loss
-        self._seeds: np.ndarray | None = np.array([seed % _INT32_END for seed in seeds])
-        self._emulators = atari.emulators(game, len(seeds))
-        screen = {"img_height": 210, "img_width": 160, "grayscale": False}
-        self._twins = atari.emulators(game, len(seeds), **screen) if render else None
-        self._screens: np.ndarray | None = None
-        self._lives = np.zeros(len(seeds), np.int32)
+        screens = [{}, _IN_COLOUR] if render else [{}]
+        super().__init__(spec, [atari.emulators(game, len(seeds), **x) for x in screens], seeds)
+        self._life_loss, self._lives = atari.life_loss, np.zeros(len(seeds), np.int32)
+        self._twins: list[Any] = []
 
-    def _reset(self) -> Any:
-        seeds, self._seeds = self._seeds, None
-        if self._twins is not None:
-            self._screens = self._twins.reset(seed=seeds)[0]
-        return self._emulators.reset(seed=seeds)
+    def _reset(self, seeds: Sequence[int] | None) -> Any:
+        small = np.array([seed % _INT32_END for seed in seeds]) if seeds else None
+        played, *self._twins = (emulators.reset(seed=small) for emulators in self._envs)
+        return played
 
     def _step(self, actions: Any) -> Any:
-        if self._twins is not None:
-            self._screens = self._twins.step(actions)[0]
-        return self._emulators.step(actions)
+        played, *self._twins = (emulators.step(actions) for emulators in self._envs)
+        return played
 
     def _completed(self, row: Any, info: Any) -> TimeStep:
         lost_life = self._life_loss & (info["lives"] < self._lives) & ~row.first
         self._lives, obs = info["lives"], row.obs.reshape(-1, _SIDE, _SIDE, 1)
         return replace(row, obs=obs, discount=row.discount * ~lost_life)
 
-    def render(self) -> np.ndarray:
-        if self._screens is None:
+    def _draw(self) -> Any:
+        if not self._twins:
             raise UsageError("to draw an Atari game, open it with render=True and reset it")
-        return self._screens[:, 0]
-
-    def close(self) -> None:
-        self._emulators = self._twins = None  # ale-py stops its threads when they are collected.
+        return self._twins[0][0][:, 0]
 
 
 def is_atari(name: str) -> bool:

@@ -1,8 +1,10 @@
 """EnvPool's tasks, which step in C++ threads."""
 
+import operator
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,32 +33,33 @@ def _mask_in(obs: Any, info: Mapping[str, Any]) -> Any:
 class _Batch(VectorBatch):
     """The instances of one pool."""
 
-    def __init__(self, spec: EnvSpec, pool: Any) -> None:
-        super().__init__(spec, pool.num_envs)
-        self._pool = pool
-        self._stackers = jax.tree.map(observation_stacker, space_tree(spec.observation_space))
+    def __init__(self, spec: EnvSpec, make: Callable[..., Any], seeds: Sequence[int]) -> None:
+        super().__init__(spec, [make(seeds)], seeds)
+        self._make, self.reported = make, set(spec.info)
+        stackers = jax.tree.map(observation_stacker, space_tree(spec.observation_space))
+        self._stack = partial(jax.tree.map, operator.call, stackers)  # Its leaves come batched.
 
-    def _reset(self) -> Any:
-        return self._pool.reset()
+    def reseed(self, seeds: Sequence[int]) -> None:
+        self.close()  # A pool keeps the seeds that it was made with.
+        self._envs = [self._make(seeds)]
+
+    def _reset(self, seeds: Sequence[int] | None) -> Any:
+        return self._envs[0].reset()
 
     def _step(self, actions: Any) -> Any:
-        return self._pool.step(actions)
+        return self._envs[0].step(actions)
 
     def _completed(self, row: Any, info: Any) -> TimeStep:
         mask = _mask_in(row.obs, info) if self._spec.masked else None
         return replace(
             row,
-            obs=jax.tree.map(lambda stack, leaf: stack(leaf), self._stackers, row.obs),
+            obs=self._stack(row.obs),
             action_mask=None if mask is None else mask.astype(bool).reshape(len(row.first), -1),
             info={name: info[name].astype(np.float32) for name in self._spec.info} or None,
         )
 
-    def render(self) -> np.ndarray:
-        return np.asarray(self._pool.render(env_ids=np.arange(len(self._last))), np.uint8)
-
-    def close(self) -> None:
-        self._pool.close()
-        self._pool = None  # Its threads stop when it is collected.
+    def _draw(self) -> Any:
+        return self._envs[0].render(env_ids=np.arange(self._size))
 
 
 def envpool_task(envpool: Any, task_id: str, keywords: Mapping[str, Any]) -> HostTask:
@@ -65,7 +68,7 @@ def envpool_task(envpool: Any, task_id: str, keywords: Mapping[str, Any]) -> Hos
         raise UsageError(f"jaxrl sets EnvPool's {ours[0]} itself; leave it out")
     make = envpool.make_gymnasium
 
-    def pool_of(seeds: Sequence[int], render: bool = False) -> Any:
+    def pool_of(render: bool, seeds: Sequence[int]) -> Any:
         drawn = {"render_mode": "rgb_array"} if render else {}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*precision lowered")
@@ -73,7 +76,7 @@ def envpool_task(envpool: Any, task_id: str, keywords: Mapping[str, Any]) -> Hos
             check_spaces(pool.observation_space, pool.action_space)
         return pool
 
-    example = pool_of([0])
+    example = pool_of(False, [0])
     if example.config["max_num_players"] != 1:
         raise UsageError(f"EnvPool's {task_id} has several players; choose a task for one")
     (obs, info), actions = example.reset(), example.action_space
@@ -84,18 +87,14 @@ def envpool_task(envpool: Any, task_id: str, keywords: Mapping[str, Any]) -> Hos
             f"use Jumanji/{task_id}"
         )
     numbers = [name for name in info.keys() - _BOOKKEEPING if np.shape(info[name]) == (1,)]
+    limit = int(example.config["max_episode_steps"])
     spec = EnvSpec(
         observation_space=example.observation_space,
         action_space=actions,
         name=f"EnvPool/{task_id}",
-        max_episode_steps=_limit_of(example),
+        max_episode_steps=limit if limit < np.iinfo(np.int32).max else None,
         masked=mask is not None,
         info=checked_info_names(numbers),
     )
     example.close()
-    return HostTask(spec, lambda seeds, render: _Batch(spec, pool_of(seeds, render)))
-
-
-def _limit_of(pool: Any) -> int | None:
-    limit = int(pool.config["max_episode_steps"])
-    return limit if limit < np.iinfo(np.int32).max else None
+    return HostTask(spec, lambda seeds, render: _Batch(spec, partial(pool_of, render), seeds))

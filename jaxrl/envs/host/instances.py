@@ -10,10 +10,9 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.envs.host.goals import goals_of
-from jaxrl.envs.host.info import InfoReader
 from jaxrl.envs.host.layers import GymnasiumEnv, fingerprint_of, is_thread_free
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
-from jaxrl.envs.host.outputs import failure, observation_stacker, stack_pictures, stack_rewards
+from jaxrl.envs.host.outputs import Batch, failure, stack_rewards
 from jaxrl.envs.host.spec import spec_of
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError
@@ -21,28 +20,19 @@ from jaxrl.fingerprints import is_users
 from jaxrl.types import EnvSpec, TimeStep
 
 
-class GymnasiumBatch:
-    """Environments that reset on the step after their last row. The seeds are used once."""
+class GymnasiumBatch(Batch):
+    """One environment for each seed."""
 
     def __init__(self, spec: EnvSpec, envs: Sequence[GymnasiumEnv], seeds: Sequence[int]) -> None:
-        self._spec, self._envs = spec, envs
-        self._seeds: Sequence[int | None] = seeds
-        self._stack = observation_stacker(spec.observation_space)
+        super().__init__(spec, envs, seeds)
         self._asks = [mask_method(env) for env in envs]
         self._scalar_actions = isinstance(spec.action_space, spaces.Discrete)
         self._last = [True] * len(envs)
-        self._read_info = InfoReader(spec.info, len(envs))
-        self.reported = self._read_info.reported
         self._ones, self._falses = np.ones(len(envs), np.float32), np.zeros(len(envs), bool)
 
-    def reseed(self, seeds: Sequence[int]) -> None:
-        """Give the next reset these seeds."""
-        self._seeds = seeds
-
     def reset(self) -> TimeStep:
-        self._last = [True] * len(self._envs)
-        row = self._advance([None] * len(self._envs))
-        self._seeds = [None] * len(self._envs)
+        self._last = [True] * self._size
+        row, self._seeds = self._advance(None), None
         return row
 
     def step(self, actions: Any) -> TimeStep:
@@ -51,14 +41,14 @@ class GymnasiumBatch:
 
     def _advance(self, actions: Any) -> TimeStep:
         # This runs at every step, so it touches the flags only where an episode starts or ends.
-        restarts, self._last = self._last, [False] * len(self._envs)
+        restarts, self._last = self._last, [False] * self._size
         discount, first, last = self._ones.copy(), self._falses.copy(), self._falses.copy()
         observations, rewards, infos, endings = [], [], [], {}
         resetting = False
         try:
             for index, env in enumerate(self._envs):
                 if resetting := restarts[index]:
-                    obs, info = env.reset(seed=self._seeds[index])
+                    obs, info = env.reset(seed=self._seeds[index] if self._seeds else None)
                     reward: Any = 0.0
                     first[index] = True
                 else:
@@ -78,7 +68,7 @@ class GymnasiumBatch:
                 first=first,
                 last=last,
                 action_mask=masks,
-                info=self._read_info(endings),
+                info=self._info(endings),
             )
         except Exception as error:
             raise failure(self._spec.name, "reset" if resetting else "step", error) from error
@@ -91,13 +81,6 @@ class GymnasiumBatch:
             for obs, info, ask, goes_on in each
         ]
         return stack_masks(self._spec.action_space, masks, self._last)
-
-    def render(self) -> np.ndarray:
-        return stack_pictures(self._spec.name, lambda: [env.render() for env in self._envs])
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
 
 
 def gymnasium_task(

@@ -1,7 +1,9 @@
 """The layers of a Gymnasium environment: what its wrappers and their attributes say of it."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -69,10 +71,11 @@ def time_limit(env: GymnasiumEnv) -> int | None:
     return min(limits, default=None)
 
 
-def fingerprint_of(makers: Sequence[Callable[[], Any]]) -> str:
-    """That of the environments which these functions make, and of the functions themselves.
+def fingerprint_of(makers: Sequence[Callable[[], Any]], recipe: Any = None) -> str:
+    """That of the environments which these functions make.
 
-    What differs between two fresh instances, such as a port or a random number, is left out.
+    What differs between two fresh instances, such as a port or a random number, is left out. The
+    `recipe` counts too, since it may set what no attribute shows, as in a physics model.
     """
     found, labels = [], []
     for make in makers:
@@ -80,7 +83,7 @@ def fingerprint_of(makers: Sequence[Callable[[], Any]]) -> str:
         second = _facts(make)[1]
         found.append({name: x for name, x in first.items() if second.get(name) == x})
         labels.append(label(found[-1]))
-    return fingerprints.labelled(labels[0], found)
+    return fingerprints.labelled(labels[0], [found, recipe])
 
 
 def _facts(make: Callable[[], Any]) -> tuple[Callable[[Mapping[Any, str]], str], dict[Any, str]]:
@@ -104,27 +107,22 @@ def _facts(make: Callable[[], Any]) -> tuple[Callable[[Mapping[Any, str]], str],
         return label, {name: fingerprints.digest(x) for name, x in facts.items()}
 
 
-def changed_attributes(vector: Any) -> list[dict[str, Any]]:
-    """For each member of a vector environment, what was set on it after it was made."""
-    held: dict[str, Any] = {}
-    changed = []
-    for index, make in enumerate(vector.env_fns):
-        fresh = _plain_attributes(make)
-        held |= {
-            name: vector.get_attr(name)
-            for name in fresh.keys() - held.keys()
-            if all(vector.call("has_wrapper_attr", name))
-        }
-        names = [
-            name
-            for name in fresh.keys() & held.keys()
-            if fingerprints.digest(held[name][index]) != fresh[name]
-        ]
-        again = _plain_attributes(make) if names else {}
-        changed.append(
-            {name: held[name][index] for name in names if again.get(name) == fresh[name]}
-        )
-    return changed
+def member_makers(vector: Any) -> Iterator[Callable[[], GymnasiumEnv]]:
+    """What makes each member of a vector environment, with all that was set on it since."""
+    fresh = [_plain_attributes(make) for make in vector.env_fns]
+    names = {name for own in fresh for name in own}
+    held = {x: vector.get_attr(x) for x in names if all(vector.call("has_wrapper_attr", x))}
+    for index, (make, own) in enumerate(zip(vector.env_fns, fresh, strict=True)):
+        differ = [x for x in own if x in held and fingerprints.digest(held[x][index]) != own[x]]
+        again = _plain_attributes(make) if differ else {}
+        yield partial(_changed, make, {x: held[x][index] for x in differ if again.get(x) == own[x]})
+
+
+def _changed(make: Callable[[], GymnasiumEnv], changes: Mapping[str, Any]) -> GymnasiumEnv:
+    env = make()
+    for name, value in changes.items():
+        env.set_wrapper_attr(name, copy.deepcopy(value))
+    return env
 
 
 def _plain_attributes(make: Callable[[], Any]) -> dict[str, str]:

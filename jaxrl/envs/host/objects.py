@@ -2,7 +2,7 @@
 
 import copy
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from functools import partial
@@ -12,9 +12,8 @@ import gymnasium
 from gymnasium.utils import EzPickle
 from gymnasium.vector import VectorEnv
 
-from jaxrl import fingerprints
 from jaxrl.envs.host.instances import gymnasium_task
-from jaxrl.envs.host.layers import GymnasiumEnv, WithMembers, changed_attributes, fingerprint_of
+from jaxrl.envs.host.layers import GymnasiumEnv, WithMembers, fingerprint_of, member_makers
 from jaxrl.envs.host.outputs import blamed
 from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.host.vector import vector_task
@@ -31,11 +30,13 @@ def object_task(task: Any, settings: Mapping[str, Any], name: str = CUSTOM) -> H
             f"the factory returned a {type(example).__name__}; it must make a Gymnasium environment"
         )
     with closing(example) if is_factory else nullcontext():
-        factories = _members(example) or [task if is_factory else _copier(task)]
+        # Stepping members here is faster, and needs no autoreset mode.
+        members = list(member_makers(example)) if isinstance(example, WithMembers) else []
+    makers = [partial(_call, x) for x in members or [task if is_factory else _copier(task)]]
     limit = settings.get("max_episode_steps")
 
     def make(index: int, render: bool) -> GymnasiumEnv:
-        env = _call(factories[index % len(factories)])
+        env = makers[index % len(makers)]()
         return env if limit is None else gymnasium.wrappers.TimeLimit(env, limit)
 
     if isinstance(example, gymnasium.Env | WithMembers):
@@ -45,30 +46,9 @@ def object_task(task: Any, settings: Mapping[str, Any], name: str = CUSTOM) -> H
             "max_episode_steps cannot be imposed on a vector environment; set it in make_vec"
         )
     else:
-        made = vector_task(partial(_call, factories[0]), name=name, settings=settings)
+        made = vector_task(makers[0], name=name, settings=settings)
     recipe = task if is_factory and not isinstance(task, type) else None
-    return replace(made, fingerprint=partial(_fingerprint, factories, recipe))
-
-
-def _members(env: Any) -> list[Callable[[], Any]]:
-    """What makes each member, if any. Stepping them here is faster, and needs no autoreset mode."""
-    if not isinstance(env, WithMembers):
-        return []
-    changes = changed_attributes(env)
-    return [partial(_member, *one) for one in zip(env.env_fns, changes, strict=True)]
-
-
-def _member(make: Callable[[], GymnasiumEnv], changes: Mapping[str, Any]) -> GymnasiumEnv:
-    env = make()
-    for name, value in changes.items():
-        env.set_wrapper_attr(name, copy.deepcopy(value))
-    return env
-
-
-def _fingerprint(factories: Sequence[Callable[[], Any]], recipe: Any) -> str:
-    """The `recipe` counts too, since it may set what no attribute shows, as in a physics model."""
-    text = fingerprint_of([partial(_call, factory) for factory in factories])
-    return fingerprints.labelled(fingerprints.split(text)[0], [text, recipe])
+    return replace(made, fingerprint=partial(fingerprint_of, makers, recipe))
 
 
 def _call(factory: Callable[[], Any]) -> Any:

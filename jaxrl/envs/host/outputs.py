@@ -3,9 +3,9 @@
 import math
 import os
 import traceback
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Self
 
 import gymnasium
 import jax
@@ -14,8 +14,10 @@ from gymnasium import Space, spaces
 
 from jaxrl.errors import EnvFailure, UsageError, missing_extra
 from jaxrl.spaces import array_dtype
-from jaxrl.types import PyTree
+from jaxrl.types import EnvSpec, PyTree
 
+# Many tasks give these only when they are true, so a missing one counts as 0.
+USUAL_INFO = "is_success", "success"
 _OURS = os.path.dirname(os.path.dirname(__file__))  # An error's place is sought outside it.
 _BRIGHT = 16  # An image with no value above this was not scaled to 255.
 _FIVE = "step must return (observation, reward, terminated, truncated, info)"
@@ -140,13 +142,69 @@ def stack_rewards(rewards: Sequence[Any] | np.ndarray) -> np.ndarray:
     return array
 
 
-def stack_pictures(name: str, draw: Callable[[], Sequence[Any]]) -> np.ndarray:
-    """The pictures that `draw` gives, uint8 `[B, H, W, 3]`."""
-    with blamed(name, "render"):
-        try:
-            frames = draw()
-        except gymnasium.error.DependencyNotInstalled as error:
-            raise missing_extra(f"drawing {name}", "video") from error
-    if not all(isinstance(frame, np.ndarray) and frame.ndim == 3 for frame in frames):
-        raise UsageError(f"{name} gives no pictures; it needs render_mode='rgb_array'")
-    return np.array(frames, np.uint8)
+def _info_number(name: str, info: Mapping[str, Any]) -> float | None:
+    value = np.asarray(info.get(name))
+    if value.size == 1 and value.dtype.kind in "biuf" and math.isfinite(value.item()):
+        return float(value.item())
+    if name in USUAL_INFO:
+        return None
+    if name not in info:
+        raise BadOutput(f"a last info without {name!r}, which log_info names (it has {list(info)})")
+    raise BadOutput(f"an info[{name!r}] that is not one finite number")
+
+
+class Batch:
+    """What every `HostBatch` shares: an instance for each seed, inside the environments `envs`.
+
+    An instance resets on the step after its last row. The seeds are used once.
+
+    Attributes:
+        reported: The names in the task's info that some episode has given.
+    """
+
+    def __init__(self, spec: EnvSpec, envs: Sequence[Any], seeds: Sequence[int]) -> None:
+        self._spec, self._envs, self._size = spec, envs, len(seeds)
+        self._seeds: Sequence[int] | None = seeds
+        self._stack = observation_stacker(spec.observation_space)
+        self._no_info = dict.fromkeys(spec.info, np.zeros(len(seeds), np.float32))
+        self.reported = set(spec.info) - set(USUAL_INFO)
+
+    def reseed(self, seeds: Sequence[int]) -> None:
+        """Give the next reset these seeds."""
+        self._seeds = seeds
+
+    def keeping(self, kept: np.ndarray) -> Self:
+        """Show only these indices of a vector observation from now on."""
+        stack = self._stack
+        self._stack = lambda raws: stack(raws)[:, kept]
+        return self
+
+    def render(self) -> np.ndarray:
+        """A picture of each instance, uint8 `[B, H, W, 3]`."""
+        with blamed(name := self._spec.name, "render"):
+            try:
+                frames = self._draw()[: self._size]
+            except gymnasium.error.DependencyNotInstalled as error:
+                raise missing_extra(f"drawing {name}", "video") from error
+        if not all(isinstance(frame, np.ndarray) and frame.ndim == 3 for frame in frames):
+            raise UsageError(f"{name} gives no pictures; it needs render_mode='rgb_array'")
+        return np.array(frames, np.uint8)
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()
+        self._envs = []  # Native ones stop their threads when they are collected.
+
+    def _draw(self) -> Any:
+        return [env.render() for env in self._envs]
+
+    def _info(self, endings: Mapping[int, Mapping[str, Any]]) -> dict[str, Any] | None:
+        """Each name's values, `[B]`, from the info of the instances that have ended; else 0."""
+        columns = self._no_info
+        for index, info in endings.items():
+            for name in self._no_info:
+                if (value := _info_number(name, info)) is not None:
+                    columns = columns | {name: columns[name].copy()}
+                    columns[name][index] = value
+                    self.reported.add(name)
+        return columns or None

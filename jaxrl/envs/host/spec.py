@@ -10,10 +10,10 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
-from jaxrl.envs.host.info import info_names
 from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers, time_limit
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, warn_of_mask
-from jaxrl.envs.host.outputs import BadOutput, blamed, observation_stacker
+from jaxrl.envs.host.outputs import USUAL_INFO, BadOutput, blamed, observation_stacker
+from jaxrl.envs.wrappers import checked_info_names
 from jaxrl.errors import UsageError
 from jaxrl.spaces import space_tree
 from jaxrl.types import EnvSpec
@@ -47,7 +47,7 @@ def spec_of(env: GymnasiumEnv, name: str, settings: Mapping[str, Any]) -> EnvSpe
         max_episode_steps=limit,
         masked=(MASK in info or mask is not None) and not isinstance(env.action_space, spaces.Box),
         settings=settings,
-        info=info_names(settings),
+        info=checked_info_names([*USUAL_INFO, *settings.get("log_info", ())]),
     )
 
 

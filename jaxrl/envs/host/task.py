@@ -4,10 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
-from jaxrl.envs.wrappers import hide_in_row, hide_in_spec
-from jaxrl.types import EnvSpec, HostBatch, TimeStep
+from jaxrl.envs.wrappers import hide_in_spec
+from jaxrl.types import EnvSpec
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,19 +41,4 @@ class HostTask:
         if kept is None:
             return self
         start = self.start  # Workers are sent this, and not the fingerprint.
-        return replace(self, spec=spec, start=lambda *arguments: _Hidden(start(*arguments), kept))
-
-
-@dataclass(frozen=True, eq=False)
-class _Hidden:
-    instances: HostBatch
-    kept: np.ndarray
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.instances, name)
-
-    def reset(self) -> TimeStep:
-        return hide_in_row(self.instances.reset(), self.kept)
-
-    def step(self, actions: Any) -> TimeStep:
-        return hide_in_row(self.instances.step(actions), self.kept)
+        return replace(self, spec=spec, start=lambda *arguments: start(*arguments).keeping(kept))

@@ -1,6 +1,5 @@
 """Vector environments that cannot be taken apart: natively batched or wrapped ones."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -10,10 +9,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import iterate
 
-from jaxrl.envs.host.info import InfoReader
 from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
-from jaxrl.envs.host.outputs import blamed, observation_stacker, stack_pictures, stack_rewards
+from jaxrl.envs.host.outputs import Batch, blamed, stack_rewards
 from jaxrl.envs.host.spec import spec_of
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError
@@ -22,28 +20,18 @@ from jaxrl.types import EnvSpec, TimeStep
 Vector = VectorEnv[Any, Any, Any]
 
 
-class VectorBatch(ABC):
-    """Instances that are stepped in one call, and that reset on the step after their last row."""
+class VectorBatch(Batch):
+    """Enough equal vector environments for the seeds. Surplus members are stepped and ignored."""
 
-    def __init__(self, spec: EnvSpec, size: int) -> None:
-        self._spec, self._last = spec, np.ones(size, bool)
-
-    @abstractmethod
-    def _reset(self) -> Any:
-        """The observations and the info, as a vector environment's `reset` gives them."""
-
-    @abstractmethod
-    def _step(self, actions: Any) -> Any:
-        """The five results of a vector environment's `step`."""
-
-    @abstractmethod
-    def _completed(self, row: Any, info: Any) -> TimeStep:
-        """The row with its raw observations converted, and with what the info says."""
+    def __init__(self, spec: EnvSpec, vectors: Sequence[Any], seeds: Sequence[int]) -> None:
+        super().__init__(spec, vectors, seeds)
+        self._width, self._last = vectors[0].num_envs, np.ones(len(seeds), bool)
+        self._asks = [ask for vector in vectors if (ask := mask_method(vector))]
 
     def reset(self) -> TimeStep:
         self._last, nothing = np.ones_like(self._last), np.zeros_like(self._last)
         with blamed(self._spec.name, "reset"):
-            obs, info = self._reset()
+            (obs, info), self._seeds = self._reset(self._seeds), None
             return self._row(obs, nothing, nothing, nothing, info)
 
     def step(self, actions: Any) -> TimeStep:
@@ -62,39 +50,25 @@ class VectorBatch(ABC):
         )
         return self._completed(row, info)
 
-
-class _Vectors(VectorBatch):
-    """Enough equal vector environments for the seeds. Surplus members are stepped and ignored."""
-
-    def __init__(self, spec: EnvSpec, vectors: Sequence[Vector], seeds: Sequence[int]) -> None:
-        super().__init__(spec, len(seeds))
-        self._vectors, self._width, self._size = vectors, vectors[0].num_envs, len(seeds)
-        self._seeds: Sequence[int | None] = seeds[:: self._width]
-        self._stack = observation_stacker(spec.observation_space)
-        self._asks = [ask for vector in vectors if (ask := mask_method(vector))]
-        self._read_info = InfoReader(spec.info, self._size)
-        self.reported = self._read_info.reported
-
-    def reseed(self, seeds: Sequence[int]) -> None:
-        """Give the next reset these seeds."""
-        self._seeds = seeds[:: self._width]
-
-    def _reset(self) -> Any:
-        starts = [v.reset(seed=s) for v, s in zip(self._vectors, self._seeds, strict=True)]
-        self._seeds = [None] * len(self._vectors)
-        return zip(*starts, strict=True)
+    def _reset(self, seeds: Sequence[int] | None) -> Any:
+        """The observations and the infos."""
+        own = seeds[:: self._width] if seeds else [None] * len(self._envs)
+        return zip(*(v.reset(seed=s) for v, s in zip(self._envs, own, strict=True)), strict=True)
 
     def _step(self, actions: Any) -> Any:
-        padded = np.resize(actions, (len(self._vectors), self._width, *actions.shape[1:]))
-        outputs = [v.step(a) for v, a in zip(self._vectors, padded, strict=True)]
+        """The five results of a step."""
+        padded = np.resize(actions, (len(self._envs), self._width, *actions.shape[1:]))
+        outputs = [v.step(a) for v, a in zip(self._envs, padded, strict=True)]
         obs, *columns, infos = zip(*outputs, strict=True)
         return obs, *(np.concatenate(column)[: self._size] for column in columns), infos
 
     def _completed(self, row: Any, info: Any) -> TimeStep:
+        """The row with its raw observations converted, and with what the info says."""
+
         def info_of(index: int) -> Mapping[str, Any]:
             return _member_info(info[index // self._width], index % self._width)
 
-        batched, mask = self._vectors[0].observation_space, None
+        batched, mask = self._envs[0].observation_space, None
         observations = [obs for own in row.obs for obs in iterate(batched, own)][: self._size]
         if self._spec.masked:
             masks = [find_mask(obs, info_of(index)) for index, obs in enumerate(observations)]
@@ -103,17 +77,10 @@ class _Vectors(VectorBatch):
             mask = stack_masks(self._spec.action_space, masks, row.last.tolist())
         endings = {index: info_of(index) for index in np.flatnonzero(row.last).tolist()}
         obs = self._stack(observations)
-        return replace(row, obs=obs, action_mask=mask, info=self._read_info(endings))
+        return replace(row, obs=obs, action_mask=mask, info=self._info(endings))
 
-    def render(self) -> np.ndarray:
-        def draw() -> list[Any]:
-            return [frame for v in self._vectors for frame in v.render() or [None]][: self._size]
-
-        return stack_pictures(self._spec.name, draw)
-
-    def close(self) -> None:
-        for vector in self._vectors:
-            vector.close()
+    def _draw(self) -> Any:
+        return [frame for vector in self._envs for frame in vector.render() or [None]]
 
 
 def _member_info(info: Any, member: int) -> dict[str, Any]:
@@ -154,6 +121,6 @@ def vector_task(make: Callable[[], Vector], *, name: str, settings: Mapping[str,
         spec = replace(spec_of(_FirstMember(vector), name, settings), max_episode_steps=limit)
 
     def start(seeds: Sequence[int], render: bool) -> VectorBatch:
-        return _Vectors(spec, [make() for _ in seeds[::width]], seeds)
+        return VectorBatch(spec, [make() for _ in seeds[::width]], seeds)
 
     return HostTask(spec, start, vectorized=True)

@@ -4,13 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from gymnasium import Space, spaces
 from jax import Array
 
-from jaxrl.envs.suites.conversions import conform, in_dtypes_of, numbers_in, raw_key, strongly_typed
+from jaxrl.envs.suites.adapter import Adapter, numbers_in, raw_key
 from jaxrl.errors import UsageError
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
@@ -33,7 +31,7 @@ def from_gymnax(env: Any, params: Any = None) -> Env:
         )
     params = env.default_params if params is None else params
     limit = getattr(params, "max_steps_in_episode", None)
-    return _Gymnax(env, params, _spec_of(env, params, limit))
+    return _Gymnax(env, _spec_of(env, params, limit), params)
 
 
 def named_gymnax(gymnax: Any, name: str, keywords: Mapping[str, Any]) -> Env:
@@ -47,7 +45,7 @@ def named_craftax(craftax_env: Any, name: str, keywords: Mapping[str, Any]) -> E
     """Craftax's task of this name. `keywords` are its parameters."""
     env = craftax_env.make_craftax_env_from_name(f"Craftax-{name}", auto_reset=False)
     params = env.default_params.replace(**keywords)
-    return _Craftax(env, params, _spec_of(env, params, params.max_timesteps))
+    return _Craftax(env, _spec_of(env, params, params.max_timesteps), params)
 
 
 def _spec_of(env: Any, params: Any, limit: int | None) -> EnvSpec:
@@ -59,16 +57,14 @@ def _spec_of(env: Any, params: Any, limit: int | None) -> EnvSpec:
 
 
 @dataclass(frozen=True, eq=False)
-class _Gymnax:
-    env: Any
+class _Gymnax(Adapter):
     params: Any
-    spec: EnvSpec
 
-    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+    def _start(self, key: Array) -> tuple[PyTree, TimeStep]:
         obs, state = self.env.reset_env(key, self.params)
-        return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, obs))
+        return state, TimeStep.start(obs)
 
-    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+    def _advance(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         obs, after, reward, done, *_ = self.env.step_env(key, state, action, self.params)
         terminated, truncated = done, False
         if self.spec.max_episode_steps is not None:
@@ -77,27 +73,18 @@ class _Gymnax:
             endless = self.params.replace(max_steps_in_episode=_NO_LIMIT)
             terminated = self.env.step_env(key, state, action, endless)[3]
             truncated = done | (after.time >= self.spec.max_episode_steps)
-        row = TimeStep.arrive(
-            conform(self.spec, obs),
-            jnp.reshape(reward, ()),
-            terminated=jnp.reshape(terminated, ()),
-            truncated=jnp.reshape(truncated, ()),
-        )
-        return in_dtypes_of(state, after), row
+        return after, TimeStep.arrive(obs, reward, terminated=terminated, truncated=truncated)
 
 
 class _Craftax(_Gymnax):
-    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        return super().reset(raw_key(key))
+    def _start(self, key: Array) -> tuple[PyTree, TimeStep]:
+        return super()._start(raw_key(key))
 
-    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+    def _advance(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         obs, after, reward, done, info = self.env.step_env(raw_key(key), state, action, self.params)
         terminated = self.env.is_terminal(after, self.params.replace(max_timesteps=_NO_LIMIT))
         info = numbers_in(info, skipping=("discount",))
-        row = TimeStep.arrive(
-            conform(self.spec, obs), reward, terminated=terminated, truncated=done, info=info
-        )
-        return in_dtypes_of(state, after), row
+        return after, TimeStep.arrive(obs, reward, terminated=terminated, truncated=done, info=info)
 
 
 def _gymnasium_space(space: Any) -> Space[Any]:

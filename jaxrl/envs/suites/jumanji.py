@@ -12,15 +12,7 @@ import numpy as np
 from gymnasium import Space, spaces
 from jax import Array
 
-from jaxrl.envs.suites.conversions import (
-    RAW_KEY,
-    conform,
-    in_dtypes_of,
-    numbers_in,
-    raw_key,
-    space_of,
-    strongly_typed,
-)
+from jaxrl.envs.suites.adapter import RAW_KEY, Adapter, numbers_in, raw_key, space_of
 from jaxrl.errors import UsageError
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
@@ -55,7 +47,7 @@ def named_jumanji(jumanji: Any, name: str, keywords: Mapping[str, Any]) -> Env:
     patient = copy.copy(env)
     if spec.max_episode_steps is not None:
         patient.time_limit = spec.max_episode_steps + 1
-    return _Jumanji(env, patient, choices if is_joint else None, spec)
+    return _Jumanji(env, spec, patient, choices if is_joint else None)
 
 
 def _entries(observation: Any) -> Any:
@@ -67,19 +59,17 @@ def _entries(observation: Any) -> Any:
 
 
 @dataclass(frozen=True, eq=False)
-class _Jumanji:
+class _Jumanji(Adapter):
     """`patient` is the task with a later time limit. `joint` is the shape of a joint mask."""
 
-    env: Any
     patient: Any
     joint: tuple[int, ...] | None
-    spec: EnvSpec
 
-    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+    def _start(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, first = self.env.reset(raw_key(key))
-        return jax.tree.map(strongly_typed, state), TimeStep.start(**self._seen(first))
+        return state, TimeStep.start(**self._seen(first))
 
-    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+    def _advance(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         form = self.env.action_spec
         if self.joint is not None:
             action = jnp.stack(jnp.unravel_index(action, self.joint))
@@ -89,15 +79,12 @@ class _Jumanji:
         # limit tells the two apart, and the compiler merges the work that they share.
         truly = row if self.spec.max_episode_steps is None else self.patient.step(state, action)[1]
         terminated = truly.last() & (truly.discount == 0)
-        return in_dtypes_of(state, after), TimeStep.arrive(
+        return after, TimeStep.arrive(
             reward=row.reward, terminated=terminated, truncated=row.last(), **self._seen(row)
         )
 
     def _seen(self, row: Any) -> dict[str, Any]:
         obs = _entries(row.observation)
         mask = obs.pop(_MASK, None)
-        return {
-            "obs": conform(self.spec, obs),
-            "action_mask": None if mask is None else mask.ravel().astype(bool),
-            "info": numbers_in(row.extras),
-        }
+        legal = None if mask is None else mask.ravel().astype(bool)
+        return {"obs": obs, "action_mask": legal, "info": numbers_in(row.extras)}

@@ -1,14 +1,13 @@
 """A pgx game as an `Env`. pgx itself is not imported."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.suites.conversions import RAW_KEY, conform, space_of
+from jaxrl.envs.suites.adapter import RAW_KEY, Adapter, space_of
 from jaxrl.errors import UsageError
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
@@ -42,20 +41,15 @@ def named_pgx(pgx: Any, name: str, keywords: Mapping[str, Any]) -> Env:
     return from_pgx(type(env)(**keywords) if keywords else env)
 
 
-@dataclass(frozen=True, eq=False)
-class _Pgx:
-    env: Any
-    spec: EnvSpec
-
-    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+class _Pgx(Adapter):
+    def _start(self, key: Array) -> tuple[PyTree, TimeStep]:
         state = self.env.init(key)
-        obs = conform(self.spec, state.observation)
-        return state, TimeStep.start(obs, action_mask=state.legal_action_mask)
+        return state, TimeStep.start(state.observation, action_mask=state.legal_action_mask)
 
-    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+    def _advance(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         state = self.env.step(state, action, key)
         return state, TimeStep.arrive(
-            conform(self.spec, state.observation),
+            state.observation,
             state.rewards[0],
             terminated=state.terminated,
             truncated=state.truncated,

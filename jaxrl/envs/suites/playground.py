@@ -9,15 +9,7 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.suites.conversions import (
-    RAW_KEY,
-    conform,
-    in_dtypes_of,
-    numbers_in,
-    raw_key,
-    space_of,
-    strongly_typed,
-)
+from jaxrl.envs.suites.adapter import RAW_KEY, Adapter, in_dtypes_of, numbers_in, raw_key, space_of
 from jaxrl.envs.wrappers import COMMON_SETTINGS, jax_task
 from jaxrl.errors import UsageError
 from jaxrl.settings import CUSTOM, check_settings
@@ -42,13 +34,13 @@ def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
     """
     task, own_limit = _adapted(env)
     limit = {"max_episode_steps": own_limit if max_episode_steps is None else max_episode_steps}
-    return jax_task(task, CUSTOM, check_settings(COMMON_SETTINGS, limit, owner=CUSTOM))
+    return jax_task(task, check_settings(COMMON_SETTINGS, limit, owner=CUSTOM))
 
 
 def named_playground(registry: Any, name: str, keywords: Mapping[str, Any]) -> Env:
     """Playground's task of this name, which reports its metrics. `keywords` change its config."""
     task, limit = _adapted(registry.load(name, config_overrides={"impl": "jax", **keywords}))
-    return jax_task(_SummingMetrics(task), CUSTOM, {"max_episode_steps": limit})
+    return jax_task(_SummingMetrics(task, task.spec), {"max_episode_steps": limit})
 
 
 def _adapted(env: Any) -> tuple["_Playground", int | None]:
@@ -67,21 +59,19 @@ def _adapted(env: Any) -> tuple["_Playground", int | None]:
         action_space=spaces.Box(-1, 1, (env.action_size,)),
         critic_only=(_PRIVILEGED,) if _PRIVILEGED in getattr(space, "spaces", ()) else (),
     )
-    return _Playground(env, repeat, spec), limit
+    return _Playground(env, spec, repeat), limit
 
 
 @dataclass(frozen=True, eq=False)
-class _Playground:
-    env: Any
+class _Playground(Adapter):
     repeat: int
-    spec: EnvSpec
 
-    def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
+    def _start(self, key: Array) -> tuple[PyTree, TimeStep]:
         with jax.default_matmul_precision(_PRECISION):
             state = self.env.reset(raw_key(key))
-        return jax.tree.map(strongly_typed, state), TimeStep.start(conform(self.spec, state.obs))
+        return state, TimeStep.start(state.obs)
 
-    def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
+    def _advance(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         def once(state: PyTree, _: None) -> tuple[PyTree, tuple[Array, Array]]:
             # Playground writes into the state's dicts, so it gets a copy of them.
             after = in_dtypes_of(
@@ -95,7 +85,7 @@ class _Playground:
         # Playground ends an episode whose physics has blown up, and that last step may hold NaN.
         obs, reward = jax.tree.map(
             lambda x: jnp.where(done.any() & ~jnp.isfinite(x), 0, x).astype(x.dtype),
-            (conform(self.spec, state.obs), reward),
+            (state.obs, reward),
         )
         return state, TimeStep.arrive(obs, reward, terminated=done.any())
 
@@ -105,10 +95,7 @@ class _SummingMetrics:
     """Playground's metrics describe one step, so like Brax this reports their sums so far."""
 
     task: _Playground
-
-    @property
-    def spec(self) -> EnvSpec:
-        return self.task.spec
+    spec: EnvSpec
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         state, row = self.task.reset(key)

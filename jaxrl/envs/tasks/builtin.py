@@ -37,4 +37,4 @@ def builtin_task(name: str, given: Mapping[str, Any]) -> JaxTask:
     settings = {key: setting.default for key, setting in declared.items()}
     settings |= check_settings(declared, given, owner=name)
     own = {key: value for key, value in settings.items() if key not in COMMON_SETTINGS}
-    return jax_task(builtin_class(name)(**own), name, settings)
+    return jax_task(builtin_class(name)(**own), settings, name=name)

@@ -42,13 +42,9 @@ class Constant:
     """Observation [1]; one step pays 1, so the value is 1. The other probes vary this one."""
 
     time_limit: ClassVar[int | None] = None
+    length = 1  # The step on which the episode terminates; 0 is never.
     actions: Annotated[Actions, About("The kind of action space")] = "discrete"
     grid: Annotated[bool, About("Show the observation as a grid of one cell")] = False
-
-    @property
-    def horizon(self) -> int | None:
-        """The step on which the episode terminates."""
-        return 1
 
     def _observation_space(self) -> Space[Any]:
         return spaces.Box(-1, 1, (1,))
@@ -81,7 +77,7 @@ class Constant:
         return EnvSpec(
             observation_space=seen,
             action_space=action_spaces[self.actions],
-            max_episode_steps=self.horizon,
+            max_episode_steps=self.length or None,
         )
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
@@ -91,7 +87,7 @@ class Constant:
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         reward = self._reward(key, state, action)
         state = state._replace(time=state.time + 1)
-        ended = False if self.horizon is None else state.time >= self.horizon
+        ended = state.time >= self.length if self.length else False
         return state, TimeStep.arrive(self._show(state), reward, terminated=ended)
 
 
@@ -108,9 +104,7 @@ class Value(Constant):
 class Discount(Constant):
     """Observation [-1], then [1], whose step pays 1. Their values are gamma and 1."""
 
-    @property
-    def horizon(self) -> int:
-        return 2
+    length = 2
 
     def _observe(self, state: ProbeState) -> PyTree:
         return jnp.where(state.time[None] == 0, jnp.float32(-1), jnp.float32(1))
@@ -123,10 +117,7 @@ class TimeLimit(Constant):
     """Observation [1]; every step pays 1 and only the limit ends it. Value: 1 / (1 - gamma)."""
 
     time_limit = 5
-
-    @property
-    def horizon(self) -> None:
-        return None
+    length = 0
 
 
 class Bandit(Value):
@@ -153,10 +144,6 @@ class Counter(Constant):
     """Observations [0] to [length]; every step pays 1, and the last terminates."""
 
     length: Length = 3
-
-    @property
-    def horizon(self) -> int:
-        return self.length
 
     def _observation_space(self) -> Space[Any]:
         return spaces.Box(0, self.length, (1,))
@@ -205,10 +192,6 @@ class Recall(Constant):
     """
 
     length: Length = 10
-
-    @property
-    def horizon(self) -> int:
-        return self.length
 
     def _observation_space(self) -> Space[Any]:
         return spaces.Box(-1, 1, (2,))

@@ -17,9 +17,9 @@ import jax.numpy as jnp
 from jaxrl import __version__
 from jaxrl.agents.recipes.recipe import UnusedSetting
 from jaxrl.agents.recipes.tuned import tuned_settings
-from jaxrl.envs.host.info import GYMNASIUM_SETTINGS
 from jaxrl.envs.host.pool import takes_workers
 from jaxrl.envs.make import is_named, settings_of_task, with_settings
+from jaxrl.envs.wrappers import GYMNASIUM_SETTINGS
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.start import Start
