@@ -10,7 +10,7 @@ from gymnasium import Space, spaces
 from jax import Array
 
 from jaxrl.errors import UsageError, unknown
-from jaxrl.networks.images import looks_channels_first
+from jaxrl.networks.conv import looks_channels_first
 from jaxrl.networks.moments import Moments
 from jaxrl.spaces import array_dtype, space_tree
 from jaxrl.types import PyTree

@@ -11,8 +11,14 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from jaxrl.errors import UsageError, unknown
-from jaxrl.networks.conv import Conv, adaptive_max_pool, max_pool
-from jaxrl.networks.images import as_images, check_fits, image_sides
+from jaxrl.networks.conv import (
+    Conv,
+    adaptive_max_pool,
+    as_images,
+    check_fits,
+    image_sides,
+    max_pool,
+)
 from jaxrl.networks.layers import (
     KERNEL_INIT,
     Activation,

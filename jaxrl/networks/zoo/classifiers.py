@@ -10,8 +10,7 @@ from jax import Array
 from jax.nn.initializers import Initializer
 
 from jaxrl.errors import UsageError, unknown
-from jaxrl.networks.conv import Conv, max_pool
-from jaxrl.networks.images import as_images, check_fits
+from jaxrl.networks.conv import Conv, as_images, check_fits, max_pool
 from jaxrl.networks.layers import Part, check_rank
 
 

@@ -8,8 +8,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl.networks.conv import Conv, max_pool
-from jaxrl.networks.images import check_fits
+from jaxrl.networks.conv import Conv, check_fits, max_pool
 from jaxrl.networks.layers import Part
 from jaxrl.networks.zoo.classifiers import Classifier, Layer
 

@@ -6,8 +6,8 @@ from jax import Array
 
 from jaxrl.errors import UsageError
 from jaxrl.networks.attention import TransformerEncoder
+from jaxrl.networks.conv import as_images
 from jaxrl.networks.cores import GRUCore, LSTMCore
-from jaxrl.networks.images import as_images
 from jaxrl.networks.layers import Dense, Part, as_float, describe, train_keyword
 from jaxrl.networks.torsos import CNN, MLP, Stage, default_torso
 
