@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
-from jaxrl.datasets.logs import Log, Source, check_fits, reading
+from jaxrl.datasets.logs import Log, Source, check_fits
 from jaxrl.envs.suites.adapter import space_of
 from jaxrl.errors import UsageError, import_extra
 from jaxrl.settings import CUSTOM
@@ -23,8 +23,7 @@ _MOST_ACTIONS = 100_000
 
 def open_arrays(given: Path | Mapping[str, Any]) -> Source:
     """The data set in a file or a dict. A dict observation's entries are `observations/NAME`."""
-    with reading():
-        arrays = _read_file(given) if isinstance(given, Path) else _chosen(given)
+    arrays = _read_file(given) if isinstance(given, Path) else _chosen(given)
     log = _episodes(arrays)
 
     def task() -> Any:
@@ -151,7 +150,7 @@ def _episodes(arrays: Mapping[str, Any]) -> Log:
         raise UsageError("its next_observations are not shaped as its observations")
     else:
         for now, then in zip(jax.tree.leaves(obs), jax.tree.leaves(after), strict=True):
-            ends[:-1] |= (now[1:] != then[:-1]).any(tuple(range(1, now.ndim)))
+            ends[:-1] |= _differ(now[1:], then[:-1]).any(tuple(range(1, now.ndim)))
     lasts = np.flatnonzero(ends)
     lengths = np.diff(np.cumsum(kept)[lasts], prepend=0)
     lasts, lengths = lasts[lengths > 0], lengths[lengths > 0]
@@ -165,6 +164,12 @@ def _episodes(arrays: Mapping[str, Any]) -> Log:
         lengths=lengths,
         terminated=terminal[lasts],
     )
+
+
+def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One reading is the same in two precisions, if it is in the lower one."""
+    lower = min(first.dtype, second.dtype) if first.dtype.kind == second.dtype.kind == "f" else None
+    return np.asarray(first, lower) != np.asarray(second, lower)  # type: ignore[no-any-return]
 
 
 def _action_space(actions: np.ndarray) -> Space[Any]:

@@ -1,21 +1,16 @@
 """What every kind of data set is read into, before it is checked."""
 
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from jaxrl.errors import UsageError, missing_extra, one_line
+from jaxrl.errors import UsageError
 from jaxrl.limits import free_memory
 from jaxrl.types import EnvSpec, PyTree
 
 COPIES_WHILE_READING = 3
-_OF_BYTES = OSError, EOFError, zipfile.BadZipFile, zlib.error
-_OF_CONTENT = ValueError, LookupError, TypeError, AssertionError, RuntimeError
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,24 +63,3 @@ def check_fits(size: float) -> None:
             f"it is too large for memory: reading it takes about {needed / 1e9:.3g} GB, and "
             f"{free / 1e9:.3g} GB are free; use fewer episodes, or a larger machine"
         )
-
-
-@contextmanager
-def reading() -> Iterator[None]:
-    """Turn what a library raises on a file that it cannot read into a message with the fix."""
-    try:
-        yield
-    except UsageError:
-        raise
-    except ImportError as error:
-        if "h5py" in str(error):
-            raise missing_extra("a Minari data set", "offline") from error
-        raise UsageError(one_line(error)) from error
-    except (*_OF_BYTES, *_OF_CONTENT) as error:
-        if "pickle" in str(error):
-            raise UsageError(
-                "it holds pickled objects, or is no .npz file; save plain arrays with numpy.savez"
-            ) from error
-        raise UsageError(
-            f"it is cut off or damaged ({one_line(error)}); copy or download it again"
-        ) from error

@@ -18,7 +18,7 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.datasets.logs import Log, Source, check_fits, reading
+from jaxrl.datasets.logs import Log, Source, check_fits
 from jaxrl.envs.host.masks import MASK
 from jaxrl.envs.host.registry import PREFIX, find_registered
 from jaxrl.envs.host.spec import without_text
@@ -49,14 +49,13 @@ def folder_of_id(name: str) -> Path:
 def open_folder(folder: Path) -> Source:
     """The data set whose `metadata.json` is in a folder."""
     minari = _minari()
-    with reading():
-        metadata = json.loads((folder / METADATA).read_bytes())
-        if not {"observation_space", "action_space"} <= metadata.keys():
-            _check_makes_a_registered_task(json.loads(metadata["env_spec"]))
-        return replace(
-            open_object(minari.MinariDataset(folder)),
-            location=str(folder.parent if folder.name == "data" else folder),
-        )
+    metadata = json.loads((folder / METADATA).read_bytes())
+    if not {"observation_space", "action_space"} <= metadata.keys():
+        _check_makes_a_registered_task(json.loads(metadata["env_spec"]))
+    return replace(
+        open_object(minari.MinariDataset(folder)),
+        location=str(folder.parent if folder.name == "data" else folder),
+    )
 
 
 def _check_makes_a_registered_task(described: Mapping[str, Any]) -> None:
@@ -72,13 +71,12 @@ def _check_makes_a_registered_task(described: Mapping[str, Any]) -> None:
 
 def open_object(dataset: Any) -> Source:
     """A `MinariDataset`, which may have been filtered."""
-    if not dataset.total_episodes:
+    if not dataset.total_steps:
         raise UsageError("it is empty; log some steps first")
-    with reading():
-        space = without_text(dataset.observation_space, dataset.id)
-        row = sum(np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(space_tree(space)))
-        check_fits(float(row) * (dataset.total_steps + dataset.total_episodes))
-        has_masks = MASK in (dataset[0].infos or {})
+    space = without_text(dataset.observation_space, dataset.id)
+    row = sum(np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(space_tree(space)))
+    check_fits(float(row) * (dataset.total_steps + dataset.total_episodes))
+    has_masks = MASK in (dataset[0].infos or {})
     masked = has_masks and not isinstance(dataset.action_space, spaces.Box)
     spec = EnvSpec(observation_space=space, action_space=dataset.action_space, masked=masked)
     return Source(
@@ -142,11 +140,8 @@ def _pieces(episode: Any, spec: EnvSpec) -> Iterator[Log]:
 
 
 def _read(dataset: Any, spec: EnvSpec) -> Log:
-    with reading():
-        pieces = [vars(x) for episode in dataset.iterate_episodes() for x in _pieces(episode, spec)]
-        if not pieces:
-            raise UsageError("it is empty; log some steps first")
-        return Log(**jax.tree.map(lambda *parts: np.concatenate(parts), *pieces))
+    pieces = [vars(x) for episode in dataset.iterate_episodes() for x in _pieces(episode, spec)]
+    return Log(**jax.tree.map(lambda *parts: np.concatenate(parts), *pieces))
 
 
 def place_to_write(out: str | os.PathLike[str]) -> tuple[Path, str]:

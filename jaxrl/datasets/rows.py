@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -72,43 +72,33 @@ def to_dataset(log: Log, spec: EnvSpec) -> Dataset:
 
     returns = np.add.reduceat(log.rewards.astype(float), by_step.starts)
     order = np.argsort(-returns, kind="stable")
-    lengths = log.lengths[order]
-    episode = np.repeat(order, lengths + 1)
-    time = np.arange(len(episode)) - np.repeat(np.cumsum(lengths + 1) - lengths - 1, lengths + 1)
-    first, last = time == 0, time == log.lengths[episode]
-    rows, steps = by_row.starts[episode] + time, by_step.starts[episode] + time
-    action = _taken(actions, np.where(last, 0, steps))
-    action[last] = 0
-    mask = _masks(log, spec, actions, by_step) if spec.masked else None
-    fields: dict[str, Any] = {
-        "obs": jax.tree.map(lambda x: _taken(x, rows), obs),
-        "reward": _aligned(np.where(first, np.float32(0), rewards[steps - 1])),
-        "discount": _aligned((~(last & log.terminated[episode])).astype(np.float32)),
-        "first": _aligned(first),
-        "last": _aligned(last),
-        "action_mask": None if mask is None else _taken(mask, rows),
-    }
-    others: dict[str, Any] = {
-        "action": action,
-        "sources": _aligned(np.flatnonzero(~last).astype(np.int32)),
-        "returns": _aligned(returns[order].astype(np.float32)),
-        "ends": _aligned(np.cumsum(lengths).astype(np.int32)),
-    }
-    return Dataset(timestep=TimeStep(**fields), **others)
+    episode = np.repeat(np.arange(len(order)), log.lengths + 1)
+    first = np.diff(episode, prepend=-1) > 0
+    last = np.roll(first, -1)
+    timestep = cast(Any, TimeStep)(  # Its fields hold NumPy arrays here, as the Dataset's do.
+        obs=obs,
+        reward=np.insert(rewards, by_step.starts, 0),
+        discount=(~(last & log.terminated[episode])).astype(np.float32),
+        first=first,
+        last=last,
+        action_mask=_masks(log, spec, actions, last) if spec.masked else None,
+    )
+    rows = np.argsort(-returns[episode], kind="stable")
+    return cast(Any, Dataset)(
+        timestep=jax.tree.map(lambda x: _aligned(x, rows), timestep),
+        action=_aligned(np.insert(actions, np.cumsum(log.lengths), 0, axis=0), rows),
+        sources=_aligned(np.arange(len(rows), dtype=np.int32), np.flatnonzero(~last[rows])),
+        returns=_aligned(returns.astype(np.float32), order),
+        ends=_aligned(np.cumsum(log.lengths[order], dtype=np.int32), np.arange(len(order))),
+    )
 
 
-def _empty(shape: tuple[int, ...], dtype: np.dtype[Any]) -> np.ndarray:
-    size = int(np.prod(shape)) * dtype.itemsize
+def _aligned(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+    """`array[index]`, in memory that XLA can use in place."""
+    size = len(index) * array[0].nbytes
     room = np.empty(size + _ALIGNMENT, np.uint8)
-    return room[-room.ctypes.data % _ALIGNMENT :][:size].view(dtype).reshape(shape)
-
-
-def _taken(array: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return np.take(array, index, 0, _empty((len(index), *array.shape[1:]), array.dtype), "clip")
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    return _taken(array, np.arange(len(array)))
+    taken = room[-room.ctypes.data % _ALIGNMENT :][:size].view(array.dtype)
+    return np.take(array, index, 0, taken.reshape(len(index), *array.shape[1:]), "clip")
 
 
 def _warn_of_limit(log: Log, spec: EnvSpec) -> None:
@@ -121,17 +111,17 @@ def _warn_of_limit(log: Log, spec: EnvSpec) -> None:
         )
 
 
-def _masks(log: Log, spec: EnvSpec, actions: np.ndarray, by_step: "_Checker") -> np.ndarray:
-    rows, size = len(actions) + len(log.lengths), mask_size(spec.action_space)
-    if log.masks is None or log.masks.shape != (rows, size):
+def _masks(log: Log, spec: EnvSpec, actions: np.ndarray, last: np.ndarray) -> np.ndarray:
+    size = mask_size(spec.action_space)
+    if log.masks is None or log.masks.shape != (len(last), size):
         raise UsageError(
             f"{spec.name} has action masks, so it needs {size} flags for each observation, in "
             "a Minari data set's infos as action_mask"
         )
     masks = log.masks.astype(bool)
     if isinstance(spec.action_space, spaces.Discrete):
-        sources = np.arange(len(actions)) + np.repeat(np.arange(len(log.lengths)), log.lengths)
-        by_step.refuse(~masks[sources, actions], actions, "actions", "which its mask forbids")
+        is_bad = ~masks[~last, actions]
+        _Checker(log.lengths).refuse(is_bad, actions, "actions", "which its mask forbids")
     return masks
 
 

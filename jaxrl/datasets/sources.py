@@ -1,6 +1,8 @@
 """The sources of data sets: which reader a name, a path or an object goes to."""
 
 import os
+import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,25 +13,41 @@ from jaxrl.datasets.arrays import open_arrays
 from jaxrl.datasets.logs import Source
 from jaxrl.datasets.rows import check_spaces, to_dataset
 from jaxrl.envs import make_env
-from jaxrl.errors import UsageError
+from jaxrl.errors import UsageError, missing_extra, one_line
 from jaxrl.replay import Dataset
 from jaxrl.types import EnvSpec
 
+_OF_BYTES = OSError, EOFError, zipfile.BadZipFile, zlib.error
+_OF_CONTENT = ValueError, LookupError, TypeError, AssertionError, RuntimeError
+
 
 @contextmanager
-def _naming(name: Any) -> Iterator[None]:
+def _reading(name: Any) -> Iterator[None]:
+    """Name the data set in any error. What a library raises on a bad file gets its fix."""
     try:
         yield
-    except UsageError as error:
-        raise UsageError(f"cannot use the data set {name}: {error}") from error.__cause__
+    except (ImportError, *_OF_BYTES, *_OF_CONTENT) as error:
+        cause = error.__cause__ if isinstance(error, UsageError) else error
+        raise UsageError(f"cannot use the data set {name}: {_explained(error)}") from cause
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, UsageError):
+        return str(error)
+    if isinstance(error, ImportError):
+        is_extra = "h5py" in str(error)
+        return str(missing_extra("a Minari data set", "offline")) if is_extra else one_line(error)
+    if "pickle" in str(error):
+        return "it holds pickled objects, or is no .npz file; save plain arrays with numpy.savez"
+    return f"it is cut off or damaged ({one_line(error)}); copy or download it again"
 
 
 def open_dataset(dataset: Any) -> Source:
     """Find what `load_dataset` takes, and read its spaces."""
     if isinstance(dataset, str | os.PathLike):
-        with _naming(dataset):
+        with _reading(dataset):
             return _open_named(os.fspath(dataset).strip())
-    with _naming("that was passed"):
+    with _reading("that was passed"):
         if isinstance(dataset, Mapping):
             return open_arrays(dataset)
         if hasattr(dataset, "iterate_episodes"):
@@ -61,7 +79,7 @@ def _open_named(name: str) -> Source:
 
 def read_dataset(source: Source, spec: EnvSpec) -> Dataset:
     """A data set's steps, checked against a task."""
-    with _naming(source.name):
+    with _reading(source.name):
         if source.declares_spaces:
             check_spaces(source.spec, spec)
         return to_dataset(source.read(), spec)

@@ -52,6 +52,16 @@ def test_next_observations_keep_every_step_and_show_an_end_that_no_flag_does(tim
     ]
 
 
+@pytest.mark.parametrize("name", ["observations", "next_observations"])
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+def test_observations_in_two_precisions_are_the_same_episodes(name, dtype):
+    arrays = counting(timeouts=None)
+    readings = arrays["observations"].astype(np.float64)
+    arrays |= {"observations": readings / 3, "next_observations": (readings + 1) / 3}
+    data = jaxrl.load_dataset(arrays | {name: arrays[name].astype(dtype)}, LINE)
+    assert (data.returns.tolist(), data.ends.tolist()) == ([90, 6, -13], [2, 5, 7])
+
+
 @pytest.mark.parametrize(
     ("fraction", "seen"), [(0.01, {10, 11}), (2 / 3, {10, 11, 0, 1}), (1.0, {10, 11, 0, 1, 20})]
 )
