@@ -12,7 +12,6 @@ import warnings
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
-from itertools import compress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 from typing import Any
@@ -172,7 +171,7 @@ class Pool:
                 self._workers.append(_Worker(share, socket, select.poll()))
                 self._workers[-1].poller.register(socket, select.POLLIN)
             shares = [one.share for one in self._workers]
-            self._supervisor: Any = subprocess.Popen(
+            self._supervisor = subprocess.Popen(
                 [sys.executable, "-P", "-c", _SUPERVISOR],
                 stdin=subprocess.PIPE,
                 pass_fds=[memory.fileno(), *(x for s in shares for x in (s.socket, s.report))],
@@ -191,6 +190,7 @@ class Pool:
             trial_steps=trial_steps,
             parent=os.getpid(),
         )
+        assert self._supervisor.stdin is not None, "it was opened as a pipe"
         with suppress(BrokenPipeError):  # If it has died, the workers' silence says so.
             pickle.dump(orders, self._supervisor.stdin)
             self._supervisor.stdin.flush()
@@ -198,7 +198,8 @@ class Pool:
     @property
     def reported(self) -> set[str]:
         """The names in the task's info that some episode has given."""
-        return set(compress(self._spec.info, self._records["reported"].any(axis=0)))
+        given = self._records["reported"]
+        return {name for column, name in enumerate(self._spec.info) if given[:, column].any()}
 
     def reseed(self, seeds: Sequence[int]) -> None:
         """Give the next reset these seeds."""
