@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     )
     from jaxrl.types import Agent, Env, EnvSpec, Rollout, Step, TimeStep
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Agent",

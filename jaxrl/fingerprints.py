@@ -1,27 +1,29 @@
 """Fingerprints of objects built in Python, which are the same in every process.
 
 An object is known by its class and its fields, and a function by its name and the values that it
-holds. The user's own code counts as well, but a library's does not, since its version is recorded.
-What changes as an object is used, such as an episode's state or a counter, is left out.
+holds. The user's own source counts as well, but a library's does not, since its version is
+recorded. What changes as an object is used, such as an episode's state or a counter, is left out.
+This is for what JAX cannot trace. All else is known by `jaxrl.runs.spec.program_hash`.
 """
 
+import ast
+import contextlib
 import dataclasses
 import enum
 import functools
 import hashlib
 import inspect
+import linecache
 import numbers
 import os
 import sys
 import sysconfig
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
 import jax
 import numpy as np
-
-from jaxrl import bytecode
 
 _MARK = " #"
 _DEEPEST = 40
@@ -64,12 +66,12 @@ def label_of(value: Any, kept: Mapping[str, Any] | None = None) -> str:
 def settings_in(value: Any) -> dict[str, Any]:
     """An object's attributes, less those that running it changes."""
     kind = type(value)
+    names = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
+    names += vars(value) if kind.__dictoffset__ else ()
     if dataclasses.is_dataclass(kind):
-        names = [field.name for field in dataclasses.fields(kind) if field.compare]
-    else:
-        names = [name for base in kind.__mro__ for name in vars(base).get("__slots__", ())]
-        names += vars(value) if kind.__dictoffset__ else ()
-    state, given = _state_of(kind), _parameters(kind)
+        counts = {field.name: field.compare for field in dataclasses.fields(kind)}
+        names = [name for name in (*counts, *names) if counts.get(name, name[0] != "_")]
+    state, given = _state_of(kind), _parameters(kind)  # type: ignore[arg-type]
     found = {
         name: inspect.getattr_static(value, name, None)
         if name in getattr(value, "__dict__", ())
@@ -119,6 +121,14 @@ def digest(value: Any) -> str:
     return _hashed(visit(value, 0))
 
 
+def digest_of_arrays(arrays: Iterable[Any]) -> str:
+    """A hash of the bytes of some arrays."""
+    hashed = hashlib.sha256()
+    for array in arrays:
+        hashed.update(np.ravel(array).view(np.uint8).data)
+    return hashed.hexdigest()[:16]
+
+
 def _hashed(text: str) -> str:
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:12]
 
@@ -137,8 +147,56 @@ def _parameters(kind: type) -> list[str]:
     return list(inspect.signature(init).parameters) if inspect.isfunction(init) else []
 
 
+@functools.lru_cache(64)
+def _functions_by_line(source: str) -> dict[int, list[Any]]:
+    found: dict[int, list[Any]] = {}
+    with contextlib.suppress(SyntaxError):
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.FunctionDef | ast.Lambda):
+                first = [*getattr(node, "decorator_list", ()), node][0]
+                found.setdefault(first.lineno, []).append(node)
+    return found
+
+
+def _statements(function: Any) -> list[ast.AST]:
+    """A function's source, without comments or docstring. It is empty if no file holds it."""
+    code = function.__code__
+    source = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    found: list[ast.AST] = []
+    for node in _functions_by_line(source).get(code.co_firstlineno, ()):
+        is_lambda = isinstance(node, ast.Lambda)
+        found += [node.body] if is_lambda else node.body[bool(ast.get_docstring(node)) :]
+    return found
+
+
+def _names_written(statements: Iterable[ast.AST]) -> set[str]:
+    """The attributes and outer variables that statements assign or fill. They hold state."""
+    written = set()
+    for node in (node for statement in statements for node in ast.walk(statement)):
+        match node:
+            case ast.Attribute(attr=name, ctx=ast.Store()):
+                written.add(name)
+            case ast.Global(names) | ast.Nonlocal(names):
+                written.update(names)
+            case ast.Subscript(filled, ctx=ast.Store()) | ast.Attribute(
+                filled, "append" | "appendleft" | "extend" | "put"
+            ):
+                written.add(getattr(filled, "attr", None) or getattr(filled, "id", ""))
+    return written
+
+
+@functools.lru_cache(256)
 def _state_of(kind: type) -> set[str]:
-    return bytecode.names_written(bytecode.methods_reached(kind, _RUNNING))
+    """What is written by the methods that run an object, and by those that they mention."""
+    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False) and not is_users(kind):
+        return set()
+    waiting, statements = list(_RUNNING), []
+    for name in waiting:
+        for method in filter(inspect.isfunction, (vars(base).get(name) for base in kind.__mro__)):
+            statements += (own := _statements(inspect.unwrap(method)))
+            mentioned = {getattr(node, "attr", name) for one in own for node in ast.walk(one)}
+            waiting += mentioned - {*waiting, "__init__"}
+    return _names_written(statements)
 
 
 def _as_text(node: Any) -> str | None:
@@ -148,8 +206,7 @@ def _as_text(node: Any) -> str | None:
     if isinstance(node, np.generic):
         node = node.item()
     if isinstance(node, np.ndarray | jax.Array) and node.dtype != object:
-        content = hashlib.sha256(np.ascontiguousarray(node).tobytes()).hexdigest()
-        return f"{node.dtype}{node.shape}{content}"
+        return f"{node.dtype}{node.shape}{digest_of_arrays([node])}"
     if isinstance(node, ModuleType):
         return node.__name__
     plain = numbers.Number | str | bytes | range | slice | enum.Enum | np.dtype | os.PathLike
@@ -162,7 +219,7 @@ def _parts(node: Any) -> tuple[str, list[Any]]:
     if isinstance(node, type):
         return node.__name__, _class_parts(node)
     if inspect.isfunction(node):
-        return node.__name__, _function_parts(node)
+        return node.__qualname__, _function_parts(node)
     if inspect.ismethod(node):
         return "method", [node.__func__, node.__self__]
     if isinstance(node, functools.partial):
@@ -205,10 +262,17 @@ def _function_parts(function: Any) -> list[Any]:
             held[name] = cell.cell_contents
         except ValueError:  # The outer function never set it.
             continue
-    code: list[Any] = []
-    if is_users(function):
-        names = bytecode.globals_read(function) & function.__globals__.keys()
-        held |= {name: function.__globals__[name] for name in names}
-        held = {k: x for k, x in held.items() if k not in bytecode.names_written([function])}
-        code = bytecode.instructions(function)
-    return [code, held, function.__defaults__, function.__kwdefaults__]
+    source: list[Any] = []
+    if is_users(function) or function.__name__ == "<lambda>":
+        statements = _statements(function)
+        nodes = [node for statement in statements for node in ast.walk(statement)]
+        read = {node.id for node in nodes if isinstance(node, ast.Name)}
+        local = {*held, *function.__code__.co_varnames}
+        local |= {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Store)}
+        if is_users(function):
+            held |= {k: x for k, x in function.__globals__.items() if k in read - local}
+        held = {name: held[name] for name in held.keys() - _names_written(statements)}
+        # Its constants tell it from another on its line, or where no file holds it.
+        constants = [x for x in function.__code__.co_consts if _is_simple(x)]
+        source = [*map(ast.unparse, statements), *(x for x in constants if x != function.__doc__)]
+    return [source, held, function.__defaults__, function.__kwdefaults__]

@@ -15,8 +15,8 @@ import numpy as np
 import jaxrl
 from experiments.publishing import OUTPUT, record
 from jaxrl.cli import main
-from jaxrl.runs.loading import load_task
 from jaxrl.runs.playback import first_of, one_instance
+from jaxrl.runs.stored_runs import load_task
 
 _REPLAY = "--steps 1500 --warmup-steps 500 --replay-capacity 2000 --batch-size 16"
 _NORMALISED = "--normalize-observations"

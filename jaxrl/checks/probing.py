@@ -137,7 +137,7 @@ class Prober:
 
     def agent(self, spec: EnvSpec) -> Agent:
         """The agent for a probe."""
-        return self.builder.build(spec, self.settings, tuned=False)
+        return replace(self.builder, tuned=False).build(spec, self.settings)
 
     def train(self, probes: Sequence[Any]) -> list[ProbeResult]:
         """Train on probes that have the same spaces."""

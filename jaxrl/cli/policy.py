@@ -142,8 +142,8 @@ def _folder(line: Arguments, command: Command) -> str:
 
 def _task(line: Arguments, *, is_needed: bool = False) -> Any:
     """The task that the flags name or change. Without such flags, the run's if one is needed."""
-    from jaxrl.runs.loading import load_task
     from jaxrl.runs.spec.resolve import read_task
+    from jaxrl.runs.stored_runs import load_task
 
     imports = line.imports()
     if line.flags["env"]:

@@ -117,5 +117,5 @@ class DatasetSource(Source):
 def source_of(agent: Agent, env: Any, num_envs: int, dataset: Dataset | None) -> Source:
     """The source for a task and a data set. One with a `share` only adds to the task's steps."""
     if dataset is not None and dataset.share is None:
-        return DatasetSource(agent, env, num_envs)
+        return DatasetSource(agent, env, num_envs=1)
     return (HostSource if isinstance(env, HostEnv) else JaxSource)(agent, env, num_envs)

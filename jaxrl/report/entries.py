@@ -140,6 +140,12 @@ def _unlike_footing(entries: Sequence[Entry], view: View) -> list[str]:
         for one in entries
         if one.members
     ]
+    notes += dict.fromkeys(
+        f"{one.source} on {one.task} was extended from a budget of {earlier[0]:,}. Its schedules "
+        "stepped back there, so it differs from a run that had its whole budget from the start."
+        for one in entries
+        if (earlier := one.config["provenance"].get("extended_from"))
+    )
     budgets = {
         task: [entry.steps for entry in own.values() if entry.count("finished")] or [0]
         for task, own in leaders(entries).items()

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxrl.analysis import Interval, bootstrap_interval, iqm
 from jaxrl.errors import UsageError, unknown
-from jaxrl.runs.spec.options import is_offline_run
+from jaxrl.runs.spec.options import budget_name
 from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.curves import RETURN, Curve
 from jaxrl.runs.store.folder import describe_point
@@ -45,10 +45,10 @@ class View:
 
     def x_label(self, entries: "Iterable[Entry]") -> str:
         """Of these entries' curves. The steps of an offline run are updates."""
-        offline = {is_offline_run(entry.config) for entry in entries}
-        if self.x_axis != "steps" or True not in offline:
+        counted = {budget_name(entry.config) for entry in entries}
+        if self.x_axis != "steps" or "updates" not in counted:
             return _X_LABELS[self.x_axis]
-        return "Environment steps, or updates offline" if False in offline else "Updates"
+        return "Environment steps, or updates offline" if "steps" in counted else "Updates"
 
 
 @dataclass(frozen=True, kw_only=True)

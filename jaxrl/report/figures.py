@@ -169,8 +169,8 @@ def _returns(task: str, entry: Entry) -> Iterator[Drawing]:
     """Nothing, unless the agent is distributional and loads without the user's own code."""
     if not {"num_quantiles", "num_atoms"} & {*entry.config, *entry.point}:
         return
-    from jaxrl.runs.loading import load_policy, load_task  # Late, since they import JAX.
     from jaxrl.runs.playback import first_of, one_instance
+    from jaxrl.runs.stored_runs import load_policy, load_task  # Late, since they import JAX.
 
     index = next((i for i, run in entry.runs.items() if run["status"] != "diverged"), -1)
     try:

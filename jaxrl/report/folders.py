@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxrl.errors import UsageError
 from jaxrl.report.entry import Entry, View
-from jaxrl.runs.spec.options import is_offline_run
 from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.curves import (
     EPISODE,
@@ -57,7 +56,7 @@ def entries_of(path: Path, view: View, *, best: bool) -> list[Entry]:
     """A folder's entries, not yet named. With `best`, a sweep gives its winner on fresh seeds."""
     summary, config, metrics = read_summary(path), read_config(path), read_metrics(path)
     metric = plain_name(view.metric)
-    if view.is_return and is_offline_run(config):  # It has no episodes but its evaluations.
+    if view.is_return and RETURN not in metrics:  # Its only episodes are those of its evaluations.
         metric = "eval_return"
     spelt = {plain_name(name): name for name in metrics}
     names = metric, EPISODE + metric, f"{EPISODE}is_{metric}"

@@ -8,11 +8,11 @@ from typing import Any
 from jaxrl.fingerprints import digest, split
 from jaxrl.report.entry import Entry
 from jaxrl.runs.spec.options import FREE_OPTIONS
-from jaxrl.runs.store.folder import describe_point
+from jaxrl.runs.store.folder import RECORDS, describe_point
 from jaxrl.runs.store.policy_file import describe_spec, policy_path, read_policy
 from jaxrl.settings import CUSTOM
 
-_NOT_OF_AGENT = {"format_version", "versions", "fingerprints", "env", "env_settings", "grid"}
+_NOT_OF_AGENT = {*RECORDS, "env", "env_settings", "grid"}
 _NOT_OF_AGENT |= {"random", "seed", "seeds", "confirm_seeds", *FREE_OPTIONS}
 _MOST_SETTINGS_NAMED = 3
 _BY_TASK = "by task"

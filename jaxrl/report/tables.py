@@ -183,10 +183,11 @@ def differing_settings(entries: Sequence[Entry]) -> Table:
 
     def flat(config: Mapping[str, Any]) -> dict[str, str]:
         tables = {"env_settings": "env.", "versions": "version of ", "grid": "", "random": ""}
+        tables["provenance"] = ""
         named = {name: x for name, x in config.items() if name not in {*tables, *FREE_OPTIONS}}
         for table, prefix in tables.items():
             named |= {prefix + name: value for name, value in config.get(table, {}).items()}
-        return {name: str(value) for name, value in named.items()}
+        return {name: str(value) for name, value in named.items() if name not in ("given", "code")}
 
     configs = {entry.source: flat(entry.config) for entry in entries}
     names = dict.fromkeys(name for config in configs.values() for name in config)

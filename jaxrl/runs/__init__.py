@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from jaxrl.runs.benchmarks.benchmark import BenchmarkResult, benchmark
-    from jaxrl.runs.loading import load_policy, load_result
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.recordings import collect
     from jaxrl.runs.results import Result, SweepResult
+    from jaxrl.runs.stored_runs import load_policy, load_result
     from jaxrl.runs.training import sweep, train
 
 __all__ = [
@@ -34,8 +34,8 @@ _HOMES = {
     "SweepResult": "results",
     "benchmark": "benchmarks.benchmark",
     "collect": "recordings",
-    "load_policy": "loading",
-    "load_result": "loading",
+    "load_policy": "stored_runs",
+    "load_result": "stored_runs",
     "sweep": "training",
     "train": "training",
 }

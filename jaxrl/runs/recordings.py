@@ -24,11 +24,11 @@ from jaxrl.envs.make import is_named
 from jaxrl.errors import UsageError
 from jaxrl.learner.players import most_steps, play_on_host
 from jaxrl.runs.launch.cache import compilation_cache
-from jaxrl.runs.loading import load_policy, load_task
 from jaxrl.runs.playback import greedy_actions
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.spec.keywords import encoded
 from jaxrl.runs.spec.options import CollectOptions
+from jaxrl.runs.stored_runs import load_policy, load_task
 from jaxrl.settings import check_settings, settings_of
 from jaxrl.spaces import centre_and_radius, space_tree, to_env_action
 from jaxrl.types import EnvSpec, HostEnv, TimeStep

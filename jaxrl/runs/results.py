@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.runs.policy import Policy, stored_policy
-from jaxrl.runs.spec.options import is_offline_run
+from jaxrl.runs.spec.options import budget_name
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.store.curves import RETURN, averaged, default_window, lines_by_run
 from jaxrl.runs.store.files import replacing
@@ -114,16 +114,17 @@ def draw_learning_curve(folder: Path) -> None:
     """Replace a run folder's picture."""
     from jaxrl.analysis.plots import save_learning_curve  # Late, since Matplotlib loads slowly.
 
-    summary, config = read_summary(folder), read_config(folder)
-    curves, windows, is_offline = {}, set(), is_offline_run(config)
-    column = RETURN if not is_offline else "eval_return" if config["eval_every"] else "loss"
-    for index, lines in lines_by_run(read_metrics(folder), column).items():
+    summary, config, metrics = read_summary(folder), read_config(folder), read_metrics(folder)
+    column = next((name for name in (RETURN, "eval_return", "loss") if name in metrics), RETURN)
+    curves, windows = {}, set()
+    for index, lines in lines_by_run(metrics, column).items():
         run = summary["runs"][index]
         windows.add(window := default_window(config | run["settings"]))
         curves[describe_point({**run["settings"], "seed": run["seed"]})] = averaged(lines, window)
     title = f"{summary['agent']} on {summary['env']}"
-    labels = {"x_label": "Updates", "y_label": column.replace("_", " ").capitalize()}
-    if windows and not is_offline:
+    if windows and column == RETURN:
         title += f", mean of the last {' or '.join(map(str, sorted(windows)))} episodes"
+    x_label = {"steps": "Environment steps", "updates": "Updates"}[budget_name(config)]
+    y_label = column.replace("_", " ").capitalize()
     with replacing(folder / PICTURE, "wb") as file:
-        save_learning_curve(file, curves, title=title, **(labels if is_offline else {}))
+        save_learning_curve(file, curves, title=title, x_label=x_label, y_label=y_label)

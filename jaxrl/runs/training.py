@@ -7,8 +7,6 @@ from typing import Any
 
 from jaxrl.runs.launch.execution import Execution, Launch
 from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
-from jaxrl.runs.spec.builders import is_agent
-from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.search import Search
 from jaxrl.runs.store.files import write_table
 from jaxrl.runs.store.folder import CONFIRMATION, LINEAGE, read_summary
@@ -93,9 +91,6 @@ def sweep(
         >>> result = jaxrl.sweep("dqn", "CartPole-v1", grid={"gamma": [0.9, 0.99]}, seeds=5)
         >>> result.best["settings"]
     """
-    if is_agent(agent):
-        own = keywords_to_rebuild(agent, "a sweep builds its agents")
-        agent, settings = agent.name, {**own, **settings}
     named = {"steps": steps, "seeds": seeds, "seed": seed, "grid": grid, "random": random}
     launch = Launch(progress=progress, callback=callback, slurm=slurm)
     execution = Execution.of(_given(agent, env, settings, **named), out, launch, sweeping=True)

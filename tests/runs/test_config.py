@@ -47,7 +47,7 @@ def test_configs_as_people_write_them(tmp_path, name, text, encoding):
         ("a.json", "[" * 50_000, "nests deeper"),
         ("a.yaml", "#" * 300_000, "larger than 256 KB"),
         ("a.yaml", "a: &a [1]\n" + "".join(f"{b}: &{b} [{f'*{a},' * 40}]\n" for a, b in ("ab", "bc", "cd")), "more than 10000"),
-        ("a.json", '{"format_version": 3}', "upgrade jaxrl"),
+        ("a.json", '{"format_version": 4}', "upgrade jaxrl"),
         ("a.ini", "", "must end in"),
     ],
     ids=range(10),

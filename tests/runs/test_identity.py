@@ -21,10 +21,15 @@ from gymnasium import spaces
 
 import jaxrl
 from jaxrl import UsageError
+from jaxrl.agents.parts.base import Origin
 from jaxrl.networks import MLP
-from jaxrl.report.entries import gather
+from jaxrl.report.entries import cautions, gather
+from jaxrl.report.entry import View
+from jaxrl.runs.launch.groups import Programs
+from jaxrl.runs.spec.differences import check_unchanged
 from jaxrl.runs.spec.keywords import decoded, encoded
 from jaxrl.runs.spec.resolve import resolve
+from jaxrl.runs.store.folder import read_config
 from tests import tiny
 
 QUICK = {"steps": 32, "eval_episodes": 2, "progress": False}
@@ -86,68 +91,226 @@ def wrapped(**parts):
     return lambda spec, **rest: jaxrl.wrap(jaxrl.agents.a2c(spec, **rest), "mine", **parts)
 
 
-CHOICES = {
-    "agent": [
-        lambda: "a2c",
-        lambda: lambda spec, **rest: Left(jaxrl.agents.a2c(spec, **rest)),
-        lambda: lambda spec, **rest: replace(jaxrl.agents.a2c(spec, **rest), value_coefficient=9.0),
-        lambda: wrapped(on_batch=lambda key, own, batch: batch),
-        lambda: wrapped(on_batch=lambda key, own, batch: replace(batch)),
-    ],
-    "env": [
-        Pay,
-        lambda: Pay(5.0),
-        lambda: jaxrl.make_env(Pay(), max_episode_steps=3),
-        lambda: Prizes,
-        lambda: functools.partial(Prizes, {0: 1.0}),
-        lambda: lambda: Prizes({0: 2.0}),
-        lambda: lambda: gymnasium.wrappers.TransformReward(Prizes(), lambda x: 2 * x),
-        lambda: lambda: gymnasium.wrappers.TransformReward(Prizes(), lambda x: 3 * x),
-        lambda: with_gravity(9.8),
-        lambda: with_gravity(3.0),
-    ],
-    "optimizer": [
-        lambda: None,
-        lambda: optax.adam(1e-2),
-        lambda: optax.adam(1e-3),
-        lambda: optax.adam(1e-3, b1=0.8),
-        lambda: optax.sgd(optax.linear_schedule(1e-3, 0, 10)),
-        lambda: optax.sgd(optax.linear_schedule(1e-3, 0, 20)),
-    ],
-    "torso": [
-        lambda: None,
-        lambda: MLP((8,)),
-        lambda: MLP((8,), nn.tanh),
-        lambda: MLP((8,), nn.gelu),
-        lambda: scaled(1.0),
-        lambda: scaled(2.0),
-    ],
-    "gamma": [lambda: 0.9, lambda: 0.99],
-    "seed": [lambda: 0, lambda: 1],
-}
+def changed(**methods):
+    """A function that builds the tiny agent with other methods."""
+    return lambda spec: type("Changed", (tiny.LinearQ,), methods)(1)
+
+
+def biased(table):
+    def values(self, policy, memory, timestep, action=None):
+        return timestep.obs @ policy[1:] + jnp.asarray(table)[timestep.first.astype(int)]
+
+    return changed(values=values)
+
+
+def greedy_only(sign):
+    def act(self, key, policy, memory, timestep, step, *, explore):
+        policy = policy if explore else sign * policy
+        return tiny.LinearQ.act(self, key, policy, memory, timestep, step, explore=explore)
+
+    return changed(act=act)
+
+
+def calling_python(factor):
+    def values(self, policy, memory, timestep, action=None):
+        obs = jax.pure_callback(lambda x: factor * x, timestep.obs, timestep.obs)
+        return obs @ policy[1:]
+
+    return changed(values=values)
+
+
+def halved(inner):
+    def update(gradients, state, params=None):
+        updates, state = inner.update(gradients, state, params)
+        return jax.tree.map(lambda x: x / 2, updates), state
+
+    return optax.GradientTransformation(inner.init, update)
+
+
+def shaped(function):
+    return lambda: gymnasium.wrappers.TransformReward(Prizes(), function)
+
+
+def paying(pay):
+    class Closed(Pay):
+        def step(self, key, state, action):
+            return state, jaxrl.TimeStep.arrive(state, reward=pay["it"], terminated=True)
+
+    return Closed()
+
+
+def one_apart(place):
+    table = np.zeros((50_000, 2), np.float32)
+    table[place] = 1
+    return table
+
+
+def inputs():
+    """What `train` is given for runs that would all compute different things."""
+    cartpole = jaxrl.make_env("CartPole-v1")
+    agents = [tiny.linear, biased(one_apart(20_000)), biased(one_apart(20_001))]
+    agents += [greedy_only(1), greedy_only(-1), calling_python(1.0), calling_python(2.0)]
+    tasks = [Pay(5.0), jaxrl.make_env(Pay(), max_episode_steps=3), paying({"it": 2.0})]
+    tasks += [paying({"it": 3.0}), Prizes, functools.partial(Prizes, {0: 1.0})]
+    tasks += [lambda: Prizes({0: 2.0}), shaped(lambda x: 2 * x), shaped(lambda x: 3 * x)]
+    tasks += [shaped(lambda x: x)]
+    tasks += [shaped(lambda x: -x)]
+    tasks += [with_gravity(9.8), with_gravity(3.0)]
+    tasks += [replace(cartpole, env=replace(cartpole.env, gravity=x)) for x in (3.0, 4.0)]
+    small = {"agent": "a2c", "env": Pay(), "hidden": (2,), "tuned": False}
+    return [
+        *({"agent": agent, "env": Pay()} for agent in agents),
+        *({"agent": agent, "env": Prizes} for agent in agents[1:5]),
+        *({"agent": tiny.linear, "env": task} for task in tasks),
+        *(small | {"optimizer": halved(optax.adam(rate))} for rate in (0.1, 0.2)),
+        *(small | {"learning_rate": optax.linear_schedule(0.1, 0, end)} for end in (10, 20)),
+        *({"agent": "a2c", "env": Pay(), "torso": scaled(factor)} for factor in (1.0, 2.0)),
+        small | {"agent": wrapped(on_batch=lambda key, own, batch: batch)},
+        small | {"agent": wrapped(on_batch=lambda key, own, x: replace(x, action=1 - x.action))},
+    ]
+
+
+def hash_of(given):
+    """The hash of a run. Its other fingerprints only name a cause."""
+    return resolve(given, trace=Programs().program).config["fingerprints"]["program"]
 
 
 def identities():
-    """Seeded runs, each with every run that differs from it in one input."""
-    random, found = np.random.default_rng(0), {}
-    for _ in range(2):
-        base = {name: int(random.integers(len(makers))) for name, makers in CHOICES.items()}
-        for name, makers in CHOICES.items():
-            for picks in (base | {name: index} for index in range(len(makers))):
-                given = {key: CHOICES[key][index]() for key, index in picks.items()}
-                given = {key: value for key, value in given.items() if value is not None}
-                found[str(picks)] = json.dumps(resolve(given).config)
-    return found
+    return [hash_of(given) for given in inputs()]
 
 
 def test_any_one_input_changes_the_identity_and_another_process_does_not():
     program = "import json, tests.runs.test_identity as t; print(json.dumps(t.identities()))"
-    variables = os.environ | {"PYTHONHASHSEED": "7"}
+    variables = os.environ | {"PYTHONHASHSEED": "7", "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "5"}
     other = subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, env=variables)
     Prizes.steps += 5
     ours = identities()
-    assert len(set(ours.values())) == len(ours)
+    assert [index for index, one in enumerate(ours) if ours.count(one) > 1] == []
     assert json.loads(other.communicate()[0]) == ours
+
+
+def test_neither_budget_seeds_nor_logging_changes_the_hashes():
+    given = {"agent": tiny.linear, "env": Prizes}
+    more = {"steps": 77, "seeds": 3, "seed": 2, "env_settings": {"log_info": ["coins"]}}
+    assert hash_of(given) == hash_of(given | more)
+
+
+def test_a_temporary_run_is_not_hashed(monkeypatch):
+    monkeypatch.delattr("jaxrl.runs.spec.experiment.training_hash")
+    assert jaxrl.train(tiny.linear, Pay(), **QUICK).eval_returns == [1]
+
+
+def edit_config(folder, change):
+    config = json.loads((folder / "config.json").read_text())
+    change(config)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def test_tidied_code_goes_on_and_changed_code_only_where_hashes_cannot_be_compared(tmp_path):
+    def first(self, policy, memory, timestep, action=None):
+        return jax.jit(lambda x: 2 * x)(timestep.obs @ policy[1:])
+
+    def tidied(self, weights, memory, row, action=None):
+        def doubled(x):
+            return 2 * x
+
+        product = row.obs @ weights[1:]
+        return jax.jit(doubled)(product)
+
+    run = functools.partial(jaxrl.train, env=Pay(), out=tmp_path, **QUICK)
+    run(changed(values=first))
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        assert run(changed(values=tidied), steps=48).summary["steps"] == 48
+    with pytest.raises(UsageError, match="inside agent have changed"):
+        run(changed(), steps=64)
+    edit_config(tmp_path, lambda config: config["versions"].update(platform="gpu"))
+    with pytest.raises(UsageError, match=r"Pay\(pay=5.0\)"):
+        run(changed(), env=Pay(5.0), steps=64)
+    with pytest.warns(UserWarning, match="with another platform that cannot be checked"):
+        assert run(changed(), steps=64).summary["steps"] == 64
+    with pytest.raises(UsageError, match="have changed"):  # The new hashes were recorded.
+        run(changed(values=first), steps=64)
+
+    assert read_config(tmp_path)["provenance"]["extended_from"] == [32, 48]
+    assert "extended from a budget of 32" in " ".join(cautions(gather([tmp_path]), View()))
+
+
+def takes_nothing(spec):
+    return jaxrl.agents.a2c(spec, hidden=(2,))
+
+
+def passes_on(spec, **settings):
+    return jaxrl.agents.a2c(spec, hidden=(2,), **settings)
+
+
+@pytest.mark.parametrize(
+    ("agent", "task", "settings", "is_kept"),
+    [
+        ("a2c", "CartPole-v1", {"hidden": (2,)}, True),
+        (takes_nothing, "gymnasium:CartPole-v1", {}, False),
+        (passes_on, "CartPole-v1", {"gamma": 0.5}, True),
+        pytest.param(passes_on, Prizes, {"gamma": 0.5}, True, marks=pytest.mark.extended),
+        pytest.param("a2c", "gymnasium:CartPole-v1", {}, False, marks=pytest.mark.extended),
+    ],
+)
+def test_train_builds_the_agent_at_most_three_times(
+    agent, task, settings, is_kept, tmp_path, monkeypatch
+):
+    builds, make = [], Origin.__init__  # Each build of a built-in agent makes one.
+    monkeypatch.setattr(Origin, "__init__", lambda *x, **k: builds.append(make(*x, **k)))
+    for steps in (32, 64)[: 1 + is_kept]:
+        builds.clear()
+        options = QUICK | settings | {"steps": steps, "out": tmp_path if is_kept else None}
+        jaxrl.train(agent, task, **options).policy()
+        assert 1 <= len(builds) <= (1 if agent == "a2c" else 3)
+
+
+@pytest.mark.parametrize("route", ["name", "built", "takes nothing", "passes on"])
+def test_a_stored_runs_settings_are_the_defaults_of_its_agent(route, tmp_path):
+    env = jaxrl.make_env("CartPole-v1")
+    agent = {"name": "a2c", "built": takes_nothing(env.spec), "takes nothing": takes_nothing}
+    given = {"agent": agent.get(route, passes_on), "env": env}
+    stored = resolve(given).config | {"gamma": 0.25}  # As if that had been the default.
+    with warnings.catch_warnings(record=True, action="always") as said:
+        experiment = resolve(given, stored)
+        check_unchanged(stored, experiment, tmp_path)
+    assert experiment.example_agent.settings["gamma"] == 0.25
+    assert ["keeps gamma=0.25" in str(one.message) for one in said] == [True] * (
+        route in ("built", "takes nothing")
+    )
+
+
+def test_a_keyword_that_a_run_was_given_is_no_default(tmp_path):
+    env = jaxrl.make_env("CartPole-v1")
+    stored = resolve({"agent": jaxrl.agents.a2c(env.spec, gamma=0.5), "env": env}).config
+    experiment = resolve({"agent": jaxrl.agents.a2c(env.spec), "env": env}, stored)
+    with pytest.raises(UsageError, match=r"gamma: 0\.5 -> "):
+        check_unchanged(stored, experiment, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "built_for", "task", "settings", "cause"),
+    [
+        ("sac", "MountainCarContinuous-v0", "Pendulum-v1", {"hide": [0]}, "action_space"),
+        ("dqn", "CartPole-v1", "CartPole-v1", {"hide": [0]}, "observation_space"),
+        ("reinforce", "CartPole-v1", "CartPole-v1", {"max_episode_steps": 900}, "max_episode"),
+    ],
+)
+def test_an_agent_that_was_built_for_another_task_is_refused(
+    name, built_for, task, settings, cause
+):
+    agent = getattr(jaxrl.agents, name)(jaxrl.make_env(built_for).spec)
+    env = jaxrl.make_env(task, **settings)
+    for route in (
+        lambda: jaxrl.train(agent, env),
+        lambda: jaxrl.train(jaxrl.wrap(agent, "mine"), env),
+        lambda: jaxrl.sweep(agent, env, grid={"gamma": [0.5]}),
+    ):
+        with pytest.raises(UsageError, match=f"built for another task.*{cause}"):
+            route()
+    for translator in Left(agent), lambda spec: agent:
+        with pytest.warns(UserWarning, match="your code must translate"):
+            resolve({"agent": translator, "env": env})
 
 
 def contents(folder):
@@ -196,7 +359,14 @@ def test_a_refusal_names_the_difference_and_leaves_every_byte(tmp_path):
 def test_a_wrapped_agent_is_never_replaced_by_the_stock_one(tmp_path):
     env = jaxrl.make_env("CartPole-v1")
     stock = jaxrl.agents.a2c(env.spec)
-    for agent in Left(stock), replace(stock, value_coefficient=9.0):
+    patched = replace(stock)
+    object.__setattr__(patched, "learn", lambda key, state, *_: (state, {}))
+    dqn, slow = (jaxrl.agents.dqn(env.spec, warmup_steps=steps) for steps in (100, 100_000))
+    changes = [Left(stock), replace(stock, value_coefficient=9.0), jaxrl.wrap(stock, "mine")]
+    changes += [patched, replace(stock, num_envs=3), replace(dqn, loop=slow.loop)]
+    for agent in changes:
+        with pytest.raises(UsageError, match="pass the function"):
+            jaxrl.benchmark({"mine": agent}, ["CartPole-v1"], out=tmp_path / "none")
         with pytest.raises(UsageError, match="pass the function"):
             jaxrl.sweep(agent, env, grid={"env.gravity": [9.8]})
         with pytest.raises(UsageError, match="pass the function"):
@@ -207,6 +377,14 @@ def test_a_wrapped_agent_is_never_replaced_by_the_stock_one(tmp_path):
     with pytest.raises(UsageError, match="agent: Left"):
         jaxrl.train("a2c", env, out=tmp_path, **QUICK)
     assert jaxrl.load_policy(tmp_path, agent=Left(stock)).act(np.ones(4))[0] == 0
+
+
+def test_a_changed_task_is_never_replaced_by_the_stock_one():
+    env = jaxrl.make_env("CartPole-v1")
+    changed = replace(env, env=replace(env.env, force=3.0))
+    assert resolve({"agent": tiny.linear, "env": changed}).config["env"] == "custom"
+    with pytest.raises(UsageError, match="changed after it was made"):
+        jaxrl.sweep(tiny.linear, changed, grid={"env.gravity": [9.8]})
 
 
 def test_a_report_keeps_tasks_apart_and_a_task_together(tmp_path):
@@ -262,6 +440,18 @@ def test_a_builders_seed_is_not_the_runs():
             "",
         ),
         ("ppo", "Pendulum-v1", {"free_log_std": False}, ""),
+        ("a2c", "CartPole-v1", {"grid": {"gamma": [0.9]}, "gamma": 0.5}, "gamma"),
+        ("a2c", "CartPole-v1", {"random": {"gamma": [0.9]}, "gamma": 0.5}, "gamma"),
+        ("a2c", "CartPole-v1", {"grid": {"steps": [9]}, "steps": 5}, "steps"),
+        ("a2c", "CartPole-v1", {"grid": {"num_envs": [2]}, "num_envs": 5}, "num_envs"),
+        (
+            "a2c",
+            "CartPole-v1",
+            {"grid": {"env.force": [2]}, "env_settings": {"force": 5}},
+            "env.force",
+        ),
+        ("a2c", "CartPole-v1", {"grid": {"gamma": [0.9]}, "samples": 50}, "samples"),
+        ("a2c", "CartPole-v1", {"random": {"gamma": [0.9]}, "round_size": 2}, "round_size"),
     ],
 )
 def test_a_setting_without_effect_is_named(agent, env, settings, name):

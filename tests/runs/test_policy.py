@@ -79,8 +79,8 @@ def test_pickles_and_newer_formats_are_refused(command):
     shutil.copytree(FIXTURE, "run")
     np.savez("run/policies/run-0.npz", weights=np.array([{}], object))
     assert "pickled data" in command("eval", "run")[2]
-    edit_config("run", format_version=3)
-    with pytest.raises(UsageError, match=r"format_version 3.*upgrade"):
+    edit_config("run", format_version=4)
+    with pytest.raises(UsageError, match=r"format_version 4.*upgrade"):
         jaxrl.load_policy("run")
 
 

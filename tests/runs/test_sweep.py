@@ -108,6 +108,24 @@ def test_a_bad_search_is_refused_before_anything_is_written(tmp_path, search, me
     assert not (tmp_path / "new").exists()
 
 
+@pytest.mark.parametrize(
+    "search",
+    [
+        {"grid": {"support_min": [-10, 50], "support_max": [100, 10]}},
+        {"grid": {"support_min": [-10, 50]}, "random": {"support_max": [100, 10]}},
+        *(
+            {"random": {"support_min": "uniform:-90:11", "support_max": "uniform:10:99"}}
+            | {"sampler": sampler, "samples": 2}
+            for sampler in ("optuna", "pbt")
+        ),
+    ],
+)
+def test_a_point_that_train_refuses_is_refused_in_a_sweep(tmp_path, search):
+    with pytest.raises(UsageError, match="support_m"):
+        jaxrl.sweep("c51", "CartPole-v1", out=tmp_path / "new", **search)
+    assert not (tmp_path / "new").exists()
+
+
 def test_a_setting_may_matter_at_some_points_only():
     given = {"agent": "dqn", "env": "CartPole-v1", "grid": {"prioritized": [False, True]}}
     experiment = resolve(given | {"priority_exponent": 0.3})

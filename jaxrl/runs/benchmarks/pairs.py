@@ -9,6 +9,7 @@ from typing import Any
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.runs.benchmarks.study import Study, folder_name
 from jaxrl.runs.launch.execution import Execution, Launch, prepare
+from jaxrl.runs.launch.groups import Programs
 from jaxrl.runs.launch.jobs import Job, Workplace
 from jaxrl.runs.spec.data import Shelf
 from jaxrl.runs.store.files import claimed, in_use, write_json
@@ -31,10 +32,12 @@ class Pair(Job):
     ) -> "Pair":
         """With its settings checked, also against any that its folder holds."""
         folder = root.absolute() / folder_name(task) / folder_name(agent)
+        given, programs = study.config(agent, task), Programs()
         experiment = prepare(
-            study.config(agent, task), folder, imports, may_add_seeds=True, shelf=shelf
+            given, folder, imports, may_add_seeds=True, shelf=shelf, programs=programs
         )
-        return Pair(agent=agent, task=task, folder=folder, experiment=experiment, train=_train)
+        job: dict[str, Any] = {"folder": folder, "experiment": experiment, "programs": programs}
+        return Pair(agent=agent, task=task, train=_train, **job)
 
     def __str__(self) -> str:
         return f"{self.agent} on {self.task}"

@@ -25,9 +25,9 @@ from jaxrl.runs.launch.machines import Machines
 from jaxrl.runs.launch.watcher import Watcher
 from jaxrl.runs.results import Result, SweepResult, draw_learning_curve, point_scores
 from jaxrl.runs.spec.data import Shelf
+from jaxrl.runs.spec.differences import check_unchanged
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.resolve import resolve
-from jaxrl.runs.spec.resuming import check_unchanged
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.store.checkpoints import has_checkpoint
 from jaxrl.runs.store.files import claimed, in_use, is_claimed, write_json
@@ -84,12 +84,16 @@ def prepare(
     *,
     may_add_seeds: bool = False,
     shelf: Shelf | None = None,
+    programs: Programs | None = None,
 ) -> Experiment:
-    """The experiment that `given` asks for in a folder, checked before anything is written."""
+    """The experiment that `given` asks for in a folder, checked before anything is written.
+
+    Its program is traced into `programs` to be hashed. A temporary folder needs no hash.
+    """
     stored = stored_config(folder)
     if (folder / SUMMARY).exists():
         read_summary(folder, to_train=True)
-    experiment = resolve(given, stored, imports, shelf)
+    experiment = resolve(given, stored, imports, shelf, programs.program if programs else None)
     if stored is not None:
         if may_add_seeds and stored.get("seeds") in range(experiment.options.seeds):
             stored["seeds"] = experiment.options.seeds
@@ -141,7 +145,8 @@ class Execution:
             temporary = tempfile.TemporaryDirectory(prefix="jaxrl-")
             out, launch = temporary.name, replace(launch, keep=False)
         folder = Path(out).expanduser()
-        experiment = prepare(given, folder, imports)
+        programs = launch.programs if launch.keep else None
+        experiment = prepare(given, folder, imports, programs=programs)
         if sweeping and not experiment.search.names:
             raise UsageError("the sweep is empty; give it a grid, as in --grid gamma=0.9,0.99")
         if experiment.search.names and not sweeping:

@@ -5,19 +5,19 @@ import functools
 import inspect
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import jax
 
 from jaxrl import agents
-from jaxrl.agents.recipes.recipe import is_schedule
+from jaxrl.agents.recipes.recipe import UnusedSetting, is_schedule
 from jaxrl.agents.recipes.tuned import SpecWithDefaults
 from jaxrl.errors import UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
-from jaxrl.runs.spec.values import guess, read_value, read_values, respell
+from jaxrl.runs.spec.values import guess, read_value, respell
 from jaxrl.runs.store.files import jsonable
 from jaxrl.settings import CUSTOM, Setting, settings_of
 from jaxrl.types import Agent, EnvSpec
@@ -31,7 +31,7 @@ def is_agent(candidate: Any) -> bool:
     return hasattr(candidate, "act") and not isinstance(candidate, type)
 
 
-def check_agent(agent: Any, origin: str) -> Agent:
+def _checked(agent: Any, origin: str) -> Agent:
     """Refuse an object that lacks part of the `Agent` protocol."""
     if missing := [name for name in _PROTOCOL if not hasattr(agent, name)]:
         raise UsageError(
@@ -52,18 +52,21 @@ class Builder:
 
     Attributes:
         name: What a run records: a built-in agent's name, or `module:function`.
-        for_earlier_run: The settings are those of a run that an earlier version stored. Where a
-            user's function does not take one, it replaces the default.
+        defaults: Settings that hold where neither the caller nor the function gives one.
+        tuned: Whether it starts from the task's tuned settings.
+        built: The agent that it gives whatever it is asked for, if the user has built one already.
     """
 
     name: str
     function: Callable[..., Any]
-    for_earlier_run: bool = False
+    defaults: Mapping[str, Any] = field(default_factory=dict)
+    tuned: bool = True
+    built: Any = None
 
     @property
     def built_in(self) -> bool:
         """Whether it is one of `jaxrl.agents`."""
-        return self.name in AGENTS
+        return self.name in AGENTS and self.built is None
 
     @cached_property
     def keywords(self) -> list[str]:
@@ -86,116 +89,114 @@ class Builder:
         """Every setting that it takes on this task."""
         if not self.forwards:
             return self.own
-        return self.own | {
-            name: setting
-            for name, setting in _settings_of_agent(self._call(spec, {}, tuned=True)).items()
-            if name not in self.own
-        }
+        return _settings_of_agent(self._call(spec, {})) | self.own
 
-    def build(self, spec: EnvSpec, settings: Mapping[str, Any], *, tuned: bool = True) -> Agent:
+    def build(self, spec: EnvSpec, settings: Mapping[str, Any]) -> Agent:
         """The agent with these settings, which may be text, traced, or all that a run recorded.
 
         `num_envs` is left to the learner where the function does not take it.
         """
-        given = respell(settings, self.own)
-        if self.built_in:
-            if parts := custom_parts(given):
-                raise UsageError(
-                    f"this {self.name} had its own {' and '.join(parts)}, which no file holds; "
-                    "give the function that builds it, as module:function"
-                )
-            if "num_envs" not in self.own:
-                given.pop("num_envs", None)
-            parts = [k for k, x in given.items() if k not in self.own or is_schedule(k, x)]
-            built = {k: given.pop(k) for k in parts if k in self.keywords}
-            own = read_values(self.own, given, owner=self.name)
-            return self._call(spec, own | built, tuned=tuned)
-        own = {
-            name: read_value(self.own[name], given.pop(name)) for name in given.keys() & self.own
-        }
-        return self._build_users(spec, own, given, tuned=tuned)
+        if self.built is not None:
+            return self.function(spec)
+        given = _read(self.own, settings)
+        own = {name: given.pop(name) for name in given.keys() & self.own}
+        if not self.built_in:
+            return self._build_users(spec, own, given)
+        if parts := custom_parts(given | own):
+            raise UsageError(
+                f"this {self.name} had its own {' and '.join(parts)}, which no file holds; "
+                "give the function that builds it, as module:function"
+            )
+        given.pop("num_envs", None)
+        return self._call(spec, own | given)
 
-    def recorded(self, agent: Agent, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The resolved settings of the `agent` that `build` made from `settings`."""
-        if self.built_in:
-            return dict(agent.settings)
-        given = respell(settings, self.own)
-        own = {
-            name: read_value(setting, given[name]) if name in given else setting.default
-            for name, setting in self.own.items()
-        }
-        return {**agent.settings, **own}
+    def build_leniently(
+        self, spec: EnvSpec, settings: Mapping[str, Any]
+    ) -> tuple[Agent, dict[str, Any], dict[str, UnusedSetting]]:
+        """The agent without the settings that have no effect on it, as at some points of a sweep.
 
-    def _build_users(
-        self, spec: EnvSpec, own: dict[str, Any], others: dict[str, Any], *, tuned: bool
-    ) -> Agent:
+        Returns:
+            The agent, all the settings that it has, and the complaint about each that was left out.
+        """
+        given, dropped = _read(self.own, settings), {}
+        while True:
+            try:
+                agent = self.build(spec, given)
+            except UnusedSetting as error:
+                if error.setting not in given:
+                    raise
+                dropped[error.setting] = error
+                del given[error.setting]
+            else:
+                own = {name: given.get(name, setting.default) for name, setting in self.own.items()}
+                return agent, {**agent.settings, **({} if self.built_in else own)}, dropped
+
+    def _build_users(self, spec: EnvSpec, own: dict[str, Any], others: dict[str, Any]) -> Agent:
         """Pass on only the settings that change the agent.
 
         A run records every setting, also those that the function fixes and so would refuse.
         """
+        with_defaults = _with_defaults(spec, self.defaults)
         try:
-            agent = self._call(spec, own, tuned=tuned)
+            agent = self._call(with_defaults if self.forwards else spec, own)
         except UsageError:  # It may need one of the others in order to fit this task.
             if not (self.forwards and others):
                 raise
-            return self._call(spec, own | guess(others), tuned=tuned)
+            return self._call(with_defaults, own | guess(others))
         declared = _settings_of_agent(agent)
-        wanted = respell(others, [*declared, *agent.settings])
+        wanted = _read(declared, respell(others, agent.settings))
         if not (self.forwards and "num_envs" in declared):
             wanted.pop("num_envs", None)
         keywords = find_builder(agent.name).keywords if agent.name in AGENTS else []
-        for name, value in wanted.items():
-            if name not in (*declared, *agent.settings, *keywords):
-                choices = [*self.own, *(declared if self.forwards else ())]
-                raise unknown(f"{self.name} setting", name, choices)
-            is_part = (isinstance(value, str) and value == CUSTOM) or is_schedule(name, value)
-            if name in declared and not is_part:
-                wanted[name] = read_value(declared[name], value)
+        for name in wanted.keys() - {*declared, *agent.settings, *keywords}:
+            choices = [*self.own, *(declared if self.forwards else ())]
+            raise unknown(f"{self.name} setting", name, choices)
         passed: dict[str, Any] = {}
         while changes := {
             name: x for name, x in changed_settings(wanted, agent).items() if name not in passed
         }:
             if parts := custom_parts(changes):
                 raise UsageError(f"{self.name} does not build the run's own {' and '.join(parts)}")
-            if not self.forwards:
-                return self._with_defaults(spec, own, changes, tuned=tuned)
             passed |= changes
-            agent = self._call(spec, own | passed, tuned=tuned)
+            agent = self._call(with_defaults, own | passed if self.forwards else own)
+        if passed and not self.forwards:
+            if fixed := changed_settings(wanted, agent):
+                raise UsageError(
+                    f"{self.name} does not take {', '.join(fixed)}; "
+                    "give it that keyword, or **settings to pass on"
+                )
+            warn_of_kept(passed)
         return agent
 
-    def _with_defaults(
-        self, spec: EnvSpec, own: dict[str, Any], defaults: dict[str, Any], *, tuned: bool
-    ) -> Agent:
-        """The agent with settings that the function does not take, if it leaves them open."""
-        if self.for_earlier_run:
-            known = {one.name: getattr(spec, one.name) for one in dataclasses.fields(EnvSpec)}
-            agent = self._call(SpecWithDefaults(**known, defaults=defaults), own, tuned=tuned)
-            if not changed_settings(defaults, agent):
-                warn_of_kept(defaults)
-                return agent
-        raise UsageError(
-            f"{self.name} does not take {', '.join(defaults)}; "
-            "give it that keyword, or **settings to pass on"
-        )
-
-    def _call(self, spec: EnvSpec, keywords: dict[str, Any], *, tuned: bool) -> Agent:
-        signature = inspect.signature(self.function)
-        if not tuned and (self.built_in or self.forwards or "tuned" in signature.parameters):
+    def _call(self, spec: EnvSpec, keywords: dict[str, Any]) -> Agent:
+        if not self.tuned and (self.forwards or "tuned" in self.keywords):
             keywords = keywords | {"tuned": False}
         try:
-            signature.bind(spec, **keywords)
+            inspect.signature(self.function).bind(spec)
         except TypeError as error:
             raise UsageError(
                 f"{self.name} must take a task's spec and keywords with defaults: {error}"
             ) from error
         try:
-            agent = self.function(spec, **keywords)
+            return _checked(self.function(spec, **keywords), f"the result of {self.name}")
         except TypeError as error:
             for name in keywords:
                 if f"multiple values for keyword argument '{name}'" in str(error):
                     raise UsageError(f"{self.name} sets {name} itself; leave it out") from error
             raise
-        return check_agent(agent, f"the result of {self.name}")
+
+
+def _read(declared: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
+    """`given`, with each declared setting in its type. One that is a built part stays as it is."""
+    values, parts = respell(given, declared), custom_parts(given)
+    parts += [name for name, value in values.items() if is_schedule(name, value)]
+    typed = [name for name in values if name in declared and name not in parts]
+    return values | {name: read_value(declared[name], values[name]) for name in typed}
+
+
+def _with_defaults(spec: EnvSpec, defaults: Mapping[str, Any]) -> EnvSpec:
+    known = {one.name: getattr(spec, one.name) for one in dataclasses.fields(EnvSpec)}
+    return SpecWithDefaults(**known, defaults=defaults) if defaults else spec
 
 
 def changed_settings(wanted: Mapping[str, Any], agent: Agent) -> dict[str, Any]:
@@ -207,7 +208,7 @@ def changed_settings(wanted: Mapping[str, Any], agent: Agent) -> dict[str, Any]:
 def warn_of_kept(settings: Mapping[str, Any]) -> None:
     """Say that a stored run overrules the defaults, in case the user's code meant to change it."""
     listed = ", ".join(f"{name}={value}" for name, value in settings.items())
-    warnings.warn(f"an earlier jaxrl began this run, so it keeps {listed}", stacklevel=1)
+    warnings.warn(f"this run began with other defaults, so it keeps {listed}", stacklevel=1)
 
 
 def _differ(first: Any, second: Any) -> bool:
@@ -219,18 +220,24 @@ def _differ(first: Any, second: Any) -> bool:
     return is_built or bool(jsonable(first) != jsonable(second))
 
 
+def declared_by(agent: Agent) -> dict[str, Setting]:
+    """The settings behind a built agent: those of the built-in one, or the fields of its class."""
+    return find_builder(agent.name).own if agent.name in AGENTS else settings_of(type(agent))
+
+
 def _settings_of_agent(agent: Agent) -> dict[str, Setting]:
     """The settings behind a built agent, with its values as their defaults."""
-    declared = find_builder(agent.name).own if agent.name in AGENTS else settings_of(type(agent))
     return {
         name: dataclasses.replace(setting, default=agent.settings.get(name, setting.default))
-        for name, setting in declared.items()
+        for name, setting in declared_by(agent).items()
         if name != "name"
     }
 
 
-def find_builder(agent: str | Callable[..., Any]) -> Builder:
-    """The builder for a built-in agent's name, for `module:function`, or for a function."""
+def find_builder(agent: Any) -> Builder:
+    """The builder for a built-in agent's name, `module:function`, a function or a built agent."""
+    if is_agent(agent):
+        return Builder(_checked(agent, "the agent").name, lambda spec: agent, built=agent)
     if callable(agent):
         if isinstance(agent, functools.partial):  # No module holds it.
             return Builder(f"partial({find_builder(agent.func).name.replace(':', '.')})", agent)

@@ -11,9 +11,10 @@ from typing import Any
 from bs4 import UnicodeDammit
 
 from jaxrl.errors import UsageError
-from jaxrl.runs.spec.options import is_offline_run
+from jaxrl.runs.spec.options import budget_name
 from jaxrl.runs.spec.values import Bare, plain_name
-from jaxrl.runs.store.folder import CONFIG, check_format
+from jaxrl.runs.store.config_migrations import migrated_config
+from jaxrl.runs.store.folder import CONFIG, POLICIES, RECORDS, check_format
 
 MOST_BYTES = 256 * 1024
 MOST_DEPTH = 8
@@ -58,13 +59,12 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"cannot read the config {path}: {_TOO_DEEP}") from error
     except ValueError as error:
         raise UsageError(f"cannot read the config {path}: {error}") from error
-    if is_offline_run(config):  # It records its budget under both names.
+    if "format_version" in config:  # A run stored it.
+        check_format(config["format_version"], path)
+        config = migrated_config(config, path.with_name(POLICIES))
+    if budget_name(config) != "steps":  # It records its budget under both names.
         config.pop("steps", None)
-    for record in "versions", "fingerprints":
-        config.pop(record, None)
-    if "format_version" in config:
-        check_format(config.pop("format_version"), path)
-    return config
+    return {name: value for name, value in config.items() if name not in RECORDS}
 
 
 def read_text(path: Path) -> str:

@@ -1,6 +1,5 @@
 """The data set of an experiment: which one, its task, and what it means for the other options."""
 
-import hashlib
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -12,9 +11,9 @@ import jax
 from jaxrl.datasets.logs import Source
 from jaxrl.datasets.sources import open_dataset, read_dataset
 from jaxrl.errors import UsageError
-from jaxrl.fingerprints import digest
+from jaxrl.fingerprints import digest, digest_of_arrays
 from jaxrl.replay import Dataset
-from jaxrl.runs.spec.options import DATA_OPTIONS, DataOptions, RunOptions, uses_dataset
+from jaxrl.runs.spec.options import DATA_OPTIONS, DataOptions, uses_dataset
 from jaxrl.runs.spec.values import read_values, respell
 from jaxrl.settings import CUSTOM
 from jaxrl.types import EnvSpec
@@ -25,7 +24,6 @@ ONLY_ONLINE = (
     *("num_envs", "rollout_length", "updates_per_rollout", "warmup_steps", "replay_capacity"),
     *("epsilon_start", "epsilon_end", "epsilon_fraction", "exploration_noise", "noise_repeat"),
 )
-_EVALUATIONS = 10
 
 
 @dataclass(frozen=True)
@@ -43,39 +41,32 @@ class Logged:
         given: What `open_dataset` takes.
         location: What the run records.
         fingerprint: A hash of its arrays.
+        share: The share of each batch that comes from it, or None if learning is offline.
+        arrays: What was read, or None in another process.
     """
 
     given: Any
     location: str
     spec: EnvSpec
     fingerprint: str
-
-    @staticmethod
-    def of(given: Any, source: Source, spec: EnvSpec) -> "Logged":
-        """Read and check it now."""
-        arrays = read_dataset(source, spec)
-        given = given if source.location == CUSTOM else source.location
-        logged = Logged(given, source.location, spec, _fingerprint(arrays))
-        vars(logged)["arrays"] = arrays
-        return logged
+    share: float | None
+    arrays: Dataset | None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "arrays"}
+        return {name: x for name, x in vars(self).items() if name != "dataset"} | {"arrays": None}
 
     @cached_property
-    def arrays(self) -> Dataset:
-        """Its episodes."""
-        arrays = read_dataset(open_dataset(self.given), self.spec)
-        if _fingerprint(arrays) != self.fingerprint:
+    def dataset(self) -> Dataset:
+        """Its episodes, as a learner takes them."""
+        arrays = self.arrays or read_dataset(open_dataset(self.given), self.spec)
+        if self.arrays is None and digest_of_arrays(jax.tree.leaves(arrays)) != self.fingerprint:
             raise UsageError(f"{self.location} has changed since this run began; restore it")
-        return arrays
+        return replace(arrays, share=self.share)
 
-
-def _fingerprint(arrays: Dataset) -> str:
-    hashed = hashlib.sha256()
-    for array in jax.tree.leaves(arrays):
-        hashed.update(array)
-    return hashed.hexdigest()[:16]
+    def entries(self, steps: int | None) -> dict[str, Any]:
+        """The entries of a config that give it to a run with this budget."""
+        updates = steps if self.share is None else None
+        return {"dataset": self.location, "updates": updates, "dataset_share": self.share}
 
 
 class Shelf:
@@ -91,12 +82,15 @@ class Shelf:
             self._sources[key] = open_dataset(given)
         return self._sources[key]
 
-    def logged(self, given: Any, spec: EnvSpec) -> Logged:
-        """The data set, read for a task."""
+    def logged(self, given: Any, spec: EnvSpec, share: float | None) -> Logged:
+        """The data set, read and checked for a task."""
         key = _key(given), digest([spec.observation_space, spec.action_space, spec.masked])
         if key not in self._read:
-            self._read[key] = Logged.of(given, self.source(given), spec)
-        return self._read[key]
+            arrays, place = read_dataset(self.source(given), spec), self.source(given).location
+            given = given if place == CUSTOM else place
+            fingerprint = digest_of_arrays(jax.tree.leaves(arrays))
+            self._read[key] = Logged(given, place, spec, fingerprint, None, arrays)
+        return replace(self._read[key], share=share)
 
 
 def _key(given: Any) -> Any:
@@ -130,17 +124,3 @@ def split_data_options(
     elif options.dataset_share is not None and options.updates is not None:
         raise UsageError("with dataset_share training is online; give --steps, not --updates")
     return dataset, options, rest
-
-
-def offline_options(options: RunOptions, *, can_play: bool, is_new: bool) -> RunOptions:
-    """The options of a run that takes no steps. Its curve comes from its evaluations."""
-    if options.policy_lag or options.sampler == "pbt":
-        name = "policy_lag" if options.policy_lag else "sampler pbt"
-        raise UsageError(f"{name} needs the agent's own steps; leave it out offline")
-    if not can_play:
-        if options.eval_episodes or options.eval_every:
-            raise UsageError("there is no simulator to evaluate on; name a task after the agent")
-        return replace(options, eval_episodes=0)
-    if is_new and options.eval_every is None and options.eval_episodes != 0:
-        return replace(options, eval_every=-(-(options.steps or 1) // _EVALUATIONS))
-    return options

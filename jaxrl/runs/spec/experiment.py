@@ -1,92 +1,80 @@
 """What to train, with every setting checked: an agent, a task, options and a search."""
 
 import dataclasses
+import functools
 import json
 import platform
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property, partial
+from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jaxrl import __version__
+import jaxrl
 from jaxrl.agents.recipes.recipe import UnusedSetting
-from jaxrl.agents.recipes.tuned import tuned_settings
 from jaxrl.envs.host.pool import takes_workers
 from jaxrl.envs.make import is_named, settings_of_task, with_settings
 from jaxrl.envs.wrappers import GYMNASIUM_SETTINGS
 from jaxrl.errors import EnvFailure, UsageError
+from jaxrl.fingerprints import digest
 from jaxrl.learner.plan import Plan
+from jaxrl.learner.program import Program
+from jaxrl.learner.sources import source_of
 from jaxrl.learner.start import Start
-from jaxrl.names import AGENTS
 from jaxrl.runs.spec import identity
-from jaxrl.runs.spec.builders import Builder, find_builder
-from jaxrl.runs.spec.data import NO_TASK, ONLY_ONLINE, Logged, NoSimulator
-from jaxrl.runs.spec.init_from import fingerprint_of_policies, read_starts
+from jaxrl.runs.spec.builders import Builder
+from jaxrl.runs.spec.data import Logged
+from jaxrl.runs.spec.init_from import read_starts
 from jaxrl.runs.spec.keywords import decoded, encoded
-from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions
-from jaxrl.runs.spec.search import Point, Search
+from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions, uses_dataset
+from jaxrl.runs.spec.program_hash import first_step, task_hash, training_hash
+from jaxrl.runs.spec.search import TASK, Point, Search, of_task
 from jaxrl.runs.store.files import jsonable
-from jaxrl.runs.store.folder import FORMAT_VERSION, read_summary
-from jaxrl.settings import CUSTOM, Setting
+from jaxrl.runs.store.folder import FORMAT_VERSION, RECORDS
+from jaxrl.settings import Setting
 from jaxrl.types import Agent, EnvSpec, HostEnv
 
-TASK = "env."
 _MOST_PROGRAMS = 1000
 _LIBRARIES = ("jax", "flax", "optax", "gymnasium", "numpy")
-NOT_SETTINGS = (
-    "format_version",
-    "versions",
-    "fingerprints",
-    "agent",
-    "env",
-    "env_settings",
-    "grid",
-    "random",
-)
+NOT_SETTINGS = (*RECORDS, "agent", "env", "env_settings", "grid", "random")
+
+# From an experiment and some of its runs to their plan and their program, which training reuses.
+Trace = Callable[["Experiment", Sequence[Mapping[str, Any]]], tuple[Plan, Program]]
 
 
 def versions() -> dict[str, str]:
-    """Those of jaxrl, Python and the libraries that decide a result."""
+    """Those of jaxrl, Python and the libraries that decide a result, and the platform."""
+    ours = {"jaxrl": jaxrl.__version__, "python": platform.python_version()}
     libraries = {name: metadata.version(name) for name in _LIBRARIES}
-    return {"jaxrl": __version__, "python": platform.python_version(), **libraries}
+    return ours | libraries | {"platform": jax.default_backend()}
 
 
-def recorded_name(env: Any) -> str:
-    """What a config calls a task."""
-    if isinstance(env, NoSimulator):
-        return NO_TASK
-    return str(env.spec.name) if is_named(env) else CUSTOM
+@functools.cache
+def _digest_of_jaxrl() -> str:
+    """A checkout may be edited without a new version."""
+    return digest([path.read_bytes() for path in sorted(Path(jaxrl.__path__[0]).rglob("*.py"))])
 
 
-def sweepable(agent: Builder | Agent, env: Any) -> dict[str, Setting | None]:
-    """Every setting that a sweep may vary."""
-    own = agent.declared(env.spec) if isinstance(agent, Builder) else {}
-    of_task = {TASK + name: setting for name, setting in settings_of_task(env).items()}
-    return {"steps": OPTIONS["steps"], "num_envs": OPTIONS["num_envs"], **own, **of_task}
+def agent_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The entries of a config that its agent is built with."""
+    options = {*OPTIONS, *(DATA_OPTIONS if uses_dataset(config) else ())} - {"num_envs"}
+    others = {*NOT_SETTINGS, *options}
+    return {k: x for k, x in config.items() if k not in others and not k.startswith(TASK)}
 
 
-def build_leniently(
-    builder: Builder, spec: EnvSpec, settings: Mapping[str, Any], *, tuned: bool
-) -> tuple[Agent, dict[str, UnusedSetting]]:
-    """The agent without the settings that have no effect on it, and the complaint about each.
+class Built(NamedTuple):
+    """What is trained at a point: the task, and what `Builder.build_leniently` gives."""
 
-    In a sweep, a setting may matter at some points only.
-    """
-    dropped: dict[str, UnusedSetting] = {}
-    while True:
-        kept = {name: value for name, value in settings.items() if name not in dropped}
-        try:
-            return builder.build(spec, kept, tuned=tuned), dropped
-        except UnusedSetting as error:
-            if error.setting not in kept:
-                raise
-            dropped[error.setting] = error
+    env: Any
+    agent: Agent
+    settings: dict[str, Any]
+    dropped: dict[str, UnusedSetting]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,125 +82,109 @@ class Experiment:
     """Runs of one agent on one task: a seed at each point of a search.
 
     Attributes:
-        agent: A builder, or an agent that is already built.
+        env_name: What the config calls the task.
         settings: Given to the builder at every point.
-        tuned: Whether the builder starts from the task's tuned settings.
         declared: The settings that may vary; one of None is untyped.
-        sources: The fingerprints of what `init_from` and `dataset` hold, under those names.
+        provenance: The hashes of what `init_from` and `dataset` hold, under those names.
         logged: The data set, if there is one.
-        dataset_share: The share of each batch that comes from it, unless learning is offline.
+        notices: A sentence for each setting that was found to have no effect.
+        trace: Gives the programs to hash. It is None for a temporary run, which cannot resume.
     """
 
-    agent: Builder | Agent
+    builder: Builder
     env: Any
+    env_name: str
     settings: Mapping[str, Any]
-    tuned: bool
     options: RunOptions
     search: Search
     declared: Mapping[str, Setting | None]
-    sources: Mapping[str, str]
-    logged: Logged | None = None
-    dataset_share: float | None = None
+    provenance: Mapping[str, str]
+    logged: Logged | None
+    notices: tuple[str, ...]
+    trace: Trace | None
+    _by_point: dict[str, Built] = field(default_factory=dict, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker builds its own agents, which need not be picklable."""
-        return {name: value for name, value in vars(self).items() if name != "_built"}
+        return vars(self) | {"_by_point": {}}
 
     @property
     def on_host(self) -> bool:
         """Whether training steps a task outside JAX."""
-        return isinstance(self.env, HostEnv) and not self.offline
-
-    @property
-    def offline(self) -> bool:
-        """Whether it learns from a data set alone. Its steps then count updates."""
-        return self.logged is not None and self.dataset_share is None
+        return self.plan(self.examples[:1], [0]).source.on_host
 
     def split(self, point: Point) -> tuple[str, list[str]]:
         """What names a point's compiled program, and the settings that are traced in it."""
-        traced = [name for name, value in point.items() if self._traces(name, value)]
+        traced = [name for name, x in point.items() if name in self._floats and x is not None]
         fixed = {name: value for name, value in point.items() if name not in traced}
         return json.dumps([jsonable(fixed), traced]), traced
 
-    def _traces(self, name: str, value: Any) -> bool:
-        setting = self.declared.get(name)
-        is_float = setting is not None and setting.traces and value is not None
-        return is_float and (not name.startswith(TASK) or name in self._traceable_in_task)
-
     @cached_property
-    def _traceable_in_task(self) -> set[str]:
-        """The task's varied floats that need no concrete value, as one that sizes a space does."""
-
-        def run(name: str, value: Any) -> None:
-            env, key = self.task({name: value}), jax.random.key(0)
-            space = env.spec.action_space
-            action = jnp.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
-            env.step(key, env.reset(key)[0], action)
-
-        found = set()
-        for name in () if isinstance(self.env, HostEnv) else self.search.names:
-            if name.startswith(TASK) and getattr(self.declared.get(name), "traces", False):
-                with suppress(TypeError, ValueError, EnvFailure):
-                    jax.eval_shape(partial(run, name), jnp.float32(0))
-                    found.add(name)
+    def _floats(self) -> set[str]:
+        """The varied floats that need no concrete value, as one that sizes a task's space does."""
+        floats = [x for x in self.search.names if getattr(self.declared[x], "traces", False)]
+        found = {name for name in floats if not name.startswith(TASK)}
+        for name in () if isinstance(self.env, HostEnv) else {*floats} - found:
+            with suppress(TypeError, ValueError, EnvFailure):
+                jax.eval_shape(lambda x: first_step(self._task(x)), {name: jnp.float32(0)})
+                found.add(name)
         return found
 
-    def task(self, point: Point) -> Any:
-        """The task at a point."""
-        varied = {name.removeprefix(TASK): x for name, x in point.items() if name.startswith(TASK)}
-        return with_settings(self.env, decoded(varied)) if varied else self.env
+    def _task(self, point: Point) -> Any:
+        return with_settings(self.env, decoded(varied)) if (varied := of_task(point)) else self.env
 
-    def _settings(self, point: Point) -> dict[str, Any]:
+    def _build(self, point: Point, env: Any) -> Built:
         envs = {"num_envs": self.options.num_envs} if self.options.num_envs else {}
-        varied = {name: x for name, x in point.items() if not name.startswith(TASK)}
-        varied.pop("steps", None)
-        return {**self.settings, **envs, **varied}
+        varied = {k: x for k, x in point.items() if k != "steps" and not k.startswith(TASK)}
+        given = {**self.settings, **envs, **varied}
+        agent, settings, dropped = self.builder.build_leniently(env.spec, given)
+        identity.check_built_for(agent, env.spec, by_function=self.builder.built is None)
+        settings["num_envs"] = given.get("num_envs") or agent.num_envs
+        return Built(env, agent, settings, dropped)
 
-    def _build(self, spec: EnvSpec, point: Point) -> tuple[Agent, dict[str, UnusedSetting]]:
-        if not isinstance(self.agent, Builder):
-            return self.agent, {}
-        return build_leniently(self.agent, spec, self._settings(point), tuned=self.tuned)
+    def built(self, point: Point) -> Built:
+        """What is trained at a point that has no traced value. It is built only once."""
+        name = json.dumps(jsonable(point))
+        if name not in self._by_point:
+            self._by_point[name] = self._build(point, self._task(point))
+        return self._by_point[name]
 
     def agent_for(self, spec: EnvSpec, point: Point) -> Agent:
-        """The agent at a point."""
-        return self._build(spec, point)[0]
+        """The very agent that trained at a point, for a policy that was stored with `spec`."""
+        return self.built(point).agent
 
     def plan(self, points: Sequence[Point], seeds: Sequence[int]) -> Plan:
         """Runs, each a point and a seed, that share a program."""
         first, traced = points[0], self.split(points[0])[1]
-        fixed_task = None if any(name.startswith(TASK) for name in traced) else self.task(first)
+        example, dataset = self.built(first), self.logged.dataset if self.logged else None
 
         def build(floats: Mapping[str, Any]) -> tuple[Agent, Any]:
-            env = fixed_task or self.task({**first, **floats})
-            return self.agent_for(env.spec, {**first, **floats}), env
+            if all(value is first[name] for name, value in floats.items()):
+                return example.agent, example.env
+            point = {**first, **floats}
+            env = self._task(point) if of_task(floats) else example.env
+            return self._build(point, env).agent, env
 
-        envs = first.get("num_envs") or self.options.num_envs or build({})[0].num_envs
+        source = source_of(example.agent, example.env, example.settings["num_envs"], dataset)
         return Plan(
             build=build,
             seeds=seeds,
             steps=self.steps(first),
-            num_envs=1 if self.offline else envs,
+            num_envs=source.num_envs,
             floats={name: [point[name] for point in points] for name in traced},
             data_parallel=self.options.data_parallel,
             policy_lag=self.options.policy_lag,
             env_workers=self.options.env_workers,
             env_timeout=self.options.env_timeout,
-            dataset=None
-            if self.logged is None
-            else dataclasses.replace(self.logged.arrays, share=self.dataset_share),
+            dataset=dataset,
         )
 
     def starts(self, point: Point, seeds: Sequence[int]) -> Start | None:
         """What the runs with these seeds take from the folder of `init_from`, `[runs]`."""
-        options = self.options
-        if options.init_from is None:
+        if self.options.init_from is None:
             return None
-        folder, spec = Path(options.init_from), self.task(point).spec
-        if fingerprint_of_policies(folder) != self.sources["init_from"]:
-            raise UsageError(f"{folder} has changed since this run began; choose a new out folder")
-        count = len(read_summary(folder)["runs"])
-        runs = [(seed - options.seed) % count for seed in seeds]
-        return read_starts(folder, runs, options.init_keep, self.agent_for(spec, point), spec)
+        env, agent, *_ = self.built(point)
+        return read_starts(self.options, self.provenance["init_from"], seeds, agent, env.spec)
 
     def steps(self, point: Point) -> int:
         """The budget at a point."""
@@ -220,7 +192,7 @@ class Experiment:
 
     @cached_property
     def examples(self) -> list[Point]:
-        """A point of each program, and those at the ends of each traced setting."""
+        """The first point of each program."""
         points = self.search.points(self.options)
         by_program = {self.split(point)[0]: point for point in reversed(points)}
         if len(by_program) > _MOST_PROGRAMS:
@@ -228,118 +200,95 @@ class Experiment:
                 f"this sweep needs {len(by_program)} compilations, more than {_MOST_PROGRAMS}; "
                 "vary fewer settings that are not floats"
             )
-        ends = [
-            end((one for one in points if one[name] is not None), key=lambda one: one[name])
-            for name in self.search.names
-            if any(self._traces(name, one[name]) for one in points)
-            for end in (min, max)
-        ]
-        return [*by_program.values(), *ends]
-
-    @cached_property
-    def _built(self) -> list[tuple[Agent, dict[str, UnusedSetting]]]:
-        return [self._build(self.task(point).spec, point) for point in self.examples]
+        return list(by_program.values())
 
     @property
     def example_agent(self) -> Agent:
         """The agent at one of the points."""
-        return self._built[0][0]
-
-    def idle_settings(self) -> list[str]:
-        """A sentence for each setting or axis that is harmless but changes nothing in any run."""
-        built, found = [agent for agent, _ in self._built], {}
-        idle = [getattr(getattr(agent, "origin", None), "idle", {}) for agent in built]
-        for name in dict.fromkeys(name for one in idle for name in one):
-            values = {
-                str(agent.settings.get(name))
-                for agent, one in zip(built, idle, strict=True)
-                if name not in one
-            }
-            if len(values) <= (name in self.search.names):  # One end of an axis may be the default.
-                reason = next(one[name] for one in idle if name in one)
-                found[name] = f"{name} has no effect {reason}"
-        for _, dropped in self._built:
-            for name in dropped.keys() - {name for agent in built for name in agent.settings}:
-                found[name] = str(dropped[name])
-        if not takes_workers(self.env):
-            reason = "has no effect on a task that runs in JAX or is vectorised already"
-            given = [name for name in ("env_workers", "env_timeout") if getattr(self.options, name)]
-            found |= {name: f"{name} {reason}" for name in given}
-        if self.offline:
-            found |= {name: f"{name} has no effect offline" for name in self._chosen(ONLY_ONLINE)}
-        return list(found.values())
-
-    def _chosen(self, names: Sequence[str]) -> list[str]:
-        """Those of the agent's settings that are varied, or are not as the agent comes."""
-        agent = self.example_agent
-        if agent.name not in AGENTS:
-            return []
-        usual = {name: setting.default for name, setting in find_builder(agent.name).own.items()}
-        usual |= tuned_settings(agent.name, self.env.spec.name) if self.tuned else {}
-        return [
-            name
-            for name in names
-            if name in self.search.names
-            or agent.settings.get(name, usual.get(name)) != usual.get(name)
-        ]
+        return self.built(self.examples[0]).agent
 
     @cached_property
-    def fingerprints(self) -> dict[str, str]:
-        """What tells this experiment's inputs from others, where a name cannot."""
-        as_named = isinstance(self.agent, Builder) and self.agent.built_in
-        as_named = as_named and not any(agent.origin.parts for agent, _ in self._built)  # type: ignore[attr-defined]
-        of_agent = [] if as_named else [identity.agent_fingerprints(x) for x, _ in self._built]
-        of_task = {} if isinstance(self.env, NoSimulator) else identity.task_fingerprints(self.env)
-        return {**self.sources, **of_task, **identity.merged(of_agent)}
+    def _survey(self) -> tuple[dict[str, Any], list[str]]:
+        """Build every point with its own values, since a traced float passes every check.
 
-    def _resolved_settings(self) -> dict[str, Any]:
-        """The agent's settings that are the same wherever they have an effect."""
-        recorded, complaints = [], []
-        for point, (agent, dropped) in zip(self.examples, self._built, strict=True):
-            given = {k: x for k, x in self._settings(point).items() if k not in dropped}
-            built = isinstance(self.agent, Builder) and self.agent.recorded(agent, given)
-            envs = point.get("num_envs") or self.options.num_envs or agent.num_envs
-            recorded.append(jsonable({**(built or agent.settings), "num_envs": envs}))
-            complaints.append(dropped)
-        for name, complaint in complaints[0].items():
-            if all(name in dropped for dropped in complaints):
-                raise complaint
-        merged = {name: value for one in recorded for name, value in one.items()}
-        taken = {*OPTIONS, *NOT_SETTINGS, *(DATA_OPTIONS if self.logged else ())}
-        for name in taken - {"num_envs"}:  # A builder may use these names too.
-            merged.pop(name, None)
-        return {
-            name: value
-            for name, value in merged.items()
-            if all(one.get(name, value) == value for one in recorded)
-        }
+        Returns:
+            The agent's settings that are the same at all points that have them, and a sentence for
+            each setting or axis that changes nothing in any run.
+        """
+        values: dict[str, dict[str, Any]] = defaultdict(dict)
+        effective: dict[str, set[str]] = defaultdict(set)
+        sentences, refused = {}, self.built(self.examples[0]).dropped
+        reachable = [] if self.options.sampler == "random" else self.search.corners()
+        for point in self.search.points(self.options) + reachable:
+            is_example = point in self.examples
+            built = self.built(point) if is_example else self._build(point, self._task(point))
+            idle = getattr(getattr(built.agent, "origin", None), "idle", {})
+            sentences |= {name: f"{name} has no effect {reason}" for name, reason in idle.items()}
+            sentences |= {name: str(error) for name, error in built.dropped.items()}
+            refused = {name: error for name, error in refused.items() if name in built.dropped}
+            for name, value in jsonable(built.settings).items():
+                values[name][repr(value)] = value
+                effective[name].update(() if name in idle else [repr(value)])
+        for error in refused.values():
+            raise error
+        same = {name: found.popitem()[1] for name, found in values.items() if len(found) == 1}
+        varied = self.search.names  # One end of an axis may be the default, which is never idle.
+        return same, [x for k, x in sentences.items() if len(effective[k]) <= (k in varied)]
+
+    def idle_settings(self) -> list[str]:
+        """A sentence for each setting or option that is harmless but changes nothing."""
+        given = [name for name in ("env_workers", "env_timeout") if getattr(self.options, name)]
+        reason = "has no effect on a task that runs in JAX or is vectorised already"
+        of_workers = [f"{name} {reason}" for name in given if not takes_workers(self.env)]
+        return [*self._survey[1], *of_workers, *self.notices]
+
+    def _fingerprints(self) -> dict[str, str]:
+        """What tells this experiment from others, where names and settings cannot."""
+        task, built = identity.task_fingerprints(self.env, self.env_name), self.builder.built_in
+        agents = [self.built(point).agent for point in self.examples]
+        parts = [identity.agent_fingerprints(agent, is_built_in=built) for agent in agents]
+        found = task | dict(sorted((item for one in parts for item in one.items()), reverse=True))
+        if not (found and self.trace):
+            return found
+        hashes = [task if isinstance(self.env, HostEnv) else task and task_hash(self.env)]
+        # Else the agent's name and settings settle all but the task, and lowering takes time.
+        if any(parts) or self.search.names or self.env.spec.goals:
+            for point, own in zip(self.examples, parts, strict=True):
+                traced = self.trace(self, [{"settings": point, "seed": 0}])
+                hashes.append(training_hash(*traced, python=task | own))
+        return found | {identity.PROGRAM: digest(hashes)}
+
+    def _provenance(self) -> dict[str, Any]:
+        """Its inputs, and what shows that code has changed although stored settings overrule it."""
+        code, builder = {"jaxrl": _digest_of_jaxrl()}, self.builder
+        if builder.forwards or (builder.own and not builder.built_in):
+            code[builder.name] = digest(builder.function)
+        origin = getattr(self.example_agent, "origin", None)
+        given = origin.given if origin and not (builder.built_in or builder.forwards) else ()
+        return {**self.provenance, "given": sorted(given), "code": code}
 
     @cached_property
     def config(self) -> dict[str, Any]:
         """The resolved settings, which are a config for the same runs. Finding them checks them."""
-        options = dataclasses.asdict(self.options)
-        if not self.search.names:
-            options = {name: x for name, x in options.items() if name not in SWEEP_OPTIONS}
-        if self.logged is not None:
-            options |= {
-                "dataset": self.logged.location,
-                "updates": self.options.steps if self.offline else None,
-                "dataset_share": self.dataset_share,
-            }
-        flat, varied = options | self._resolved_settings(), self.search.names
-        of_task, typed = dict(self.env.spec.settings), settings_of_task(self.env)
+        options, varied = dataclasses.asdict(self.options), self.search.names
+        options |= self.logged.entries(self.options.steps) if self.logged else {}
+        # A builder may use the names of options too.
+        flat = options | agent_settings(self._survey[0] | {"provenance": self.provenance})
+        keywords, typed = dict(self.env.spec.settings), settings_of_task(self.env)
         if is_named(self.env):  # An untyped keyword may be anything.
-            untyped = of_task.keys() - {*typed, *GYMNASIUM_SETTINGS}
-            of_task |= {name: encoded(of_task[name]) for name in untyped}
+            untyped = keywords.keys() - {*typed, *GYMNASIUM_SETTINGS}
+            keywords |= {name: encoded(keywords[name]) for name in untyped}
+        left_out = varied or SWEEP_OPTIONS  # Only a sweep has the latter.
         return jsonable(
             {
                 "format_version": FORMAT_VERSION,
-                "agent": self.agent.name,
-                "env": recorded_name(self.env),
-                "env_settings": {k: x for k, x in of_task.items() if TASK + k not in varied},
-                **{name: value for name, value in flat.items() if name not in varied},
+                "agent": self.builder.name,
+                "env": self.env_name,
+                "env_settings": {k: x for k, x in keywords.items() if TASK + k not in varied},
+                **{name: x for name, x in flat.items() if name not in left_out},
                 **self.search.to_config(),
-                "fingerprints": self.fingerprints,
+                "fingerprints": self._fingerprints(),
+                "provenance": self._provenance(),
                 "versions": versions(),
             }
         )

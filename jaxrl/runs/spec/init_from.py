@@ -1,6 +1,5 @@
 """`init_from`: the weights that a run takes from an earlier run folder."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,8 +8,10 @@ import jax
 import numpy as np
 
 from jaxrl.errors import UsageError
+from jaxrl.fingerprints import digest_of_arrays
 from jaxrl.learner.start import Start
 from jaxrl.networks import Moments
+from jaxrl.runs.spec.options import RunOptions
 from jaxrl.runs.store.folder import read_config, read_summary
 from jaxrl.runs.store.policy_file import policy_of_run, read_policy
 from jaxrl.runs.store.schema import Arrays, map_named, named_arrays, networks_of_policy
@@ -28,18 +29,19 @@ def normalisers_of(folder: Path) -> dict[str, bool]:
 
 def fingerprint_of_policies(folder: Path) -> str:
     """A hash of the arrays in a folder's policies."""
-    digest = hashlib.sha256()
-    for run, entry in enumerate(read_summary(folder)["runs"]):
-        if entry["status"] != "diverged":
-            for array in read_policy(policy_of_run(folder, run))[0].values():
-                digest.update(array.tobytes())
-    return digest.hexdigest()[:16]
+    entries = read_summary(folder)["runs"]
+    runs = [run for run, entry in enumerate(entries) if entry["status"] != "diverged"]
+    policies = (read_policy(policy_of_run(folder, run))[0] for run in runs)
+    return digest_of_arrays(array for arrays in policies for array in arrays.values())
 
 
 def read_starts(
-    folder: Path, runs: Sequence[int], keep: Sequence[str] | None, agent: Any, spec: EnvSpec
+    options: RunOptions, fingerprint: str, seeds: Sequence[int], agent: Any, spec: EnvSpec
 ) -> Start:
-    """What `agent` takes from each of a folder's `runs`, `[runs]`, if the weights fit."""
+    """What `agent` takes for each seed, `[runs]`, if the weights fit and have that fingerprint."""
+    folder, keep = Path(str(options.init_from)), options.init_keep
+    if fingerprint_of_policies(folder) != fingerprint:
+        raise UsageError(f"{folder} has changed since this run began; choose a new out folder")
     if not (hasattr(agent, "weights") and hasattr(agent, "with_weights")):
         raise UsageError(f"init_from needs weights and with_weights, which {agent.name} lacks")
 
@@ -48,6 +50,7 @@ def read_starts(
         return agent.weights(state), getattr(agent.policy(state), "reward_scale", None)
 
     (weights, scale), entries, starts = jax.eval_shape(shapes), read_summary(folder)["runs"], {}
+    runs = [(seed - options.seed) % len(entries) for seed in seeds]
     is_cloned = read_config(folder)["agent"] == "bc"
     for run in set(runs):
         arrays, returns = read_policy(policy_of_run(folder, run))[0], None

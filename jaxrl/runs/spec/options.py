@@ -160,13 +160,13 @@ FREE_OPTIONS = frozenset(
 
 def uses_dataset(config: Mapping[str, Any]) -> bool:
     """Whether a stored config's entries under the names of `DATA_OPTIONS` are those options."""
-    fingerprints = config.get("fingerprints")  # A user's config may have anything there.
-    return isinstance(fingerprints, Mapping) and "dataset" in fingerprints
+    provenance = config.get("provenance")  # A user's config may have anything there.
+    return isinstance(provenance, Mapping) and "dataset" in provenance
 
 
-def is_offline_run(config: Mapping[str, Any]) -> bool:
-    """Whether a stored run took no steps, so that its steps count updates."""
-    return uses_dataset(config) and config.get("dataset_share") is None
+def budget_name(config: Mapping[str, Any]) -> str:
+    """What a stored run's `steps` count, which is also the option that gave them."""
+    return "updates" if uses_dataset(config) and config.get("updates") else "steps"
 
 
 def default_eval_episodes(*, on_host: bool) -> int:

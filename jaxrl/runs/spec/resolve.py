@@ -3,33 +3,30 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jaxrl.agents.recipes.tuned import PRESETS, default_steps
+from jaxrl.agents.recipes.tuned import PRESETS, default_steps, tuned_settings
 from jaxrl.datasets.logs import Source
 from jaxrl.envs import make_env, task_settings
-from jaxrl.envs.make import is_named, module_of_task, takes_any_keyword
+from jaxrl.envs.make import is_named, module_of_task, settings_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS, OFFLINE_AGENTS
-from jaxrl.runs.spec.builders import Builder, check_agent, custom_parts, find_builder, is_agent
-from jaxrl.runs.spec.data import NO_TASK, NoSimulator, Shelf, offline_options, split_data_options
-from jaxrl.runs.spec.earlier import as_trained, with_stored_defaults
-from jaxrl.runs.spec.experiment import (
-    NOT_SETTINGS,
-    TASK,
-    Experiment,
-    build_leniently,
-    recorded_name,
-    sweepable,
-)
+from jaxrl.runs.spec import builders, identity
+from jaxrl.runs.spec.builders import Builder, custom_parts, find_builder
+from jaxrl.runs.spec.data import NO_TASK, ONLY_ONLINE, NoSimulator, Shelf, split_data_options
+from jaxrl.runs.spec.experiment import NOT_SETTINGS, Experiment, Trace, agent_settings
 from jaxrl.runs.spec.init_from import fingerprint_of_policies, normalisers_of
 from jaxrl.runs.spec.keywords import decoded
 from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions, uses_dataset
-from jaxrl.runs.spec.search import Search, flat_names
+from jaxrl.runs.spec.search import TASK, Search, flat_names
 from jaxrl.runs.spec.values import guess, plain_name, read_values, respell
-from jaxrl.settings import CUSTOM
+from jaxrl.settings import CUSTOM, Setting
+
+_OFFLINE_EVALUATIONS = 10
 
 
 def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
@@ -41,14 +38,6 @@ def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
     if takes_any_keyword(task.strip()):
         others = {name: decoded(guess(settings.pop(name))) for name in settings.keys() - declared}
     return make_env(task.strip(), **read_values(declared, settings, owner=task), **others)
-
-
-def agent_settings(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The entries of a stored config that its agent was built with."""
-    others = {*NOT_SETTINGS, *OPTIONS, *(DATA_OPTIONS if uses_dataset(config) else ())} - {
-        "num_envs"
-    }
-    return {k: x for k, x in config.items() if k not in others and not k.startswith(TASK)}
 
 
 def _check_trusted(what: str, name: str, module: str | None, imports: Collection[str]) -> None:
@@ -87,103 +76,184 @@ def stored_task(config: Mapping[str, Any], imports: Collection[str]) -> str:
     return str(name)
 
 
+def builder_of_run(agent: Any, stored: Mapping[str, Any], imports: Collection[str]) -> Builder:
+    """The builder of an agent, whose defaults are the settings of the `stored` run, if any.
+
+    Args:
+        agent: What the user gave, or None for the run's own.
+        stored: The run's config. A keyword that the user's code gave is no default: code that now
+            leaves it out describes another run.
+        imports: The modules that the user allowed.
+    """
+    if agent is None and not stored:
+        raise UsageError("name an agent and a task, as in: jaxrl train iqn CartPole-v1")
+    settings, given = agent_settings(stored), stored.get("provenance", {}).get("given", ())
+    defaults = {k: x for k, x in settings.items() if k not in (*given, *custom_parts(settings))}
+    builder = stored_builder(stored, imports) if agent is None else find_builder(agent)
+    if origin := builder.name == stored.get("agent") and getattr(builder.built, "origin", None):
+        left_open = (agent.settings.keys() & defaults.keys()) - origin.given - {"num_envs"}
+        if changes := builders.changed_settings({k: defaults[k] for k in sorted(left_open)}, agent):
+            with suppress(UsageError):  # One that was changed after it was built stays as it is.
+                keywords = identity.keywords_to_rebuild(agent, "") | changes
+                untuned = dataclasses.replace(find_builder(agent.name), tuned=False)
+                builder = find_builder(untuned.build(origin.spec, keywords))
+                builders.warn_of_kept(changes)
+    # What a run stored is complete, and must not pick up what has been tuned since.
+    return dataclasses.replace(builder, defaults=defaults, tuned=not (stored and builder.built_in))
+
+
 def resolve(
     given: Mapping[str, Any],
     stored: Mapping[str, Any] | None = None,
     imports: Collection[str] = (),
     shelf: Shelf | None = None,
+    trace: Trace | None = None,
 ) -> Experiment:
     """The experiment with the `given` entries of a config, and for the rest the `stored` ones."""
-    stored, shelf = stored or {}, shelf or Shelf()
-    agent = with_stored_defaults(_agent(given, stored, imports), stored)
+    stored, shelf, agent = stored or {}, shelf or Shelf(), given.get("agent")
+    builder = builder_of_run(agent, stored, imports)
+    grid, random = (given.get(name, stored.get(name)) for name in ("grid", "random"))
     explicit = {name: value for name, value in given.items() if name not in NOT_SETTINGS}
     explicit = respell(explicit, [*OPTIONS, *stored])
-    own = agent.keywords if isinstance(agent, Builder) else ()
-    dataset, data, explicit = split_data_options(explicit, stored, own)
+    named = [*explicit, *(TASK + name for name in given.get("env_settings", {}))]
+    if (built := builder.built) is not None and (grid or random):
+        keywords = identity.keywords_to_rebuild(built, "a sweep builds its agents")
+        builder, explicit = find_builder(built.name), keywords | respell(explicit, keywords)
+    dataset, data, explicit = split_data_options(explicit, stored, builder.keywords)
     is_offline = dataset is not None and data.dataset_share is None
-    has_task = any(one.get("env") not in (None, NO_TASK) for one in (given, stored))
-    if dataset is not None and not has_task:
-        settings, source = given.get("env_settings", {}), shelf.source(dataset)
-        is_needed = bool(settings) or not is_offline
-        env = _task_of_dataset(source, settings, imports, is_needed=is_needed, is_new=not stored)
-    else:
-        env = _task(given, stored, imports)
-    if stored:
-        stored = as_trained(stored, env.spec)
-        _same("agent", stored["agent"], agent.name)
-        _same("env", stored["env"], recorded_name(env))
-    skipped = *NOT_SETTINGS, *(DATA_OPTIONS if uses_dataset(stored) else ())
+    source = None if dataset is None else partial(shelf.source, dataset)
+    env = _task(given, stored, imports, source, is_needed=not is_offline)
+    env_name = _recorded_name(env, is_object=not isinstance(given.get("env"), str | None))
+    for what, name in {"agent": builder.name, "env": env_name}.items():
+        if stored.get(what, name) != name:
+            raise UsageError(
+                f"the folder holds another run ({what}: {stored[what]} -> {name}); "
+                "choose a new out folder"
+            )
+    if builder.built is None:  # Else it is checked where it is used.
+        identity.check_built_for(built, env.spec)
+    # What a partial binds is given, and so is not taken from the stored run.
+    bound = agent_settings(agent.keywords) if isinstance(agent, partial) else {}
+    skipped = *NOT_SETTINGS, *(DATA_OPTIONS if uses_dataset(stored) else ()), *bound
     flat = {name: value for name, value in stored.items() if name not in skipped} | explicit
-    chosen = {name: flat.pop(name) for name in OPTIONS if name in flat}
+    options = _options({name: flat.pop(name) for name in OPTIONS if name in flat})
+    options, provenance = _with_source(options, stored, is_given="init_from" in explicit)
+    _check_has_data(builder.name, dataset, options, is_offline=is_offline)
+    _check_names(builder, flat if builder.built is None else explicit)
+    builder = dataclasses.replace(builder, tuned=builder.tuned and options.tuned)
+    if options.init_from is not None and not stored:
+        inherited = normalisers_of(Path(options.init_from))
+        flat = {k: x for k, x in inherited.items() if k in builder.own} | respell(flat, builder.own)
+        builder = dataclasses.replace(builder, defaults=inherited if builder.forwards else {})
+    declared = _declared(builder, env, [table for table in (grid, random) if table])
+    search = Search.read(grid, random, declared, options)
+    _check_search(search, env, explicit)
+    logged = None if dataset is None else shelf.logged(dataset, env.spec, data.dataset_share)
+    overridden = [name for name in search.names if plain_name(name) in map(plain_name, named)]
+    notices = [f"{name} is varied, so its fixed value has no effect" for name in overridden]
+    experiment = Experiment(
+        builder=builder,
+        env=env,
+        env_name=env_name,
+        settings=flat,
+        options=options,
+        search=search,
+        declared=declared,
+        provenance=provenance | ({"dataset": logged.fingerprint} if logged else {}),
+        logged=logged,
+        notices=(*notices, *search.idle_options(options)),
+        trace=trace,
+    )
+    steps = data.updates or options.steps or _default_steps(experiment)
+    experiment = dataclasses.replace(experiment, options=dataclasses.replace(options, steps=steps))
+    return _offline(experiment, is_new=not stored) if is_offline else experiment
+
+
+def _options(chosen: dict[str, Any]) -> RunOptions:
     if isinstance(chosen.get("init_from"), os.PathLike):
         chosen["init_from"] = os.fspath(chosen["init_from"])
     if str(chosen.get("wandb")).lower() in ("false", "no", "off"):
         chosen["wandb"] = None
     elif str(chosen.get("wandb")).lower() == "true":
         chosen["wandb"] = "jaxrl"
-    options = RunOptions(**read_values(OPTIONS, chosen, owner="run"))
-    options, sources = _with_source(options, stored, is_given="init_from" in explicit)
-    options = dataclasses.replace(options, steps=data.updates or options.steps)
-    _check_has_data(agent.name, dataset, options, is_offline=is_offline)
-    if not isinstance(agent, Builder):
-        if extra := [name for name in explicit if name not in OPTIONS]:
-            if extra[0] in agent.settings:
-                raise UsageError(f"the agent is already built; give {extra[0]} where you build it")
-            raise unknown("option", extra[0], OPTIONS)
-        flat = {}
-    elif agent.built_in:
-        for name in flat:
-            if plain_name(name) not in agent.keywords:
-                raise unknown(
-                    f"{agent.name} setting", name, [*agent.keywords, *OPTIONS, *DATA_OPTIONS]
-                )
+    return RunOptions(**read_values(OPTIONS, chosen, owner="run"))
 
-    grid, random = (given.get(name, stored.get(name)) for name in ("grid", "random"))
-    declared = sweepable(agent, env)
-    if stored and "critic_only" in declared:
-        flat.setdefault("critic_only", None)  # In format 1 an actor saw all of an observation.
-    if options.init_from is not None and not stored:
-        inherited = normalisers_of(Path(options.init_from)).items()
-        flat = {name: x for name, x in inherited if name in declared} | respell(flat, declared)
+
+def _check_names(builder: Builder, names: Collection[str]) -> None:
+    """Refuse a name that is neither an option nor a setting that can still be given."""
+    for name in (name for name in names if name not in OPTIONS):
+        if builder.built is not None:
+            if name in builder.built.settings:
+                raise UsageError(f"the agent is already built; give {name} where you build it")
+            raise unknown("option", name, OPTIONS)
+        if builder.built_in and plain_name(name) not in builder.keywords:
+            choices = [*builder.keywords, *OPTIONS, *DATA_OPTIONS]
+            raise unknown(f"{builder.name} setting", name, choices)
+
+
+def _declared(builder: Builder, env: Any, tables: list[Any]) -> dict[str, Setting | None]:
+    """Every setting that a search may vary. The `tables` of one may add untyped ones."""
+    declared: dict[str, Setting | None] = {name: OPTIONS[name] for name in ("steps", "num_envs")}
+    declared |= builder.declared(env.spec) if tables else builder.own  # That may take a build.
+    declared |= {TASK + name: setting for name, setting in settings_of_task(env).items()}
     if is_named(env) and takes_any_keyword(env.spec.name):
-        tables = [flat_names(table) for table in (grid, random) if isinstance(table, Mapping)]
         typed = set(map(plain_name, declared))
-        asked = [name for table in tables for name in table if plain_name(name) not in typed]
-        declared |= {name: None for name in asked if name.startswith(TASK)}
-    search = Search.read(grid, random, declared, options)
+        asked = [name for one in tables if isinstance(one, Mapping) for name in flat_names(one)]
+        declared |= {x: None for x in asked if x.startswith(TASK) and plain_name(x) not in typed}
+    return declared
+
+
+def _check_search(search: Search, env: Any, explicit: Collection[str]) -> None:
     if not search.names and (extra := [name for name in explicit if name in SWEEP_OPTIONS]):
         raise UsageError(f"{extra[0]} belongs to a sweep; remove it, or give grid or random")
-    if options.steps is None:
-        name = agent.name
-        if isinstance(agent, Builder) and agent.forwards:  # It shares the budget of what it wraps.
-            name = build_leniently(agent, env.spec, flat, tuned=options.tuned)[0].name
-        name = name if name in AGENTS else ""
-        preset = flat.get("preset") if isinstance(agent, Builder) else agent.settings.get("preset")
-        preset = str(preset).lower() if str(preset).lower() in PRESETS else None
-        options = dataclasses.replace(
-            options, steps=default_steps(name, env.spec.name, options.tuned, preset)
+    if any(name.startswith(TASK) for name in search.names) and not identity.is_remade(env):
+        raise UsageError(
+            "a sweep makes the task again from its settings, but this one was changed after it "
+            "was made; make that change a setting, or sweep only the agent's"
         )
-    logged = None
-    if is_offline:
-        can_play = not isinstance(env, NoSimulator)
-        options = offline_options(options, can_play=can_play, is_new=not stored)
-    if dataset is not None:
-        logged = shelf.logged(dataset, env.spec)
-        sources["dataset"] = logged.fingerprint
-    # What a run stored is complete, and must not pick up what a later version tunes.
-    complete = bool(stored) and isinstance(agent, Builder) and agent.built_in
-    return Experiment(
-        agent=agent,
-        env=env,
-        settings=flat,
-        tuned=options.tuned and not complete,
-        options=options,
-        search=search,
-        declared=declared,
-        sources=sources,
-        logged=logged,
-        dataset_share=data.dataset_share,
+
+
+def _recorded_name(env: Any, *, is_object: bool) -> str:
+    """What a config calls a task. One that was changed after it was made has no name."""
+    if isinstance(env, NoSimulator):
+        return NO_TASK
+    has_name = is_named(env) and (not is_object or identity.is_remade(env))
+    return str(env.spec.name) if has_name else CUSTOM
+
+
+def _default_steps(experiment: Experiment) -> int:
+    builder, agent = experiment.builder, experiment.example_agent
+    # A function with `**settings` shares the budget of the agent that it passes them to.
+    name = agent.name if builder.forwards else builder.name
+    settings = experiment.settings if builder.built is None else agent.settings
+    preset = str(settings.get("preset")).lower()
+    name, task = name if name in AGENTS else "", experiment.env.spec.name
+    return default_steps(
+        name, task, experiment.options.tuned, preset if preset in PRESETS else None
     )
+
+
+def _offline(experiment: Experiment, *, is_new: bool) -> Experiment:
+    """An experiment as one that takes no steps. Its curve comes from its evaluations."""
+    options, agent = experiment.options, experiment.example_agent
+    if options.policy_lag or options.sampler == "pbt":
+        name = "policy_lag" if options.policy_lag else "sampler pbt"
+        raise UsageError(f"{name} needs the agent's own steps; leave it out offline")
+    if isinstance(experiment.env, NoSimulator):
+        if options.eval_episodes or options.eval_every:
+            raise UsageError("there is no simulator to evaluate on; name a task after the agent")
+        options = dataclasses.replace(options, eval_episodes=0)
+    elif is_new and options.eval_every is None and options.eval_episodes != 0:
+        period = -(-(options.steps or 1) // _OFFLINE_EVALUATIONS)
+        options = dataclasses.replace(options, eval_every=period)
+    usual = {name: setting.default for name, setting in builders.declared_by(agent).items()}
+    if experiment.builder.tuned:
+        usual |= tuned_settings(agent.name, experiment.env.spec.name)
+    chosen = [name for name, x in agent.settings.items() if x != usual.get(name)]
+    chosen += experiment.search.names
+    idle = [name for name in ONLY_ONLINE if name in chosen and agent.name in AGENTS]
+    notices = *experiment.notices, *(f"{name} has no effect offline" for name in idle)
+    return dataclasses.replace(experiment, options=options, notices=notices)
 
 
 def _check_has_data(name: str, dataset: Any, options: RunOptions, *, is_offline: bool) -> None:
@@ -197,17 +267,26 @@ def _check_has_data(name: str, dataset: Any, options: RunOptions, *, is_offline:
         )
 
 
-def _task_of_dataset(
-    source: Source,
-    settings: Mapping[str, Any],
+def _task(
+    given: Mapping[str, Any],
+    stored: Mapping[str, Any],
     imports: Collection[str],
+    open_source: Callable[[], Source] | None,
     *,
     is_needed: bool,
-    is_new: bool,
 ) -> Any:
-    """The task that a data set names, or a stand-in if it cannot be made and is not needed."""
+    """The task that is given or stored; else the data set's, or a stand-in if it is not needed."""
+    task, settings = given.get("env"), given.get("env_settings", {})
+    if open_source is None or any(one.get("env") not in (None, NO_TASK) for one in (given, stored)):
+        if task is None and not stored:
+            raise UsageError("name a task after the agent, as in: jaxrl train iqn CartPole-v1")
+        task = stored_task(stored, imports) if task is None else task
+        if isinstance(task, str) and task.strip().lower() == stored.get("env", "").lower():
+            settings = stored["env_settings"] | respell(settings, stored["env_settings"])
+        return read_task(task, settings)
+    source = open_source()
     stand_in = NoSimulator(dataclasses.replace(source.spec, name=source.name))
-    if not is_new:
+    if stored:
         return stand_in
     try:
         name, own = source.task()
@@ -215,7 +294,7 @@ def _task_of_dataset(
         return read_task(name, {**own, **respell(settings, own)})
     except UsageError as error:
         cause = f"the task of the data set {source.name} cannot be made ({error})"
-        if is_needed:
+        if is_needed or settings:
             raise UsageError(f"{cause}; name it after the agent") from None
         guess = f", and its actions are taken to be {source.spec.action_space}"
         warnings.warn(
@@ -241,34 +320,7 @@ def _with_source(
         raise UsageError("init_keep is empty; name torso, core or head, or leave it out for all")
     folder = Path(options.init_from).expanduser().absolute()
     options = dataclasses.replace(options, init_from=str(folder))
-    recorded = stored.get("fingerprints", {}).get("init_from")
+    recorded = stored.get("provenance", {}).get("init_from")
     if recorded and stored["init_from"] == str(folder) and not (is_given and folder.exists()):
         return options, {"init_from": recorded}
     return options, {"init_from": fingerprint_of_policies(folder)}
-
-
-def _agent(given: Mapping[str, Any], stored: Mapping[str, Any], imports: Collection[str]) -> Any:
-    agent = given.get("agent")
-    if agent is None:
-        if not stored:
-            raise UsageError("name an agent and a task, as in: jaxrl train iqn CartPole-v1")
-        return stored_builder(stored, imports)
-    return check_agent(agent, "the agent") if is_agent(agent) else find_builder(agent)
-
-
-def _task(given: Mapping[str, Any], stored: Mapping[str, Any], imports: Collection[str]) -> Any:
-    task, settings = given.get("env"), given.get("env_settings", {})
-    if task is None:
-        if not stored:
-            raise UsageError("name a task after the agent, as in: jaxrl train iqn CartPole-v1")
-        task = stored_task(stored, imports)
-    if isinstance(task, str) and task.strip().lower() == stored.get("env", "").lower():
-        settings = stored["env_settings"] | respell(settings, stored["env_settings"])
-    return read_task(task, settings)
-
-
-def _same(what: str, stored: str, given: str) -> None:
-    if stored != given:
-        raise UsageError(
-            f"the folder holds another run ({what}: {stored} -> {given}); choose a new out folder"
-        )

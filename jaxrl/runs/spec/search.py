@@ -15,11 +15,18 @@ from jaxrl.runs.spec.values import guess, read_number, read_value, respell, spli
 from jaxrl.settings import Setting
 
 Point = dict[str, Any]
+TASK = "env."  # Begins the name of a task's setting.
 
 _SCALES = ("uniform", "log")
+_MOST_CORNERS = 1024
 _DIGITS = 6  # Of a drawn value, so that it can be typed again.
 _CHANCE_OF_REDRAW, _FACTORS = 0.25, (0.8, 1.2)
 _DISCOUNTS = ("gamma", "gae_lambda", "trace_decay")  # What matters is their distance from 1.
+
+
+def of_task(point: Mapping[str, Any]) -> dict[str, Any]:
+    """The task's settings at a point, under their own names."""
+    return {name.removeprefix(TASK): x for name, x in point.items() if name.startswith(TASK)}
 
 
 @dataclass(frozen=True)
@@ -96,6 +103,22 @@ class Search:
         ]
         cells = itertools.product(*self.grid.values())
         return [dict(zip(self.grid, cell, strict=True)) | one for cell in cells for one in samples]
+
+    def corners(self) -> list[Point]:
+        """The combinations of the random settings' choices and ends, which a sampler may reach."""
+        ends = [(x.low, x.high) if isinstance(x, Range) else x for x in self.random.values()]
+        cells = itertools.islice(itertools.product(*ends), _MOST_CORNERS)
+        return [dict(zip(self.random, cell, strict=True)) for cell in cells]
+
+    def idle_options(self, options: RunOptions) -> list[str]:
+        """A sentence for each option of a sweep that was changed, and does nothing in this one."""
+        needs = {} if self.random else {"samples": "a random setting"}
+        needs |= {} if options.sampler == "optuna" else {"round_size": "sampler optuna"}
+        return [
+            f"{name} has no effect without {need}"
+            for name, need in needs.items()
+            if getattr(options, name) != getattr(RunOptions, name)
+        ]
 
     def perturbed(self, point: Point, random: np.random.Generator) -> Point:
         """Each setting drawn afresh with a chance of 0.25, or else moved a step within its range.
@@ -178,7 +201,7 @@ def _check_population(
         )
     for name, prior in drawn.items():
         setting = declared[name]
-        if name.startswith("env."):
+        if name.startswith(TASK):
             raise UsageError(f"pbt would tune {name} to make the task easy; give it one value")
         if not (setting and setting.traces) or (not isinstance(prior, Range) and None in prior):
             raise UsageError(
@@ -212,7 +235,7 @@ def flat_names(table: Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(nested, Mapping):
         return dict(table)
     others = {name: value for name, value in table.items() if name != "env"}
-    return others | {f"env.{name}": value for name, value in nested.items()}
+    return others | {TASK + name: value for name, value in nested.items()}
 
 
 def _values(name: str, setting: Setting | None, given: Any) -> list[Any]:

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UsageError
+from jaxrl.runs.store.config_migrations import migrated_config
 
-FORMAT_VERSION = 2
-FIRST_VERSION = "first_jaxrl"  # Among a config's versions.
+FORMAT_VERSION = 3
+# The entries of a config that describe its run, and are no settings.
+RECORDS = "format_version", "versions", "fingerprints", "provenance"
 
 CONFIG = "config.json"
 SUMMARY = "summary.json"
@@ -63,15 +65,21 @@ def read_json(
     return content
 
 
-def first_version(config: Mapping[str, Any]) -> str | None:
-    """The version of jaxrl that began a run, even if a later one has resumed it."""
-    versions = config.get("versions", {})
-    return versions.get(FIRST_VERSION, versions.get("jaxrl"))  # type: ignore[no-any-return]
-
-
 def read_config(folder: str | os.PathLike[str]) -> dict[str, Any]:
-    """The resolved settings: `agent`, `env`, `env_settings`, `versions` and every flat name."""
-    return read_json(folder, CONFIG, {"agent": str, "env": str, "env_settings": dict})
+    """The resolved settings: `agent`, `env`, `env_settings`, every flat name, and `RECORDS`.
+
+    A config of an earlier format is given in today's.
+    """
+    config = read_json(folder, CONFIG, {"agent": str, "env": str, "env_settings": dict})
+    path = Path(folder).expanduser()
+    _check_entries(path / CONFIG, "it", config, _if_there(config, dict.fromkeys(RECORDS[1:], dict)))
+    config = {"versions": {}, "provenance": {}} | migrated_config(config, path / POLICIES)
+    return config | {"format_version": FORMAT_VERSION}
+
+
+def is_sweep(config: Mapping[str, Any]) -> bool:
+    """Whether a stored config varies any setting."""
+    return "grid" in config or "random" in config
 
 
 def read_summary(folder: str | os.PathLike[str], *, to_train: bool = False) -> dict[str, Any]:

@@ -10,16 +10,15 @@ from jaxrl.runs.store import metrics_file
 from jaxrl.runs.store.files import locked, sync, write_json
 from jaxrl.runs.store.folder import (
     CONFIG,
-    FIRST_VERSION,
     FORMAT_VERSION,
     METRICS,
     SUMMARY,
-    first_version,
     read_config,
     read_summary,
 )
 
 _TIMES = ("compile_seconds", "train_seconds")
+_ADOPTED = {"steps", "updates", "dataset", "env_settings", "fingerprints", "versions"}
 
 
 def unfinished_groups(summary: Mapping[str, Any], budget: Callable[[Any], int]) -> list[int]:
@@ -50,17 +49,16 @@ class Ledger:
             write_json(self.folder / SUMMARY, head | totals | {"runs": [], "batches": []})
 
     def adopt(self, config: Mapping[str, Any]) -> None:
-        """Record today's format and the budget and fingerprints of the command that now trains."""
+        """Record the budget, fingerprints and versions of the command that now trains."""
         with locked(self.folder / ".writing"):
             stored, summary = read_config(self.folder), read_summary(self.folder)
-            names = ["format_version", "steps", "fingerprints"]
-            names += ["dataset", "updates"] * ("dataset" in config.get("fingerprints", {}))
-            new = stored | {name: config[name] for name in names if name in config}
-            if "fingerprints" not in stored or new["fingerprints"] != stored["fingerprints"]:
-                versions, first = dict(config["versions"]), first_version(stored)
-                versions |= {} if first == versions["jaxrl"] else {FIRST_VERSION: first}
-                new = {**config, **new, "versions": versions}
-                new["env_settings"] = config["env_settings"]
+            new = {**config, **stored} | {name: config[name] for name in _ADOPTED & config.keys()}
+            new["provenance"] = past = stored["provenance"] | {"code": config["provenance"]["code"]}
+            if stored.get("steps") != config.get("steps"):
+                past["extended_from"] = [*past.get("extended_from", ()), stored["steps"]]
+            first = stored["versions"].get("first_jaxrl", stored["versions"].get("jaxrl"))
+            if first != config["versions"]["jaxrl"]:
+                new["versions"] = config["versions"] | {"first_jaxrl": first}
             if new != stored:
                 write_json(self.folder / SUMMARY, summary | {"format_version": FORMAT_VERSION})
                 write_json(self.folder / CONFIG, new)

@@ -1,4 +1,4 @@
-"""Reading the checkpoints of earlier formats. Their other files need no change."""
+"""Reading the checkpoints of earlier formats. Their configs are in `config_migrations`."""
 
 import math
 import re

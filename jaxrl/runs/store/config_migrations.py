@@ -1,0 +1,44 @@
+"""Reading the configs of earlier formats. No code above the store knows of formats."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from jaxrl.errors import UsageError
+
+_INPUTS = "dataset", "init_from"
+
+
+def migrated_config(config: Mapping[str, Any], policies: Path) -> dict[str, Any]:
+    """A stored config with the entries of today's format.
+
+    A setting that did not yet exist is filled in, if its default is not what the run did.
+
+    Args:
+        config: As it was stored.
+        policies: The folder of the run's policies, which hold the spaces of its task.
+    """
+    config, version = dict(config), int(config["format_version"])
+    if version < 2:
+        if config.keys() & {"num_critics", "free_log_std"}:  # An actor saw all of an observation.
+            config.setdefault("critic_only", None)
+        has_own_network = "normalize_observations" not in config or "torso" in config
+        frames = config.get("frame_stack", 2)  # A sweep may have varied it.
+        if not has_own_network and _may_stack_channels_first(policies, frames):
+            config.setdefault("detect_channels", False)
+    if version < 3 and isinstance(prints := config.get("fingerprints"), dict):
+        config["provenance"] = {name: x for name, x in prints.items() if name in _INPUTS}
+        config["fingerprints"] = {name: x for name, x in prints.items() if name not in _INPUTS}
+    return config
+
+
+def _may_stack_channels_first(policies: Path, frames: int) -> bool:
+    # Late, since they import JAX, which reading any other config does not need.
+    from jaxrl.networks.observations import stacks_channels_first
+    from jaxrl.runs.store.policy_file import read_policy
+
+    for path in policies.glob("*.npz"):
+        with suppress(UsageError):  # The next command makes a damaged one again.
+            return stacks_channels_first(read_policy(path)[1].observation_space, frames)
+    return True

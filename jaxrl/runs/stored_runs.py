@@ -1,0 +1,106 @@
+"""From a run folder back to its result, its policies and the task that they learned."""
+
+import os
+from collections.abc import Collection, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from jaxrl.envs import make_env
+from jaxrl.errors import UsageError
+from jaxrl.runs.policy import Policy, stored_policy
+from jaxrl.runs.results import Result, SweepResult
+from jaxrl.runs.spec.builders import custom_parts, is_agent
+from jaxrl.runs.spec.differences import check_acts_alike
+from jaxrl.runs.spec.experiment import agent_settings
+from jaxrl.runs.spec.identity import check_built_for
+from jaxrl.runs.spec.resolve import builder_of_run, read_task, stored_task
+from jaxrl.runs.spec.search import Point, of_task
+from jaxrl.runs.spec.values import respell
+from jaxrl.runs.store.folder import is_sweep, read_config, read_summary
+from jaxrl.types import Agent, EnvSpec
+
+
+def load_policy(
+    folder: str | os.PathLike[str],
+    run: int = 0,
+    *,
+    env: Any = None,
+    agent: Any = None,
+    risk: str | None = None,
+    imports: Collection[str] = (),
+) -> Policy:
+    """The latest policy of a run. Loading unpickles nothing, and needs no simulator.
+
+    Args:
+        folder: A run folder.
+        run: An index into the `runs` of its summary.
+        env: Another task that the parameters fit, or its name.
+        agent: The agent, or the function that builds it, if it was not a built-in one as it comes.
+        risk: Act with this attitude to risk, such as "cvar:0.25", instead of the trained one.
+        imports: The modules that may be imported, if the run names one.
+
+    Example:
+        >>> policy = jaxrl.load_policy("runs/first", run=0)
+        >>> action, memory = policy.act([0.0, 0.0, 0.1, 0.0], None)
+    """
+    if is_agent(agent) and risk is not None:
+        raise UsageError("the agent is already built; give risk where you build it")
+    other, config = None if env is None else make_env(env).spec, read_config(folder)
+    agent_for = partial(_stored_agent, config, agent, imports, risk=risk, is_own_task=env is None)
+    return stored_policy(Path(folder).expanduser(), run, agent_for, other)
+
+
+def load_result(
+    folder: str | os.PathLike[str], *, agent: Any = None, imports: Collection[str] = ()
+) -> Result:
+    """What `train` or `sweep` returned for a run folder, as far as its runs have come.
+
+    Args:
+        folder: A run folder.
+        agent: As in `load_policy`. Only the result's `policy` needs it.
+        imports: As in `load_policy`.
+
+    Example:
+        >>> jaxrl.load_result("runs/first").metrics["episode_return"]
+    """
+    config = read_config(folder)
+    kind = SweepResult if is_sweep(config) else Result
+    return kind(Path(folder).expanduser(), partial(_stored_agent, config, agent, imports))
+
+
+def _stored_agent(
+    config: Mapping[str, Any],
+    given: Any,
+    imports: Collection[str],
+    spec: EnvSpec,
+    point: Point,
+    *,
+    risk: str | None = None,
+    is_own_task: bool = True,
+) -> Agent:
+    """The agent of the run at a point, from what the user has `given` for it, if anything."""
+    stored = {**config, **point}
+    builder, settings = builder_of_run(given, stored, imports), agent_settings(stored)
+    if builder.name != config["agent"]:  # A function that builds the parts which were custom.
+        settings = {k: x for k, x in settings.items() if k not in custom_parts(settings)}
+    if risk is not None:
+        if "risk" not in settings:
+            raise UsageError(f"risk needs a return distribution, which {config['agent']} lacks")
+        settings["risk"] = risk
+    agent = builder.build_leniently(spec, settings)[0]
+    check_built_for(builder.built if is_own_task else None, spec, only_spaces=True)
+    check_acts_alike(stored, agent, is_built_in=builder.built_in)
+    return agent
+
+
+def load_task(
+    folder: str | os.PathLike[str],
+    run: int,
+    settings: Mapping[str, Any] | None = None,
+    imports: Collection[str] = (),
+) -> Any:
+    """The task that a run trained on, with any of its `settings` changed."""
+    config, point = read_config(folder), read_summary(folder)["runs"][run]["settings"]
+    stored = config["env_settings"] | of_task(point)
+    return read_task(stored_task(config, imports), stored | respell(settings or {}, stored))
