@@ -33,6 +33,16 @@ class About:
     below: float | None = None
 
 
+def count(help: str, at_most: int | None = None) -> About:
+    """A whole number from 1."""
+    return About(help, at_least=1, at_most=at_most)
+
+
+def share(help: str) -> About:
+    """A number from 0 to 1."""
+    return About(help, at_least=0, at_most=1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Setting:
     """One keyword of an agent or a task.

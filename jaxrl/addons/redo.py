@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,19 @@ from jax import Array
 from jaxrl.addons.wrapper import wrap
 from jaxrl.errors import UsageError
 from jaxrl.networks import Layer, Weights
+from jaxrl.settings import share
 from jaxrl.types import Agent, Metrics, PyTree, Rollout, Step, TimeStep
 
 _STEPS_REMEMBERED = 256  # A rollout may be a single step, on which half of all ReLUs are silent.
 
 
-def redo(agent: Any, period_steps: int, threshold: float = 0.1) -> Agent:
+def redo(
+    agent: Any,
+    period_steps: int,
+    threshold: Annotated[
+        float, share("A unit is dormant up to this share of its layer's mean activation.")
+    ] = 0.1,
+) -> Agent:
     """Now and then, give each dormant unit fresh incoming weights and zero outgoing ones.
 
     A unit's score is its mean absolute activation on recent steps, divided by the mean of its

@@ -1,7 +1,7 @@
 """Shrink-and-perturb resets (Ash and Adams, 2020), as BBF uses them (Schwarzer et al., 2023)."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import optax
@@ -9,10 +9,15 @@ from jax import Array
 
 from jaxrl.addons.wrapper import wrap
 from jaxrl.networks import Weights
+from jaxrl.settings import share
 from jaxrl.types import Agent, Metrics, PyTree, Rollout, Step
 
 
-def resets(agent: Any, period_steps: int, shrink: float = 0.5) -> Agent:
+def resets(
+    agent: Any,
+    period_steps: int,
+    shrink: Annotated[float, share("The share of the torso's weights that a reset keeps.")] = 0.5,
+) -> Agent:
     """Now and then, draw the heads afresh, and move the rest part of the way to a fresh draw.
 
     Outside the head a weight becomes `shrink * weight + (1 - shrink) * fresh`. Replay and the

@@ -1,7 +1,7 @@
 """Random network distillation (Burda et al., 2019): a bonus for observations that are new."""
 
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 from jaxrl.addons.wrapper import wrap
 from jaxrl.losses import masked_mean
 from jaxrl.networks import MLP, Encoder, Moments, QHead, default_torso
+from jaxrl.settings import About
 from jaxrl.types import Agent, EnvSpec, Metrics, PyTree, Rollout, Step, TimeStep
 
 _OUTPUTS = 64
@@ -18,7 +19,12 @@ _MOST_DEVIATIONS = 5.0
 _GAMMA = 0.99  # Of the sum of errors whose deviation is the unit of the bonus.
 
 
-def rnd(agent: Agent, spec: EnvSpec, scale: float = 1.0, learning_rate: float = 1e-3) -> Agent:
+def rnd(
+    agent: Agent,
+    spec: EnvSpec,
+    scale: float = 1.0,
+    learning_rate: Annotated[float, About("How fast novelty wears off.", at_least=0)] = 1e-3,
+) -> Agent:
     """Pay the error of a network that learns to imitate a frozen random one.
 
     The bonus is `scale * error(next observation) / std(discounted sum of errors)`. It is computed

@@ -1,18 +1,29 @@
 """The agents. Each name is a function from a task's spec, settings and built parts to an agent."""
 
-from jaxrl.agents.recipes.actor_critic import crossq, droq, flashsac, sac, td3, tqc, xqc
+from jaxrl.agents.recipes.actor_critic import (
+    bc,
+    crossq,
+    droq,
+    flashsac,
+    iql,
+    sac,
+    td3,
+    td3bc,
+    tqc,
+    xqc,
+)
 from jaxrl.agents.recipes.deictic import deictic
-from jaxrl.agents.recipes.offline import bc, cql, iql, td3bc
 from jaxrl.agents.recipes.policy_gradient import a2c, impala, ppo, reinforce
-from jaxrl.agents.recipes.pqn import pqn
 from jaxrl.agents.recipes.q_learning import (
     btr,
     c51,
+    cql,
     dqn,
     fqf,
     iqn,
     mdqn,
     miqn,
+    pqn,
     qrdqn,
     r2d2,
     rainbow,

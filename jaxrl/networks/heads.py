@@ -1,6 +1,7 @@
 """Heads: features `[..., F]` to action values, quantiles, logits, values or a Gaussian."""
 
 import math
+from typing import Annotated
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -18,9 +19,13 @@ from jaxrl.networks.layers import (
     activate,
     check_rank,
 )
+from jaxrl.settings import About, count
 
 # A hundredth of the usual scale, so that a new policy hardly depends on the observation.
 _POLICY_INIT = nn.initializers.variance_scaling(1e-4, "fan_in", "truncated_normal")
+
+Dueling = Annotated[bool, About("Split the head into value and advantage streams.")]
+Noisy = Annotated[bool, About("Give the head learned parameter noise.")]
 
 
 class Head(Part, kw_only=True):
@@ -60,8 +65,8 @@ class QHead(Head):
     """
 
     num_actions: int
-    dueling: bool = False
-    noisy: bool = False
+    dueling: Dueling = False
+    noisy: Noisy = False
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
@@ -76,8 +81,8 @@ class QuantileHead(Head):
 
     num_actions: int
     num_atoms: int
-    dueling: bool = False
-    noisy: bool = False
+    dueling: Dueling = False
+    noisy: Noisy = False
 
     @nn.compact
     def __call__(self, features: Array) -> Array:
@@ -94,9 +99,9 @@ class ImplicitQuantileHead(Head):
     """
 
     num_actions: int
-    embedding_size: int = 64
-    dueling: bool = False
-    noisy: bool = False
+    embedding_size: Annotated[int, count("How many cosines describe a fraction.")] = 64
+    dueling: Dueling = False
+    noisy: Noisy = False
 
     @nn.compact
     def __call__(self, features: Array, taus: Array) -> Array:

@@ -1,7 +1,7 @@
 """The dense stacks of CrossQ, DroQ, XQC and FlashSAC: batch norm, dropout and residual blocks."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrl.cpu import random
 from jaxrl.networks.layers import Activation, Dense, LayerNorm, Part, activate, flattened
+from jaxrl.settings import About
 from jaxrl.types import PyTree
 
 _MOST_RATIO, _MOST_SHIFT = 3.0, 5.0
@@ -70,13 +71,13 @@ class BatchNorms:
     Attributes:
         after_activation: Each norm follows the activation. Otherwise it comes before, and replaces
             the dense layer's bias.
-        epsilon: Is added to the variance.
-        plain_passes: As in `BatchRenorm`.
     """
 
     after_activation: bool = False
-    epsilon: Any = 1e-3
-    plain_passes: int | None = None
+    epsilon: Annotated[float, About("What batch norm adds to the variance.", above=0)] = 1e-3
+    plain_passes: Annotated[
+        int | None, About("Turn to batch renormalisation after so many passes.", at_least=0)
+    ] = None
 
 
 class NormalizedMLP(Part):

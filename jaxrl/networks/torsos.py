@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
@@ -29,6 +29,7 @@ from jaxrl.networks.layers import (
     flattened,
     train_keyword,
 )
+from jaxrl.settings import About, count
 from jaxrl.types import PyTree
 
 _SMALLEST_IMAGE = 4
@@ -163,13 +164,12 @@ class SpectralImpalaCNN(Part):
     It is the torso of Beyond The Rainbow (Clark et al., 2025).
 
     Attributes:
-        channels: The width of each stage.
         spectral_norm: Divide the kernel of each convolution in a block by its largest singular
             value, which each training pass follows by one power iteration (Miyato et al., 2018).
     """
 
-    channels: tuple[int, ...] = (32, 64, 64)
-    spectral_norm: bool = True
+    channels: Annotated[tuple[int, ...], count("The width of each residual stage.")] = (32, 64, 64)
+    spectral_norm: Annotated[bool, About("Normalise the residual blocks' convolutions.")] = True
 
     @nn.compact
     def __call__(self, obs: Array, train: bool = False) -> Array:
@@ -238,9 +238,11 @@ def _cnn_for(shape: tuple[int, ...], dtype: Any) -> type[MinAtarCNN | NatureCNN]
 def default_torso(
     example: PyTree,
     *,
-    hidden: tuple[int, ...] | None = None,
+    hidden: Annotated[
+        tuple[int, ...] | None, count("The torso's dense widths. By default they suit the task.")
+    ] = None,
     activation: Activation = "relu",
-    layer_norm: bool = False,
+    layer_norm: Annotated[bool, About("Normalise the torso's hidden layers.")] = False,
     kernel_init: Initializer | None = None,
 ) -> nn.Module:
     """The torso that suits an observation.

@@ -1,6 +1,7 @@
 """The replay ring. It stores each row once and reads windows of consecutive rows."""
 
 from dataclasses import dataclass, field, replace
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax.tree_util import register_dataclass
 from jaxrl.cpu.in_place import in_place
 from jaxrl.errors import UsageError
 from jaxrl.replay.samplers import Sampler, Span, Uniform
+from jaxrl.settings import count
 from jaxrl.sharding import on_every_device, split_over_devices, varying
 from jaxrl.types import PyTree, Rollout, Step, TimeStep, valid_transitions
 
@@ -80,7 +82,7 @@ class Replay:
     `window`.
     """
 
-    capacity: int = 100_000
+    capacity: Annotated[int, count("How many steps replay keeps, over all environments.")] = 100_000
     sampler: Sampler = field(default_factory=Uniform)
     window: Window = field(default_factory=Window)
 

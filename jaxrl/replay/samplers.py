@@ -1,7 +1,7 @@
 """How replay chooses among its slots."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.tree_util import register_dataclass
 from jaxrl import schedules
 from jaxrl.cpu import random
 from jaxrl.replay import sum_tree
+from jaxrl.settings import About, share
 from jaxrl.types import PyTree
 
 _LEAST_PRIORITY = 1e-6
@@ -84,9 +85,9 @@ class Prioritized:
     largest in the batch; with `anneal`, beta rises from `importance_exponent` to 1 over the run.
     """
 
-    exponent: float = 0.6
-    importance_exponent: float = 0.4
-    anneal: bool = True
+    exponent: Annotated[float, About("The power of a priority; 0 is uniform.", at_least=0)] = 0.6
+    importance_exponent: Annotated[float, share("The first power of importance weights.")] = 0.4
+    anneal: Annotated[bool, About("Raise the power of importance weights to 1 in the run.")] = True
 
     def init(self, size: int) -> Priorities:
         return Priorities(sum_tree.empty(size), jnp.ones(()))

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose
 import jaxrl
 from jaxrl import Rollout, Step, UsageError, parts
 from jaxrl.agents.actor_critic.actions import RepeatedNoise
-from jaxrl.agents.parts.rewards import Rewards, deviation
+from jaxrl.agents.parts.rewards import Rewards
 from jaxrl.distributions import Gaussian
 from jaxrl.spaces import zero_timestep
 from tests.agents.small import small
@@ -157,7 +157,7 @@ def test_rewards_are_scaled_by_the_deviation_of_returns_or_to_a_bound(bound, sca
     rows = replace(
         rows, reward=jnp.array([[0.0], [8], [0], [0]]), first=rows.first.at[1:].set(False)
     )
-    rewards = Rewards(0.5, normalize=True, size=deviation, bound=bound)
+    rewards = Rewards(0.5, normalize_rewards=True, return_size="std", return_bound=bound)
     state = rewards.observe(rewards.init(1), Rollout(timestep=rows, action=jnp.zeros((3, 1))))
     assert rewards.of(state, rows)[0][0] == approx(8 / scale)
 
@@ -312,7 +312,7 @@ def test_replay_runs_both_cores_as_acting_did():
         ring = replay.add(state.agent.replay, rollout, step, rollout.extras)
         # The window of the first environment that starts at row 2.
         sample = replay.sample(ring, jnp.array([2]), step)
-        batch = agent.reader(replay, ring, sample, lambda rows: agent.rewards.of(None, rows))
+        batch = agent.loop.reader(replay, ring, sample, lambda rows: agent.rewards.of(None, rows))
         networks = {"actor": agent.actor_network, "critic": agent.critic_network}
         replayed = {
             name: batch.sources(network, policy.weights[name], jaxrl.networks.Mode.ACT, KEY).rows

@@ -14,11 +14,10 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl import EnvSpec, Rollout, Step, TimeStep
 from jaxrl.agents.parts.batch import Batch
+from jaxrl.agents.parts.optimizer import adam
 from jaxrl.agents.policy_gradient.estimators import MonteCarlo
 from jaxrl.agents.q_learning.targets import Greedy, Munchausen
 from jaxrl.agents.q_learning.value_models import Atoms
-from jaxrl.agents.recipes.assembly import make_optimizer
-from jaxrl.agents.recipes.options import AgentOptions
 from jaxrl.cpu.permutations import permutations
 from jaxrl.learner.program import Program
 from jaxrl.learner.trainer import Trainer
@@ -159,8 +158,7 @@ def test_reinforce_learns_from_long_episodes_as_well_as_short_ones():
 def test_adam_on_one_vector_is_adam_after_clipping_by_the_global_norm():
     params = {"kernel": jnp.ones((2, 3)), "bias": jnp.zeros(3)}
     grads = {"kernel": jnp.arange(6.0).reshape(2, 3) * 100, "bias": jnp.array([-1.0, 2, 3])}
-    options = AgentOptions(max_grad_norm=0.5, adam_epsilon=1e3, learning_rate=1e3)
-    packed = make_optimizer(options).transform
+    packed = adam(learning_rate=1e3, epsilon=1e3, max_grad_norm=0.5)
     plain = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(1e3, eps=1e3))
     ours, theirs = (one.update(grads, one.init(params), params)[0] for one in (packed, plain))
     jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-5), ours, theirs)

@@ -7,11 +7,12 @@ all A discrete actions at once.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium import spaces
 from jax import Array
 
 from jaxrl.agents.actor_critic.actors import Actor
@@ -19,7 +20,10 @@ from jaxrl.agents.actor_critic.objectives import squared_distance
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.cpu import random
 from jaxrl.distributions import Categorical
-from jaxrl.types import Metrics, PyTree
+from jaxrl.errors import UsageError
+from jaxrl.settings import About, count, share
+from jaxrl.spaces import centre_and_radius, is_bounded
+from jaxrl.types import EnvSpec, Metrics, PyTree
 
 
 @dataclass(frozen=True)
@@ -93,7 +97,7 @@ class RepeatedNoise:
         return moved.mode(), (noise, left)
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ContinuousActions:
     """Actions in a bounded Box.
 
@@ -112,6 +116,27 @@ class ContinuousActions:
     radius: np.ndarray
     entropy_per_element: float = -1.0
     repeated_noise: RepeatedNoise | None = None
+
+    @staticmethod
+    def of(
+        spec: EnvSpec,
+        actor: Actor,
+        target_entropy: Annotated[
+            float, About("The entropy to aim at, for each element of an action in [-1, 1].")
+        ] = -1.0,
+        noise_repeat: Annotated[int, count("The most steps that noise is held for.", 10**4)] = 1,
+    ) -> "ContinuousActions":
+        """The actions of a task, which are refused unless they are a bounded Box."""
+        space = spec.action_space
+        if not isinstance(space, spaces.Box) or space.dtype.kind == "b":
+            fix = "use sac or ppo" if isinstance(space, spaces.Discrete) else "use ppo"
+            fix = "make them MultiBinary" if isinstance(space, spaces.Box) else fix
+            raise UsageError(f"it needs a Box of float actions, but the task's are {space}; {fix}")
+        if not is_bounded(space).all():
+            raise UsageError(f"it needs bounded actions, but the task's are {space}; use ppo")
+        centre, radius = centre_and_radius(space)
+        repeated = RepeatedNoise(noise_repeat) if noise_repeat > 1 else None
+        return ContinuousActions(actor, centre[None], radius[None], target_entropy, repeated)
 
     @property
     def has_target(self) -> bool:
@@ -189,13 +214,24 @@ class DiscreteActions:
 
     Attributes:
         code_size: The number of actions.
-        entropy_share: A tuned temperature aims at this share of the entropy of a uniform choice
-            among the legal actions.
     """
 
     code_size: int
-    entropy_share: float
+    target_entropy_share: float
     has_target = False
+
+    @staticmethod
+    def of(
+        spec: EnvSpec,
+        actor: Actor | None,
+        target_entropy_share: Annotated[
+            float, share("Aim at this share of the entropy of a uniform choice of legal actions.")
+        ] = 0.5,
+    ) -> "DiscreteActions":
+        """The actions of a Discrete task, on which a built actor is refused."""
+        if actor is not None:
+            raise UsageError("an actor draws continuous actions; on Discrete ones leave it out")
+        return DiscreteActions(int(spec.action_space.n), target_entropy_share)  # type: ignore[attr-defined]
 
     def blank(self, batch: int) -> Array:
         return jnp.zeros(batch, jnp.int32)
@@ -231,7 +267,10 @@ class DiscreteActions:
 
     def target_entropy(self, mask: Array | None) -> Array | float:
         legal = self.code_size if mask is None else jnp.maximum(mask.sum(-1), 1)
-        return self.entropy_share * jnp.log(legal)
+        return self.target_entropy_share * jnp.log(legal)
 
     def describe(self, code: Array) -> Metrics:
         return {}
+
+
+Actions = ContinuousActions | DiscreteActions

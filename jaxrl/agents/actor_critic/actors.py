@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Annotated, Any, Protocol
 
 import flax.linen as nn
 import jax
@@ -12,6 +12,7 @@ from jax import Array
 from jaxrl.cpu import random
 from jaxrl.distributions import Gaussian, TanhGaussian
 from jaxrl.networks.heads import Head, PolicyHead
+from jaxrl.settings import About
 
 _MOST_LOG_STD = 2.0
 
@@ -35,15 +36,10 @@ class Actor(Protocol):
 
 @dataclass(frozen=True)
 class SoftActor:
-    """A Gaussian squashed by tanh (Haarnoja et al., 2018).
+    """A Gaussian squashed by tanh (Haarnoja et al., 2018)."""
 
-    Attributes:
-        least_log_std: The log standard deviation lies between this and 2.
-        squash_log_std: Keep it there by a tanh, instead of clipping it.
-    """
-
-    least_log_std: float = -20.0
-    squash_log_std: bool = False
+    least_log_std: Annotated[float, About("The actor's least log deviation.", below=2)] = -20.0
+    squash_log_std: Annotated[bool, About("Bound the log deviation by a tanh, not a clip.")] = False
     has_target = False
 
     def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> TanhGaussian:
@@ -66,7 +62,8 @@ class SoftActor:
 class TanhMeanActor:
     """A Gaussian that is not squashed, around the tanh of a mean (Kostrikov et al., 2022).
 
-    It gives a finite density to an action at a bound, where logged ones often lie.
+    It gives a finite density to an action at a bound, where logged ones often lie. It only
+    imitates, so it draws no actions for a critic.
     """
 
     least_log_std: float = -5.0
@@ -75,14 +72,6 @@ class TanhMeanActor:
     def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:
         log_std = jnp.clip(output.log_std, self.least_log_std, _MOST_LOG_STD)
         return Gaussian(centre + radius * jnp.tanh(output.mean), log_std + jnp.log(radius))
-
-    def improve(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
-        policy = self.distribution(output)
-        action = policy.sample(key)
-        return jnp.clip(action, -1.0, 1.0), policy.log_prob(action).reshape(len(action), -1).sum(-1)
-
-    def target(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
-        return self.improve(output, key)
 
 
 class ActionHead(Head):
@@ -98,11 +87,14 @@ class ActionHead(Head):
 
 @dataclass(frozen=True)
 class DeterministicActor:
-    """The tanh of a head, with noise to explore and to smooth targets (Fujimoto et al., 2018)."""
+    """The tanh of a head, with noise to explore and to smooth targets (Fujimoto et al., 2018).
 
-    exploration_noise: float
-    target_noise: float
-    target_noise_clip: float
+    Noise is in half-widths of the action bounds.
+    """
+
+    exploration_noise: Annotated[float, About("The noise's deviation when acting.", above=0)] = 0.1
+    target_noise: Annotated[float, About("The noise's deviation in targets.", at_least=0)] = 0.2
+    target_noise_clip: Annotated[float, About("The noise's bound in targets.", at_least=0)] = 0.5
     has_target = True
 
     def distribution(self, output: Array, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias
+from typing import Annotated, Literal, Protocol, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -10,7 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
+from jaxrl.agents.parts.histogram import Highest, Lowest, check_support
 from jaxrl.agents.q_learning.value_models import Atoms, midpoints, taken
+from jaxrl.settings import About
 
 Guide: TypeAlias = Literal["lowest", "mean", "first"]
 
@@ -92,7 +94,9 @@ class Truncated:
     """Quantile critics, whose pooled atoms lose their highest (Kuznetsov et al., 2020)."""
 
     loss: Callable[[Array, Array, Array], Array]
-    dropped_per_critic: int
+    dropped_per_critic: Annotated[
+        int, About("How many of each critic's quantiles a target leaves out.", at_least=0)
+    ] = 2
 
     def returns(self, outputs: Array) -> Atoms:
         return Atoms(outputs)
@@ -119,15 +123,16 @@ class CategoricalCritic:
 
     Attributes:
         loss: `(logits [R, N], target_probs [R, N]) -> [R]`.
-        low: The lowest return that can be represented.
-        high: The highest.
         guide: As in `Minimum`.
     """
 
     loss: Callable[[Array, Array], Array]
-    low: float
-    high: float
+    low: Lowest = -5.0
+    high: Highest = 5.0
     guide: Guide = "lowest"
+
+    def __post_init__(self) -> None:
+        check_support(self.low, self.high)
 
     def _support(self, outputs: Array) -> Array:
         return jnp.linspace(self.low, self.high, outputs.shape[-1])

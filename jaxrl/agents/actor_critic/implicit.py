@@ -1,22 +1,23 @@
 """Implicit Q-learning, which never asks a critic about an action that was not taken."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.actor_critic.agent import ActorCritic
-from jaxrl.agents.actor_critic.state import ActorCriticState, NetworkState
+from jaxrl.agents.actor_critic.agent import ActorCritic, ActorCriticState
 from jaxrl.agents.parts.auxiliary import AUXILIARY
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.optimizer import Optimizer
-from jaxrl.agents.q_learning.value_models import Atoms
+from jaxrl.agents.q_learning.value_models import Atoms, Read
 from jaxrl.cpu import random
+from jaxrl.errors import UsageError
 from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import Network, Weights
-from jaxrl.types import Metrics, PyTree, Step, TimeStep
+from jaxrl.networks.network import Network
+from jaxrl.settings import About
+from jaxrl.types import Metrics, Step, TimeStep
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,9 +36,14 @@ class ImplicitActorCritic(ActorCritic):
 
     value_network: Network
     actor_optimizer: Optimizer
-    expectile: float
-    beta: float
-    most_weight: float
+    polyak_rate: Annotated[float, About("How far the targets move.", above=0, at_most=1)] = 0.005
+    expectile: Annotated[float, About("The expectile that V learns.", above=0, below=1)] = 0.7
+    beta: Annotated[float, About("What multiplies the advantage in a weight.", at_least=0)] = 3.0
+    most_weight: Annotated[float, About("The largest weight of an action.", above=0)] = 100.0
+
+    def __post_init__(self) -> None:
+        if self.actor_network.core_name is not None:
+            raise UsageError("its state values have no memory core; use frame_stack, or td3bc")
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -45,79 +51,54 @@ class ImplicitActorCritic(ActorCritic):
 
     def init(self, key: Array, timestep: TimeStep) -> ActorCriticState:
         key, value_key = random.split(key)
-        weights = self.value_network.init(value_key)
-        value = NetworkState(weights, None, self.optimizer.init(weights.params))
+        value = self._fresh(self.value_network.init(value_key), has_target=False)
         return replace(super().init(key, timestep), value=value)
 
     def _update(
-        self, step: Step, state: ActorCriticState, batch: Batch, key: Array, number: Array
+        self, state: ActorCriticState, batch: Batch, key: Array, step: Step, number: Array
     ) -> tuple[ActorCriticState, Array, Metrics]:
-        assert state.value is not None, "`init` makes it"
         target_key, value_key, actor_key, critic_key = random.split(key, 4)
-        frozen = state.critic.target or state.critic.weights
-        q = self.critic.atoms(self._of_taken(frozen, batch, Mode.TARGET, target_key)[0]).mean()
-        value, value_loss = self._fit_value(step, batch, value_key, state.value, q)
+        critics, code = self.critic_network, self.actions.encode(batch.action)
+        features = batch.sources(critics, state.critic.target, Mode.TARGET, target_key).rows
+        frozen = critics.read(state.critic.target, features, Mode.TARGET, target_key, code)
+        q = self.critic.atoms(self.actions.of_taken(frozen, batch.action)).mean()
+
+        def value_loss(read: Read) -> tuple[Array, None]:
+            each = losses.expectile_loss(read(), q, self.expectile, stop_gradient=False)
+            return batch.weighted_mean(each), None
 
         network = self.value_network
+        value, _, of_value = self._descend(value_loss, network, state.value, batch, value_key, step)
         sources = batch.sources(network, value.weights, Mode.TARGET, value_key).rows
         now, after = (
             network.read(value.weights, features, Mode.TARGET, value_key)
             for features in (sources, batch.destinations(network, value.weights, value_key))
         )
         weight = jnp.exp(jnp.minimum(self.beta * (q - now), jnp.log(self.most_weight)))
-
-        def loss_of(output: Any) -> tuple[Array, None]:
-            return -weight * self.actions.log_prob(output, batch.mask, batch.action), None
-
-        trainer = replace(self._actor_trainer, optimizer=self.actor_optimizer)
-        actor, imitation = trainer(loss_of, state.actor, batch, actor_key, step)
-
         targets = batch.reward + batch.discount * after
-        critic, fitted, metrics = self._fit_critics(step, batch, critic_key, state.critic, targets)
+
+        def actor_loss(read: Read) -> tuple[Array, None]:
+            log_prob = self.actions.log_prob(read(), batch.mask, batch.action)
+            return batch.mean(-weight * log_prob), None
+
+        def critic_loss(read: Read) -> tuple[Array, Array]:
+            outputs = self.actions.of_taken(read(code), batch.action)
+            each = self.critic.fit(outputs, Atoms(targets[:, None]))
+            return batch.weighted_mean(each), self.critic.returns(outputs).mean().mean(-1)
+
+        imitator = replace(self, optimizer=self.actor_optimizer)
+        state, _, of_actor = imitator._train_actor(actor_loss, state, batch, actor_key, step)
+        critic, fitted, metrics = self._descend(
+            critic_loss, critics, state.critic, batch, critic_key, step
+        )
         errors, in_task_units = jnp.abs(targets - fitted), self.policy(state).in_task_units
         metrics |= {
             "q_value": in_task_units(batch.mean(fitted)),
             "value": in_task_units(batch.mean(now)),
             "td_error": in_task_units(batch.mean(errors)),
-            "value_loss": value_loss,
-            "actor_loss": imitation.metrics["loss"],
+            "value_loss": of_value["loss"],
+            "actor_loss": of_actor["loss"],
             "advantage_weight": batch.mean(weight),
+            AUXILIARY: of_actor[AUXILIARY],
         }
-        state = self._move_targets(replace(state, actor=actor, critic=critic, value=value))
-        return state, errors, {**metrics, AUXILIARY: imitation.aux[1]}
-
-    def _of_taken(
-        self, weights: Weights, batch: Batch, mode: Mode, key: Array
-    ) -> tuple[Array, Any]:
-        """The critics' outputs for the batch's actions, `[R, C, N]`, and their features."""
-        features = batch.sources(self.critic_network, weights, mode, key)
-        code = self.actions.encode(batch.action)
-        outputs = self.critic_network.read(weights, features.rows, mode, key, code)
-        return self.actions.of_taken(outputs, batch.action), features
-
-    def _fit_value(
-        self, step: Step, batch: Batch, key: Array, own: NetworkState, q: Array
-    ) -> tuple[NetworkState, Array]:
-        def loss(params: PyTree) -> tuple[Array, PyTree]:
-            weights = replace(own.weights, params=params)
-            features = batch.sources(self.value_network, weights, Mode.LEARN, key)
-            values = self.value_network.read(weights, features.rows, Mode.LEARN, key)
-            each = losses.expectile_loss(values, q, self.expectile, stop_gradient=False)
-            return batch.weighted_mean(each) + features.sown_loss, features.batch_stats
-
-        descent = self.optimizer.descend(loss, own.weights.params, own.optimizer, step)
-        return own.after(descent, descent.aux), descent.metrics["loss"]
-
-    def _fit_critics(
-        self, step: Step, batch: Batch, key: Array, own: NetworkState, targets: Array
-    ) -> tuple[NetworkState, Array, Metrics]:
-        def loss(params: PyTree) -> tuple[Array, PyTree]:
-            weights = replace(own.weights, params=params)
-            outputs, features = self._of_taken(weights, batch, Mode.LEARN, key)
-            each = self.critic.fit(outputs, Atoms(targets[:, None]))
-            fitted = self.critic.returns(outputs).mean().mean(-1)
-            return batch.weighted_mean(each) + features.sown_loss, (fitted, features.batch_stats)
-
-        descent = self.optimizer.descend(loss, own.weights.params, own.optimizer, step)
-        fitted, batch_stats = descent.aux
-        return own.after(descent, batch_stats), fitted, descent.metrics
+        return self._move_targets(replace(state, critic=critic, value=value)), errors, metrics

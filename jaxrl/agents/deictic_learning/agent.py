@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,17 @@ from jax.tree_util import register_dataclass
 from jax.typing import ArrayLike
 
 from jaxrl.agents.deictic_learning.descriptors import LOOK, Descriptor, Descriptors, Scene
-from jaxrl.agents.deictic_learning.values import ValueFunction
+from jaxrl.agents.deictic_learning.table import TableValues
+from jaxrl.agents.deictic_learning.values import NetworkValues
 from jaxrl.agents.parts.base import Assembled
-from jaxrl.agents.parts.batch import Batch, TransitionReader
+from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.exploration import Epsilon
 from jaxrl.agents.parts.replay_loop import ReplayLoop
-from jaxrl.agents.parts.rewards import Rewards
 from jaxrl.agents.parts.weights import fitted
 from jaxrl.distributions.discrete import Categorical, EpsilonGreedy, greedy
 from jaxrl.networks.network import Weights
 from jaxrl.replay import ReplayState
+from jaxrl.settings import About
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
@@ -46,19 +47,15 @@ def _on_scenes(hook: Callable[[Array, Rollout], Rollout], key: Array, batch: Rol
 
 @dataclass(frozen=True, kw_only=True)
 class DeicticQ(Assembled):
-    """An `Agent` whose memory is the descriptor of its latest action.
-
-    Attributes:
-        unique: Explore over distinct descriptors instead of over actions.
-    """
+    """An `Agent` whose memory is the descriptor of its latest action."""
 
     descriptors: Descriptors
-    value_function: ValueFunction
-    rewards: Rewards
-    reader: TransitionReader
+    value_function: NetworkValues | TableValues
     loop: ReplayLoop
     epsilon: Epsilon
-    unique: bool
+    exploration: Annotated[
+        Literal["unique", "uniform"], About("Explore over distinct descriptors, or over actions.")
+    ] = "unique"
 
     def init(self, key: Array, timestep: TimeStep) -> DeicticState:
         row = replace(timestep, obs=self.descriptors.scene(None, timestep))
@@ -103,31 +100,25 @@ class DeicticQ(Assembled):
         memory = jnp.concatenate([rollout.extras, rollout.extras[-1:]])
         rows = replace(rollout.timestep, obs=Scene(**rollout.timestep.obs, memory=memory))
         ring = self.loop.add(state.replay, replace(rollout, timestep=rows), step)
-        step = replace(
-            step, batch_hooks=tuple(partial(_on_scenes, hook) for hook in step.batch_hooks)
-        )
+        hooks = tuple(partial(_on_scenes, hook) for hook in step.batch_hooks)
+        state, step = replace(state, replay=ring), replace(step, batch_hooks=hooks)
+        rewards_of = partial(self.rewards.of, None)
+        state, metrics = self.loop.run(self._update, key, state, step, rewards_of)
+        return state, {**metrics, "epsilon": self._epsilon(step)}
 
-        def update(carry: PyTree, batch: Batch, key: Array, _: Array) -> tuple[Any, Array, Metrics]:
-            params, fitting = carry
-            source, destination = jax.tree.map(lambda stack: stack[:, 0], batch.stacks())
-            ahead = self._levels(params, destination, batch.valid & (batch.discount != 0))[..., -1]
-            best = jnp.take_along_axis(ahead, greedy(ahead, batch.next_mask)[:, None], -1)[:, 0]
-            targets = jnp.where(batch.valid, batch.reward + batch.discount * best, 0)
-            taken = self.descriptors.describe(source, batch.action)
-            fit = self.value_function.fit(params, fitting, taken, targets, batch, key, step)
-            errors = targets - fit.aux[:, 0]
-            metrics = {
-                **fit.metrics,
-                "q_value": batch.mean(fit.aux[:, -1]),
-                "td_error": batch.mean(jnp.abs(errors)),
-            }
-            return (fit.params, fit.state), errors, metrics
-
-        carry, rewards_of = (state.params, state.fitting), partial(self.rewards.of, None)
-        (params, fitting), ring, metrics = self.loop.run(
-            update, key, carry, ring, step, self.reader, rewards_of
-        )
-        return DeicticState(params, fitting, ring), {**metrics, "epsilon": self._epsilon(step)}
+    def _update(
+        self, state: DeicticState, batch: Batch, key: Array, step: Step, number: Array
+    ) -> tuple[DeicticState, Array, Metrics]:
+        source, destination = jax.tree.map(lambda stack: stack[:, 0], batch.stacks())
+        goes_on = batch.valid & (batch.discount != 0)
+        ahead = self._levels(state.params, destination, goes_on)[..., -1]
+        best = jnp.take_along_axis(ahead, greedy(ahead, batch.next_mask)[:, None], -1)[:, 0]
+        targets = jnp.where(batch.valid, batch.reward + batch.discount * best, 0)
+        taken = self.descriptors.describe(source, batch.action)
+        fit = self.value_function.fit(state.params, state.fitting, taken, targets, batch, key, step)
+        errors = targets - fit.aux[:, 0]
+        metrics = {"q_value": batch.mean(fit.aux[:, -1]), "td_error": batch.mean(jnp.abs(errors))}
+        return DeicticState(fit.params, fit.state, None), errors, fit.metrics | metrics
 
     def distribution(
         self, policy: PyTree, memory: Descriptor | None, timestep: TimeStep
@@ -177,7 +168,7 @@ class DeicticQ(Assembled):
         """Explore with chance epsilon, else take one of the best actions."""
         best = EpsilonGreedy(self._levels(params, scene)[..., -1], 0.0, mask).probs
         weights = jnp.ones_like(best)
-        if self.unique:
+        if self.exploration == "unique":
             weights /= jnp.maximum(self.descriptors.sharing(scene, mask), 1)
         exploring, epsilon = Categorical(jnp.log(weights), mask).probs, self._epsilon(step)
         return Categorical(jnp.log(epsilon * exploring + (1 - epsilon) * best), mask)

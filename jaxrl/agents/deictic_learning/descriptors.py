@@ -6,6 +6,7 @@ channel with nothing in it: another type of action, or a memory of what has not 
 
 import hashlib
 from dataclasses import dataclass
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.errors import UsageError
 from jaxrl.networks.zoo.patches import check_patch_size, extract_patches
+from jaxrl.settings import count
 from jaxrl.types import EnvSpec, TimeStep
 
 EMPTY = -1
@@ -51,7 +53,7 @@ class Descriptor:
     memory: Array
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Descriptors:
     """The layout of a grid task, whose action is `type * H * W + row * W + column`.
 
@@ -70,9 +72,13 @@ class Descriptors:
     first_cue: int
 
     @staticmethod
-    def of(spec: EnvSpec, *, size: int, first_cue: int) -> "Descriptors":
+    def of(
+        spec: EnvSpec,
+        patch_size: Annotated[int, count("The side of the window about a cell, which is odd.")] = 3,
+        first_cue: Annotated[int, count("A look remembers block ids from this one up.")] = 3,
+    ) -> "Descriptors":
         """The layout of a task, or an error that says what a grid task is."""
-        check_patch_size(size)
+        check_patch_size(patch_size)
         seen, actions = spec.observation_space, spec.action_space
         parts = dict(seen.spaces) if isinstance(seen, spaces.Dict) else {}
         grid, hand = parts.pop("grid", None), parts.pop("hand", None)
@@ -94,9 +100,7 @@ class Descriptors:
                 f"{grid.nvec.size}, one for each type and cell, not {actions}"
             )
         types, ids = int(actions.n) // grid.nvec.size, int(grid.nvec.max())
-        return Descriptors(
-            shape=(height, width), types=types, ids=ids, size=size, first_cue=first_cue
-        )
+        return Descriptors((height, width), types, ids, patch_size, first_cue)
 
     def nothing(self, batch: int) -> Descriptor:
         """The action before an episode's first: it leaves the memory blank."""

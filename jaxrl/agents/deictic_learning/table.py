@@ -1,6 +1,7 @@
 """The values of descriptors in a hash table."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jaxrl.agents.deictic_learning.descriptors import Descriptor, Descriptors, S
 from jaxrl.agents.deictic_learning.values import learning_levels
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.optimizer import Descent
+from jaxrl.settings import About, count, share
 from jaxrl.types import PyTree, Step
 
 _BUCKET = 16
@@ -32,7 +34,7 @@ class Table:
 
 @dataclass(frozen=True, kw_only=True)
 class TableValues:
-    """A `ValueFunction` that does not generalise.
+    """Values that do not generalise. Its methods are those of `NetworkValues`.
 
     An unseen key reads `initial`, a first write stores its target, and later ones move by `rate`.
     A key whose bucket is full stays unseen; the metric `dropped_writes` gives their share.
@@ -40,9 +42,9 @@ class TableValues:
 
     descriptors: Descriptors
     levels: int
-    size: int
-    initial: float
-    rate: float
+    size: Annotated[int, count("How many keys the table has room for.")] = 65_536
+    initial: Annotated[float, About("What an unseen key reads.")] = 10.0
+    rate: Annotated[float, share("How far a write moves a key that was seen.")] = 0.2
 
     def init(self, key: Array) -> tuple[Table, Array]:
         shape = (-(-self.size // _BUCKET), _BUCKET, self.descriptors.types, self.levels)

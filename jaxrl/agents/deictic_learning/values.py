@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Literal
 
 import flax.linen as nn
 import jax
@@ -18,34 +18,10 @@ from jaxrl.networks.conv import Conv
 from jaxrl.networks.layers import train_keyword
 from jaxrl.networks.modes import Mode, apply, initialize, is_sown_loss, state_of
 from jaxrl.networks.zoo.patches import score_patches
+from jaxrl.settings import About, count
 from jaxrl.types import PyTree, Step
 
 _HANDS = "empty", "full"
-
-
-class ValueFunction(Protocol):
-    """Gives a descriptor one value for each level of the cascade."""
-
-    def init(self, key: Array) -> tuple[PyTree, PyTree]:
-        """Its parameters, and what else `fit` carries."""
-
-    def everywhere(self, params: PyTree, scene: Scene, where: Array) -> Array:
-        """`[B, H, W, types, levels]`. Only the scenes in `where`, `[B]`, need be right."""
-
-    def fit(
-        self,
-        params: PyTree,
-        state: PyTree,
-        taken: Descriptor,
-        targets: Array,
-        batch: Batch,
-        key: Array,
-        step: Step,
-    ) -> Descent:
-        """Move toward `targets`, `[B]`. The `aux` is the estimates before, `[B, levels]`."""
-
-    def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:
-        """What `fit` carries, once the parameters have been replaced from outside."""
 
 
 def learning_levels(estimates: Array, targets: Array) -> Array:
@@ -65,9 +41,9 @@ class DescriptorCNN(nn.Module):
 
     types: int
     levels: int
-    filters: int
-    hidden: tuple[int, ...]
     activation: str
+    filters: Annotated[int, count("How many filters the convolution has.")] = 32
+    hidden: Annotated[tuple[int, ...], count("The dense widths after the convolution.")] = (48,)
 
     @nn.compact
     def __call__(self, patches: Array, memory: Array, scene: Array) -> Array:
@@ -104,19 +80,19 @@ class DescriptorTorso(nn.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkValues:
-    """A `ValueFunction` of two networks of one shape.
-
-    Attributes:
-        one_hot: Give each id a channel of its own, instead of reading ids as numbers.
-    """
+    """Gives a descriptor one value for each level of the cascade, by two networks of one shape."""
 
     descriptors: Descriptors
     module: nn.Module
-    one_hot: bool
+    encoding: Annotated[
+        Literal["one_hot", "numeric"],
+        About("Give each block id a channel, or read it as a number."),
+    ] = "one_hot"
     optimizer: Optimizer
     loss: Callable[[Array, Array], Array]
 
     def init(self, key: Array) -> tuple[PyTree, PyTree]:
+        """Its parameters, and what else `fit` carries."""
         blank = self.descriptors.nothing(1)
         inputs = self._encode(blank.patch), self._encode(blank.memory), blank.kind
         both = jax.vmap(lambda key: initialize(self.module, key, *inputs)[1])(random.split(key))
@@ -131,6 +107,7 @@ class NetworkValues:
         return params, self.optimizer.init(params)
 
     def everywhere(self, params: PyTree, scene: Scene, where: Array) -> Array:
+        """`[B, H, W, types, levels]`. Only the scenes in `where`, `[B]`, need be right."""
         patches, memory = self.descriptors.patches(scene), self._encode(scene.memory)
 
         @jax.jit  # So that it is traced once for both hands.
@@ -153,6 +130,7 @@ class NetworkValues:
         key: Array,
         step: Step,
     ) -> Descent:
+        """Move toward `targets`, `[B]`. The `aux` is the estimates before, `[B, levels]`."""
         rows, memory = jnp.arange(len(targets)), self._encode(taken.memory)
         # Selecting by a mask keeps scatters out of the gradient.
         chosen = jax.nn.one_hot(taken.kind, self.descriptors.types, dtype=bool)[..., None]
@@ -172,6 +150,7 @@ class NetworkValues:
         return self.optimizer.descend(loss, params, state, step)
 
     def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:
+        """What `fit` carries, once the parameters have been replaced from outside."""
         return self.optimizer.forget(state, old, new)
 
     def _run(
@@ -188,7 +167,7 @@ class NetworkValues:
 
     def _encode(self, cells: Array) -> Array:
         """`[n, size, size, ...] -> [n, size, size, channels]`, in which 0 stays all zeros."""
-        if self.one_hot:
+        if self.encoding == "one_hot":
             cells = jax.nn.one_hot(
                 jnp.where(cells == EMPTY, 0, jnp.where(cells == 0, -1, cells)), self.descriptors.ids
             )

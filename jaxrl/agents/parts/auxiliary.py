@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+from gymnasium.spaces import Box
 from jax import Array
 from jax.tree_util import register_dataclass
 
@@ -16,7 +17,8 @@ from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.modes import Mode, apply, initialize
 from jaxrl.networks.network import Inputs, Network, Weights, merge_time
-from jaxrl.types import Metrics, PyTree
+from jaxrl.settings import About
+from jaxrl.types import EnvSpec, Metrics, PyTree
 
 AUXILIARY = "auxiliary"
 _KEY = 3  # A network folds 0, 1 and 2 into the same key, for its torso, core and head.
@@ -54,33 +56,26 @@ class Seen:
 class Auxiliary:
     """Trains a module from `Seen` to named losses. Without a module it does nothing.
 
-    Attributes:
-        module: Its parameters live in the network's weights, under "auxiliary".
-        action: The shape and dtype of one action.
+    The module's parameters live in the network's weights, under "auxiliary".
     """
 
-    module: nn.Module | None = None
-    action: Any = None
+    spec: EnvSpec
+    module: Annotated[
+        nn.Module | None,
+        About("A Flax module from `jaxrl.parts.Seen` to named losses, each `[samples]`."),
+    ] = None
 
     def init(self, key: Array, network: Network, weights: Weights) -> Weights:
         """The network's weights, with the module's parameters among them."""
         if self.module is None:
             return weights
-        inputs = Inputs(
-            network.encoder.zeros(1, 1, network.encoder.frame_stack), jnp.ones((1, 1), bool)
-        )
-        inputs = replace(inputs, core=network.initial_memory(1).core)
-        obs = network.encoder(weights.moments, merge_time(inputs.stacks))
-        features = network.features(weights, inputs, Mode.TARGET, key).rows
-        seen = Seen(
-            obs=obs,
-            next_obs=obs,
-            features=features,
-            next_features=features,
-            action=jnp.zeros((1, *self.action.shape), self.action.dtype),
-            reward=jnp.zeros(1),
-            valid=jnp.ones(1, bool),
-        )
+        valid, space = jnp.ones((1, 1), bool), self.spec.action_space
+        stacks = network.encoder.zeros(2, 1, network.encoder.frame_stack)
+        inputs = Inputs(stacks, jnp.ones((2, 1), bool), network.initial_memory(1).core)
+        action = jnp.zeros((1, 1, *space.shape), "float32" if isinstance(space, Box) else "int32")
+        blank = {"action": action, "reward": jnp.zeros((1, 1)), "valid": valid}
+        seen = merge_time(self.of_rollout(network, weights, inputs, key, **blank))
+        seen = replace(seen, features=seen.next_features)
         _, variables = initialize(self.module, random.fold_in(key, _KEY), seen)
         if extra := sorted(variables.keys() - {"params"}):
             raise UsageError(f"an auxiliary loss may hold only parameters; remove its {extra[0]}")

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from operator import itemgetter
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -11,46 +12,30 @@ from jax import Array
 from jaxrl import losses
 from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.agents.parts.updates import or_zero
+from jaxrl.errors import UsageError
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Features, Inputs, Network, Weights, merge_time
 from jaxrl.networks.observations import stack_frames
 from jaxrl.replay import Replay, ReplayState, Sample, Window
+from jaxrl.settings import About, count
 from jaxrl.types import PyTree, valid_transitions
 
 
 @dataclass(frozen=True, kw_only=True)
-class Batch:
-    """Transitions of up to n steps from a source state to a destination, `[samples]`.
+class Samples:
+    """The states that a gradient step learns about, which are called sources, `[samples]`.
 
     Attributes:
         action: The one taken at the source.
-        reward: The discounted sum of up to n rewards.
-        discount: What the value of the destination is multiplied by.
         valid: False for a reset between episodes, which no mean may count.
         weight: The importance weight.
-        mask: The legal actions at the source.
-        next_mask: Those at the destination.
         sources: `(network, weights, mode, key) -> Features` of the sources.
-        destinations: `(network, weights, key) -> [samples, F]`, in `TARGET` mode.
-        both: As `sources`, for one pass over the sources and then the destinations.
-        stacks: Gives the raw frame stacks of the sources and of the destinations.
-        length: The samples are `[length, sequences]`, flattened; 1 unless sequences are replayed.
-        probability: The chance that each action had when it was taken, if replay keeps it.
     """
 
     action: Array
-    reward: Array
-    discount: Array
     valid: Array
     weight: Array
-    mask: Array | None
-    next_mask: Array | None
     sources: Callable[[Network, Weights, Mode, Array], Features]
-    destinations: Callable[[Network, Weights, Array], Array]
-    both: Callable[[Network, Weights, Mode, Array], Features]
-    stacks: Callable[[], tuple[PyTree, PyTree]]
-    length: int = 1
-    probability: Array | None = None
 
     def mean(self, values: Array) -> Array:
         """The mean over the transitions that count."""
@@ -61,22 +46,38 @@ class Batch:
         return self.mean(self.weight * values)
 
 
-class Reader(Protocol):
-    """Makes a `Batch` of the windows that replay sampled."""
+@dataclass(frozen=True, kw_only=True)
+class Batch(Samples):
+    """Transitions of up to n steps from a source state to a destination, `[samples]`.
 
-    @property
-    def window(self) -> Window: ...
+    Attributes:
+        reward: The discounted sum of up to n rewards.
+        discount: What the value of the destination is multiplied by.
+        mask: The legal actions at the source.
+        next_mask: Those at the destination.
+        destinations: `(network, weights, key) -> [samples, F]`, in `TARGET` mode.
+        both: As `sources`, for one pass over the sources and then the destinations.
+        stacks: Gives the raw frame stacks of the sources and of the destinations.
+        length: The samples are `[length, sequences]`, flattened; 1 unless sequences are replayed.
+        probability: The chance that each action had when it was taken, if replay keeps it.
+    """
 
-    def __call__(
-        self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
-    ) -> Batch: ...
+    reward: Array
+    discount: Array
+    mask: Array | None
+    next_mask: Array | None
+    destinations: Callable[[Network, Weights, Array], Array]
+    both: Callable[[Network, Weights, Mode, Array], Features]
+    stacks: Callable[[], tuple[PyTree, PyTree]]
+    length: int = 1
+    probability: Array | None = None
 
 
 @dataclass(frozen=True)
 class TransitionReader:
-    """For a network without memory: of each window it runs only two rows."""
+    """Makes a `Batch` of sampled windows. A network without memory runs two rows of each."""
 
-    n_step: int = 1
+    n_step: Annotated[int, count("How many rewards a target sums.", at_most=100)] = 1
     frame_stack: int = 1
 
     @property
@@ -124,25 +125,33 @@ class TransitionReader:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SequenceReader:
-    """For a network with memory (Kapturowski et al., 2019).
+class SequenceReader(TransitionReader):
+    """The same for a network with memory (Kapturowski et al., 2019).
 
     A sequence starts from the stored memory, which `burn_in` steps refresh without gradient
     before `length` steps are learned from. Memory resets where an episode starts inside it.
     With `reads_actions`, the core is also given the action before each row.
     """
 
-    length: int
-    burn_in: int
-    stride: int
-    n_step: int = 1
-    frame_stack: int = 1
+    length: Annotated[int, count("How many steps of a replayed sequence are learned from.")] = 16
+    burn_in: Annotated[int, About("How many earlier steps refresh memory.", at_least=0)] = 4
+    rollout_length: int
     reads_actions: bool = False
+
+    def __post_init__(self) -> None:
+        if self.n_step > self.length:
+            raise UsageError(
+                f"n_step ({self.n_step}) exceeds sequence_length ({self.length}); "
+                "lower the first or raise the second"
+            )
 
     @property
     def window(self) -> Window:
         before, after = max(self.frame_stack - 1, self.reads_actions), self.burn_in + self.length
-        return Window(before=int(before), after=after, stride=self.stride, is_sequence=True)
+        # Sequences overlap by half or more, and start at the same rows of every rollout.
+        strides = range(1, max(self.length // 2, 1) + 1)
+        stride = max(stride for stride in strides if self.rollout_length % stride == 0)
+        return Window(before=int(before), after=after, stride=stride, is_sequence=True)
 
     def __call__(
         self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
@@ -181,10 +190,8 @@ class SequenceReader:
             return replace(features, rows=rows)
 
         def at_both_ends(of_rows: PyTree) -> tuple[PyTree, PyTree]:
-            merged = merge_time(of_rows)
-            return jax.tree.map(lambda x: x[:-size], merged), jax.tree.map(
-                lambda x: x[destination], merged
-            )
+            merged, ends = merge_time(of_rows), (slice(-size), destination)
+            return tuple(jax.tree.map(itemgetter(end), merged) for end in ends)
 
         mask, next_mask = at_both_ends(rows.action_mask)
         return Batch(

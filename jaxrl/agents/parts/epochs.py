@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
@@ -10,21 +11,21 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.agents.parts.rewards import ReturnStatistics
 from jaxrl.agents.parts.updates import repeat
+from jaxrl.agents.parts.weights import NetworkState
 from jaxrl.cpu import random
 from jaxrl.cpu.permutations import permutations
 from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
+from jaxrl.settings import count
 from jaxrl.sharding import split_over_devices
 from jaxrl.types import Metrics, PyTree, Rollout
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class OnPolicyState:
-    """Weights, their optimizer's state, reward statistics and, if it is kept, the last rollout."""
+class OnPolicyState(NetworkState):
+    """The networks, reward statistics and, if it is kept, the last rollout."""
 
-    weights: PyTree
-    optimizer: PyTree
     returns: ReturnStatistics | None
     previous: Rollout | None = None
 
@@ -33,8 +34,10 @@ class OnPolicyState:
 class Epochs:
     """Each epoch shuffles the rollout into equal minibatches, and leaves out any remainder."""
 
-    epochs: int = 1
-    minibatches: int = 1
+    epochs: Annotated[int, count("How many passes are made over each rollout.", 10_000)] = 1
+    minibatches: Annotated[
+        int, count("How many updates a pass makes. With memory, it is at most num_envs.")
+    ] = 1
 
     def run(
         self,

@@ -1,11 +1,13 @@
 """Epsilon-greedy exploration."""
 
 from dataclasses import dataclass
+from typing import Annotated
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import schedules
+from jaxrl.settings import share
 from jaxrl.types import Step
 
 
@@ -13,9 +15,9 @@ from jaxrl.types import Step
 class Epsilon:
     """The chance of a random action. It goes linearly from `start` to `end`, then stays."""
 
-    start: float
-    end: float
-    fraction: float
+    start: Annotated[float, share("The chance of a random action at the start.")] = 1.0
+    end: Annotated[float, share("The chance of a random action after the decay.")] = 0.05
+    fraction: Annotated[float, share("The share of the run over which epsilon decays.")] = 0.2
 
     def at(self, step: Step) -> Array:
         """Its value at a step."""
@@ -24,12 +26,9 @@ class Epsilon:
 
 @dataclass(frozen=True)
 class ExponentialEpsilon(Epsilon):
-    """Its distance from `end` shrinks by a factor e in each `fraction` of the run.
+    """Its distance from `end` shrinks by a factor e in each `fraction` of the run."""
 
-    After the share `stop` of the run it is 0.
-    """
-
-    stop: float = 1.0
+    stop: Annotated[float, share("The share of the run after which epsilon is 0.")] = 1.0
 
     def at(self, step: Step) -> Array:
         left = jnp.exp(-step.fraction / jnp.maximum(self.fraction, 1e-30))

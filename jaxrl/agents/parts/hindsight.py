@@ -1,22 +1,23 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): learning from the goals reached."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import settings
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.replay import Replay, ReplayState
-from jaxrl.types import Goals, Step, TimeStep
+from jaxrl.types import EnvSpec, Goals, Step, TimeStep
 
 Strategy: TypeAlias = Literal["future", "final", "episode"]
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Hindsight:
     """Gives a share of the sampled windows a goal that their own episode achieved.
 
@@ -34,6 +35,24 @@ class Hindsight:
     strategy: Strategy
     share: float
     horizon: int
+
+    @staticmethod
+    def of(
+        spec: EnvSpec,
+        strategy: Strategy,
+        share: Annotated[float, settings.share("The share of samples that get such a goal.")] = 0.8,
+    ) -> "Hindsight":
+        """For a task with goals and a time limit. Any other is refused."""
+        entries = getattr(spec.observation_space, "spaces", {})
+        shapes = {entries[name].shape if name in entries else None for name in (ACHIEVED, DESIRED)}
+        if len(shapes) > 1 or None in shapes:
+            raise UsageError(
+                f"hindsight needs dict observations with an {ACHIEVED} and a {DESIRED}, "
+                "which are arrays of one shape; leave it out on this task"
+            )
+        if spec.max_episode_steps is None:
+            raise UsageError("hindsight needs a time limit; give one with --env.max-episode-steps")
+        return Hindsight(spec.goals, strategy, share, spec.max_episode_steps)
 
     def __call__(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.cpu.packing import pack, unpack
+from jaxrl.settings import About, count, share
 from jaxrl.types import Metrics, PyTree, Step
 
 # Added under square roots, whose slope at 0 would turn a meta-gradient into NaN.
@@ -28,13 +29,16 @@ class AdamState:
 
 
 def adam(
-    learning_rate: float | optax.Schedule,
-    epsilon: float = 1e-8,
-    max_grad_norm: float | None = None,
-    weight_decay: float | None = None,
-    beta1: float = 0.9,
+    learning_rate: Annotated[float, About("Adam's step size.", at_least=0)] = 1e-3,
+    epsilon: Annotated[float, About("What Adam adds to its denominator.", above=0)] = 1e-8,
+    max_grad_norm: Annotated[float | None, About("Clip the global gradient norm.", above=0)] = None,
+    weight_decay: Annotated[float | None, About("The L2 penalty on kernels.", at_least=0)] = None,
+    beta1: Annotated[float, About("Adam's momentum for the networks.", at_least=0, below=1)] = 0.9,
 ) -> optax.GradientTransformation:
-    """Adam (Kingma and Ba, 2015), after an L2 penalty on kernels and clipping by global norm."""
+    """Adam (Kingma and Ba, 2015), after an L2 penalty on kernels and clipping by global norm.
+
+    `learning_rate` may also be an optax schedule.
+    """
     scaling = optax.scale_by_adam(b1=beta1, eps=epsilon, eps_root=_TINY)
 
     def init(params: PyTree) -> AdamState:
@@ -59,19 +63,17 @@ def adam(
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
 
 
-def _unchanged(params: PyTree) -> PyTree:
+def unchanged(params: PyTree) -> PyTree:
     return params
 
 
 @dataclass(frozen=True)
 class UnitWeights:
-    """Gives each unit of a torso and a head incoming weights of length 1. Biases stay as they are.
+    """Gives each unit of a torso and a head incoming weights of length 1. Biases are kept."""
 
-    Attributes:
-        norms: Also give the scale and bias of each norm layer a joint length of `sqrt(width)`.
-    """
-
-    norms: bool = False
+    norms: Annotated[
+        bool, About("Also give each norm layer's scale and bias a joint length of sqrt(width).")
+    ] = False
 
     def __call__(self, params: PyTree) -> PyTree:
         return params | {part: self._layers(params[part]) for part in ("torso", "head")}
@@ -92,12 +94,17 @@ def _share_left(done: Array, *, cosine: bool) -> Array:
     return (1 + jnp.cos(jnp.pi * done)) / 2 if cosine else 1 - done
 
 
-def decaying(rate: float, final_share: float, updates: int, *, cosine: bool) -> optax.Schedule:
-    """A rate that falls to a share of itself over an optimizer's first `updates` steps."""
+def decaying(
+    rate: float,
+    curve: str,
+    updates: Annotated[int, count("The number of updates over which the rate decays.")] = 10**6,
+    to: Annotated[float, share("The share of the learning rate that is left then.")] = 0.1,
+) -> optax.Schedule:
+    """A rate that falls, "linear" or "cosine", with an optimizer's steps, whatever the budget."""
 
-    def schedule(count: Any) -> Array:
-        left = _share_left(jnp.minimum(count / updates, 1.0), cosine=cosine)
-        return rate * (final_share + (1 - final_share) * left)
+    def schedule(steps: Any) -> Array:
+        left = _share_left(jnp.minimum(steps / updates, 1.0), cosine=curve == "cosine")
+        return rate * (to + (1 - to) * left)
 
     return schedule
 
@@ -117,14 +124,13 @@ class Optimizer:
     """An optax optimizer whose updates may shrink to 0 over the run.
 
     Attributes:
-        anneal: Whether they do.
         cosine: They do so along half a cosine, not a line.
         project: Maps the parameters back to those that are allowed, after each step.
     """
 
     transform: optax.GradientTransformation
-    anneal: bool = False
-    project: Callable[[PyTree], PyTree] = _unchanged
+    anneal: Annotated[bool, About("Lower the learning rate linearly to 0 over the run.")] = False
+    project: Callable[[PyTree], PyTree] = unchanged
     cosine: bool = False
 
     def init(self, params: PyTree) -> PyTree:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.parts.batch import Batch, Reader
+from jaxrl.agents.parts.batch import Batch, TransitionReader
 from jaxrl.agents.parts.hindsight import Hindsight
 from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.agents.parts.updates import repeat
@@ -16,6 +18,7 @@ from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
 from jaxrl.replay import Dataset, Replay, ReplayState, Sample, Uniform
+from jaxrl.settings import About, count
 from jaxrl.types import Metrics, PyTree, Rollout, Step
 
 _HINDSIGHT_KEY, _DATASET_KEY = 2**29, 2**28  # Far from those that an update splits from its key.
@@ -31,15 +34,24 @@ class ReplayLoop:
     Offline there is no ring and no warm-up, and each call makes one update from `step.dataset`.
 
     Attributes:
+        storage: The replay, but for its window, which the reader sets.
         best_fraction: Only this share of a data set's episodes, the best, is learned from.
     """
 
-    replay: Replay
-    batch_size: int
-    updates: int
-    warmup_steps: int
+    storage: Replay
+    reader: TransitionReader
+    batch_size: Annotated[int, count("How many transitions, or sequences, an update samples.")] = 64
+    updates: Annotated[int, count("How many gradient steps follow each rollout.", 10**6)] = 1
+    warmup_steps: Annotated[
+        int, About("How many random steps come before learning.", at_least=0)
+    ] = 1000
     hindsight: Hindsight | None = None
     best_fraction: float | None = None
+
+    @cached_property
+    def replay(self) -> Replay:
+        """The replay that serves the reader's windows."""
+        return replace(self.storage, window=self.reader.window)
 
     def warming_up(self, step: Step) -> Array:
         """Whether actions should still be uniformly random."""
@@ -71,20 +83,20 @@ class ReplayLoop:
 
     def run(
         self,
-        update: Callable[[PyTree, Batch, Array, Array], tuple[PyTree, Array, Metrics]],
+        update: Callable[[PyTree, Batch, Array, Step, Array], tuple[PyTree, Array, Metrics]],
         key: Array,
         state: PyTree,
-        ring: ReplayState | None,
         step: Step,
-        reader: Reader,
         rewards_of: RewardsOf,
         first_core: PyTree = None,
-    ) -> tuple[PyTree, ReplayState | None, Metrics]:
-        """Call `update(state, batch, key, number) -> (state, errors [samples], metrics)`.
+    ) -> tuple[PyTree, Metrics]:
+        """Call `update(state, batch, key, step, number) -> (state, errors [samples], metrics)`.
 
-        `number` counts updates from the start of the run, warm-up included, modulo 2**32. A data
-        set's sequences start from `first_core`, the state of the memory core before any row, `[1]`.
+        The batches come from `state.replay`, which `update` does not see. `number` counts updates
+        from the start of the run, warm-up included, modulo 2**32. A data set's sequences start
+        from `first_core`, the state of the memory core before any row, `[1]`.
         """
+        state, ring = replace(state, replay=None), state.replay
         logged = self._logged_samples(step.dataset)
         own = self.batch_size - logged
 
@@ -96,23 +108,23 @@ class ReplayLoop:
             if logged:
                 own_key = random.fold_in(key, _DATASET_KEY)
                 parts.append(step.dataset.sample(own_key, logged, self.best_fraction, first_core))
-            batch = reader(self.replay, *self._joined(key, parts, step), rewards_of)
-            state, errors, metrics = update(state, batch, key, number)
+            batch = self.reader(self.replay, *self._joined(key, parts, step), rewards_of)
+            state, errors, metrics = update(state, batch, key, step, number)
             if current is not None:
                 priorities = jnp.where(ready, self._priorities(errors, batch)[:own], jnp.nan)
                 sampler = self.replay.update(current, parts[0][1], priorities).sampler
             return (state, sampler), metrics
 
-        count, draws, ready = 1, None, None
+        updates, draws, ready = 1, None, None
         if ring is not None:
-            count, draws = self.updates, self.replay.draw(key, ring, step, (self.updates, own))
+            updates, draws = self.updates, self.replay.draw(key, ring, step, (self.updates, own))
             ready = step.reached(max(self.warmup_steps + 1, self.replay.least_rows * ring.num_envs))
-        keys = random.split(random.fold_in(key, 2), count)
-        numbers = (step.iteration * count + jnp.arange(count)).astype(jnp.uint32)
+        keys = random.split(random.fold_in(key, 2), updates)
+        numbers = (step.iteration * updates + jnp.arange(updates)).astype(jnp.uint32)
         (state, sampler), metrics = repeat(
             update_on, (state, ring and ring.sampler), (draws, keys, numbers), ready
         )
-        return state, ring and replace(ring, sampler=sampler), metrics
+        return replace(state, replay=ring and replace(ring, sampler=sampler)), metrics
 
     def _logged_samples(self, dataset: Dataset | None) -> int:
         if dataset is None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.networks.moments import Moments
 from jaxrl.replay import Dataset
+from jaxrl.settings import About, share
 from jaxrl.types import PyTree, Rollout, TimeStep
 
 RewardsOf = Callable[[TimeStep], tuple[Array, Array]]
@@ -29,62 +31,62 @@ class ReturnStatistics:
     moments: Moments
     largest: Array | None = None
 
+    def rms(self) -> Array:
+        """The root mean square. It does not vanish on constant returns, so nothing is clipped."""
+        square = self.moments.variance + self.moments.mean**2
+        return jnp.sqrt(jnp.where(square > 0, square, 1.0))
 
-def root_mean_square(returns: ReturnStatistics) -> Array:
-    """Unlike the deviation it does not vanish on constant returns, so nothing needs clipping."""
-    square = returns.moments.variance + returns.moments.mean**2
-    return jnp.sqrt(jnp.where(square > 0, square, 1.0))
-
-
-def deviation(returns: ReturnStatistics) -> Array:
-    """The standard deviation, or the root mean square while all returns have been equal."""
-    variance, whole = returns.moments.variance, root_mean_square(returns)
-    varies = variance > (_ROUNDING * whole) ** 2
-    return jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1.0)), whole)
+    def std(self) -> Array:
+        """The standard deviation, or the root mean square while all returns have been equal."""
+        variance, whole = self.moments.variance, self.rms()
+        varies = variance > (_ROUNDING * whole) ** 2
+        return jnp.where(varies, jnp.sqrt(jnp.where(varies, variance, 1.0)), whole)
 
 
 @dataclass(frozen=True)
 class Rewards:
     """Clips rewards to [-1, 1], then divides them by the size of returns, each if asked.
 
-    Replay holds raw rewards, which are divided as they are sampled.
-
-    Attributes:
-        size: Measures the running discounted return.
-        bound: If given, the size is at least what keeps every return so far within this bound.
-        span: If given, the size is instead fixed, so that a data set's best and worst episodes
-            differ by this much (Kostrikov et al., 2022).
+    Replay holds raw rewards, which are divided as they are sampled. With `return_span` the size is
+    instead fixed by a data set (Kostrikov et al., 2022).
     """
 
-    gamma: float
-    clip: bool = False
-    normalize: bool = False
-    size: Callable[[ReturnStatistics], Array] = root_mean_square
-    bound: float | None = None
-    span: float | None = None
+    gamma: Annotated[float, share("The discount factor.")] = 0.99
+    clip_rewards: Annotated[bool, About("Learn from rewards clipped to [-1, 1].")] = False
+    normalize_rewards: Annotated[bool, About("Scale rewards so that returns are about 1.")] = False
+    return_size: Annotated[
+        Literal["rms", "std"], About("What normalize_rewards measures of the running return.")
+    ] = "rms"
+    return_bound: Annotated[
+        float | None, About("Also scale every return so far to within this bound.", above=0)
+    ] = None
+    return_span: Annotated[
+        float | None,
+        About("Scale rewards so that the data's best and worst returns differ by this.", above=0),
+    ] = None
 
     def init(self, num_envs: int) -> ReturnStatistics | None:
         """The statistics before training."""
-        if not self.normalize and self.span is None:
+        if not self.normalize_rewards and self.return_span is None:
             return None
-        largest = None if self.bound is None else jnp.zeros(())
+        largest = None if self.return_bound is None else jnp.zeros(())
         return ReturnStatistics(jnp.zeros(num_envs), Moments.empty(), largest)
 
     def primed(self, state: ReturnStatistics | None, dataset: Dataset) -> ReturnStatistics | None:
         """With the statistics of a data set, unless there are some already."""
         if state is None:
             return None
-        if self.span is None:
+        if self.return_span is None:
             seen = self.observe(replace(state, running=jnp.zeros(1)), dataset.as_rollout()) or state
         else:
             spread = dataset.returns[0] - dataset.returns[-1]
-            size = jnp.where(spread > 0, spread / self.span, 1.0)
+            size = jnp.where(spread > 0, spread / self.return_span, 1.0)
             seen = replace(state, moments=Moments(jnp.ones(()), jnp.zeros(()), size**2))
         return replace(seen, running=state.running, moments=state.moments.or_else(seen.moments))
 
     def observe(self, state: ReturnStatistics | None, rollout: Rollout) -> ReturnStatistics | None:
         """Add a rollout to the statistics."""
-        if state is None or self.span is not None:
+        if state is None or self.return_span is not None:
             return state
 
         def accumulate(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -102,9 +104,10 @@ class Rewards:
         """What rewards are divided by, or None if they are not."""
         if state is None:
             return None
-        if state.largest is None or self.bound is None:
-            return self.size(state)
-        return jnp.maximum(self.size(state), state.largest / self.bound)
+        size = state.std() if self.return_size == "std" else state.rms()
+        if state.largest is None or self.return_bound is None:
+            return size
+        return jnp.maximum(size, state.largest / self.return_bound)
 
     def of(self, state: ReturnStatistics | None, rows: TimeStep) -> tuple[Array, Array]:
         """The rewards and discounts of the T transitions between T+1 rows."""
@@ -112,7 +115,7 @@ class Rewards:
         return rewards if scale is None else rewards / scale, self.gamma * rows.discount[1:]
 
     def _clipped(self, rewards: Array) -> Array:
-        return jnp.clip(rewards, -1.0, 1.0) if self.clip else rewards
+        return jnp.clip(rewards, -1.0, 1.0) if self.clip_rewards else rewards
 
 
 @register_dataclass

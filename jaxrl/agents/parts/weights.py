@@ -1,17 +1,20 @@
-"""Replacing an agent's weights from outside."""
+"""A network's weights in training: their state, and how they are replaced from outside."""
 
-from collections.abc import Mapping
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import register_dataclass
 
+from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.errors import UsageError, unknown
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.network import Weights
 from jaxrl.sharding import varying
-from jaxrl.types import PyTree, Rollout
+from jaxrl.types import Metrics, PyTree, Rollout, Step
 
 
 class Inspectable(Protocol):
@@ -68,15 +71,58 @@ def fitted(current: Mapping[str, Weights], given: Mapping[str, Weights]) -> dict
     return varying(chosen)
 
 
-def following(target: Weights | None, old: Weights, new: Weights) -> Weights | None:
-    """A target network, with the new value of each entry that changed."""
-    return target and jax.tree.map(lambda t, a, b: jnp.where(a != b, b, t), target, old, new)
+def params_of(weights: PyTree) -> PyTree:
+    """What is trained of `Weights`, or of a tuple of them."""
+    return tuple(map(params_of, weights)) if isinstance(weights, tuple) else weights.params
 
 
-def moved_towards(target: PyTree, weights: Weights, rate: float) -> PyTree:
-    """A target network after Polyak averaging. What is not a float, such as a count, is copied."""
+def _with_params(weights: PyTree, params: PyTree) -> PyTree:
+    if isinstance(weights, tuple):
+        return tuple(map(_with_params, weights, params))
+    return replace(weights, params=params)
 
-    def move(old: Array, new: Array) -> Array:
-        return rate * new + (1.0 - rate) * old if jnp.issubdtype(old.dtype, jnp.floating) else new
 
-    return jax.tree.map(move, target, weights)
+@register_dataclass
+@dataclass(frozen=True)
+class NetworkState:
+    """`Weights` or a tuple of them, their target network if any, and their optimizer's state."""
+
+    weights: PyTree
+    target: PyTree
+    optimizer: PyTree
+
+    def descend(
+        self, optimizer: Optimizer, loss: Callable[[PyTree], tuple[Array, PyTree]], step: Step
+    ) -> tuple[Self, PyTree, Metrics]:
+        """Take one step down `loss(weights) -> (scalar, (weights with new statistics, aux))`."""
+        descent = optimizer.descend(
+            lambda params: loss(_with_params(self.weights, params)),
+            params_of(self.weights),
+            self.optimizer,
+            step,
+        )
+        weights, aux = descent.aux
+        weights = _with_params(weights, descent.params)
+        return replace(self, weights=weights, optimizer=descent.state), aux, descent.metrics
+
+    def with_weights(self, weights: PyTree, optimizer: Optimizer) -> Self:
+        """Where an entry changes, the target takes it too, and the optimizer forgets it."""
+        forgotten = optimizer.forget(self.optimizer, params_of(self.weights), params_of(weights))
+        target = self.target and jax.tree.map(
+            lambda target, old, new: jnp.where(old != new, new, target),
+            self.target,
+            self.weights,
+            weights,
+        )
+        return replace(self, weights=weights, target=target, optimizer=forgotten)
+
+    def with_target_moved(self, rate: float | None) -> Self:
+        """After Polyak averaging. What is not a float, such as a count, is copied."""
+        if self.target is None or rate is None:
+            return self
+
+        def move(old: Array, new: Array) -> Array:
+            is_float = jnp.issubdtype(old.dtype, jnp.floating)
+            return rate * new + (1.0 - rate) * old if is_float else new
+
+        return replace(self, target=jax.tree.map(move, self.target, self.weights))

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from jax import Array
 
 from jaxrl.distributions import Categorical, Gaussian, MultiCategorical
 from jaxrl.errors import UsageError
 from jaxrl.networks.heads import GaussianHead, PolicyHead
+from jaxrl.settings import About
 from jaxrl.spaces import action_choices, centre_and_radius
-from jaxrl.types import Metrics
+from jaxrl.types import EnvSpec, Metrics
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,17 @@ class Actions:
     describe: Callable[[Any], Metrics] = lambda _: {}
 
 
-def actions_for(space: Space[Any], layers: dict[str, Any], **gaussian: Any) -> Actions:
-    """The actions of a space. `layers` go to the head, and `gaussian` to a Gaussian one."""
+def actions_for(
+    spec: EnvSpec,
+    hidden: tuple[int, ...],
+    activation: str,
+    initial_log_std: Annotated[
+        float, About("The first log deviation of actions, in half-widths of their bounds.")
+    ] = 0.0,
+    free_log_std: Annotated[bool, About("Learn that deviation apart from the observation.")] = True,
+) -> Actions:
+    """The actions of a task. `hidden` and `activation` are those of the head."""
+    space, layers = spec.action_space, dict[str, Any](hidden=hidden, activation=activation)
     if isinstance(space, spaces.Discrete):
         return Actions((), PolicyHead(int(space.n), **layers), Categorical)
     if isinstance(space, spaces.MultiDiscrete | spaces.MultiBinary):
@@ -56,7 +66,10 @@ def actions_for(space: Space[Any], layers: dict[str, Any], **gaussian: Any) -> A
     def describe(policy: Gaussian) -> Metrics:
         return {"action_mean": policy.mean, "action_std": policy.std}
 
-    return Actions(space.shape, GaussianHead(space.shape, **layers, **gaussian), scaled, describe)
+    gaussian = GaussianHead(
+        space.shape, initial_log_std=initial_log_std, free_log_std=free_log_std, **layers
+    )
+    return Actions(space.shape, gaussian, scaled, describe)
 
 
 def per_row(values: Array) -> Array:

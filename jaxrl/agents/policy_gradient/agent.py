@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -12,20 +12,20 @@ from jax.tree_util import register_dataclass
 
 from jaxrl import losses
 from jaxrl.agents.parts.auxiliary import AUXILIARY, Seen, with_auxiliary_metrics
-from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
-from jaxrl.agents.parts.optimizer import Optimizer
-from jaxrl.agents.parts.rewards import PolicyState, Rewards
+from jaxrl.agents.parts.histogram import Histogram
+from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.updates import or_zero
-from jaxrl.agents.parts.weights import fitted
+from jaxrl.agents.parts.weights import fitted, params_of
 from jaxrl.agents.policy_gradient.actions import Actions, per_row
-from jaxrl.agents.policy_gradient.critics import BinnedValue, ScalarValue
 from jaxrl.agents.policy_gradient.estimators import AdvantageEstimator
-from jaxrl.agents.policy_gradient.networks import Networks
+from jaxrl.agents.policy_gradient.networks import Networks, ScalarValue
 from jaxrl.cpu import random
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Weights, merge_time
+from jaxrl.settings import About
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
@@ -49,7 +49,7 @@ def _log_prob(choice: Any, action: Array) -> Array:
 
 
 @dataclass(frozen=True, kw_only=True)
-class PolicyGradient(Assembled):
+class PolicyGradient(NetworkAgent):
     """Descends `surrogate - entropy bonus + value loss` over epochs of one rollout.
 
     Attributes:
@@ -62,14 +62,12 @@ class PolicyGradient(Assembled):
     actions: Actions
     estimator: AdvantageEstimator
     surrogate: Callable[[Array, Array, Array], Array]
-    optimizer: Optimizer
-    rewards: Rewards
     epochs: Epochs
-    entropy_coefficient: float
-    value_coefficient: float
-    normalize_advantages: bool
+    entropy_coefficient: Annotated[float, About("The entropy bonus's weight.", at_least=0)] = 0.01
+    value_coefficient: Annotated[float, About("The weight of the value loss.", at_least=0)] = 0.5
+    normalize_advantages: Annotated[bool, About("Standardise each minibatch's advantages.")] = True
     clip: float | None = None
-    critic: ScalarValue | BinnedValue = field(default_factory=ScalarValue)
+    critic: ScalarValue | Histogram = field(default_factory=ScalarValue)
 
     @property
     def bootstraps(self) -> bool:
@@ -78,11 +76,8 @@ class PolicyGradient(Assembled):
     def init(self, key: Array, timestep: TimeStep) -> OnPolicyState:
         (actor, *others), envs = self.networks.init(key), len(timestep.first)
         weights = self.auxiliary.init(key, self.networks.members[0], actor), *others
-        state = OnPolicyState(
-            weights=weights,
-            optimizer=self.optimizer.init(self.networks.params(weights)),
-            returns=self.rewards.init(envs),
-        )
+        optimizer = self.optimizer.init(params_of(weights))
+        state = OnPolicyState(weights, None, optimizer, returns=self.rewards.init(envs))
         if not self.estimator.lags:
             return state
         memory = self.initial_memory(envs)
@@ -96,21 +91,12 @@ class PolicyGradient(Assembled):
     def initial_memory(self, batch: int) -> PyTree:
         return self.networks.initial_memory(batch)
 
-    def policy(self, state: OnPolicyState) -> PolicyState:
-        return PolicyState(state.weights, self.rewards.scale(state.returns))
-
-    def parameters(self, state: OnPolicyState) -> PyTree:
-        return self.networks.params(state.weights)
-
     def weights(self, state: OnPolicyState) -> dict[str, Weights]:
         return self.networks.by_name(state.weights)
 
     def with_weights(self, state: OnPolicyState, weights: Mapping[str, Weights]) -> OnPolicyState:
         new = tuple(fitted(self.weights(state), weights).values())
-        params = self.parameters(state), self.networks.params(new)
-        return replace(
-            state, weights=new, optimizer=self.optimizer.forget(state.optimizer, *params)
-        )
+        return state.with_weights(new, self.optimizer)
 
     def activations(self, state: OnPolicyState, rollout: Rollout) -> dict[str, dict[str, Layer]]:
         each = zip(self.networks.members, state.weights, self.networks.inputs(rollout), strict=True)
@@ -211,23 +197,18 @@ class PolicyGradient(Assembled):
     def _update(
         self, step: Step, state: OnPolicyState, inputs: PyTree, samples: _Samples, key: Array
     ) -> tuple[OnPolicyState, Metrics]:
-        mode = Mode.LEARN if self.clip is None else Mode.ACT
+        networks, mode = self._networks_at(step), Mode.LEARN if self.clip is None else Mode.ACT
 
-        def loss(params: PyTree) -> tuple[Array, PyTree]:
-            weights = self.networks.with_params(state.weights, params)
-            outputs, weights = self._networks_at(step).unroll(
-                weights, inputs, mode, key, samples.valid
-            )
+        def loss(weights: PyTree) -> tuple[Array, PyTree]:
+            outputs, weights = networks.unroll(weights, inputs, mode, key, samples.valid)
             total, metrics = self._loss(outputs, merge_time(samples))
             seen = merge_time(samples.seen)
             auxiliary = self.auxiliary.losses(weights[0], seen, outputs["features"], key)
             total = sum(auxiliary.values(), total + outputs["sown_loss"])
             return total, (weights, {**metrics, AUXILIARY: auxiliary})
 
-        descent = self.optimizer.descend(loss, self.parameters(state), state.optimizer, step)
-        weights, metrics = descent.aux
-        weights = self.networks.with_params(weights, descent.params)
-        return replace(state, weights=weights, optimizer=descent.state), metrics | descent.metrics
+        state, metrics, of_descent = state.descend(self.optimizer, loss, step)
+        return state, metrics | of_descent
 
     def _loss(self, outputs: dict[str, Any], samples: _Samples) -> tuple[Array, Metrics]:
         def mean(values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol, TypeAlias
+from typing import Annotated, Protocol, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from jax import Array
 
 from jaxrl import losses
 from jaxrl.agents.parts.rewards import RewardsOf
+from jaxrl.settings import About, share
 from jaxrl.types import Rollout, valid_transitions
 
 ValuesOf: TypeAlias = Callable[[Rollout], Array]
@@ -66,7 +67,7 @@ class AdvantageEstimator(Protocol):
 class GAE:
     """Lambda returns, and so generalised advantages (Schulman et al., 2016)."""
 
-    trace_decay: float
+    trace_decay: Annotated[float, share("The lambda of generalised advantages.")] = 0.95
     lags = False
 
     def __call__(
@@ -92,8 +93,8 @@ class GAE:
 class VTrace:
     """Returns and advantages that allow for an older policy's actions (Espeholt et al., 2018)."""
 
-    trace_decay: float = 1.0
-    ratio_clip: float = 1.0
+    trace_decay: Annotated[float, share("The lambda of the V-trace return.")] = 1.0
+    ratio_clip: Annotated[float, About("The most that a probability ratio weighs.", above=0)] = 1.0
     lags = False
 
     def __call__(

@@ -2,14 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Annotated, Any
 
 import flax.linen as nn
 from jax import Array
 
+from jaxrl import losses
 from jaxrl.cpu import random
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Inputs, Memory, Network, Weights
+from jaxrl.settings import About
 from jaxrl.types import PyTree, Rollout, TimeStep
 
 
@@ -22,6 +24,22 @@ class Heads(nn.Module):
     def __call__(self, features: Array) -> dict[str, Any]:
         heads = {"policy": self.policy, "value": self.value}
         return {name: head(features) for name, head in heads.items() if head is not None}
+
+
+@dataclass(frozen=True)
+class ScalarValue:
+    """A value head's one number, with a squared error. A `Histogram` has the same methods."""
+
+    value_clip: Annotated[float | None, About("How far values gain by moving.", above=0)] = None
+
+    def mean(self, output: Array) -> Array:
+        """The value, `[R]`."""
+        return output
+
+    def loss(self, output: Array, targets: Array, before: Array) -> Array:
+        """`[R]`, given the values `before` the epochs."""
+        clip = self.value_clip
+        return losses.value_loss(output, targets, old_values=before, clip=clip, stop_gradient=False)
 
 
 @dataclass(frozen=True)
@@ -54,16 +72,6 @@ class Networks:
     def initial_memory(self, batch: int) -> tuple[Memory, ...]:
         """The memories of `batch` environments before their first rows."""
         return tuple(network.initial_memory(batch) for network in self.members)
-
-    @staticmethod
-    def params(weights: tuple[Weights, ...]) -> PyTree:
-        """What is trained."""
-        return tuple(own.params for own in weights)
-
-    @staticmethod
-    def with_params(weights: tuple[Weights, ...], params: PyTree) -> tuple[Weights, ...]:
-        """The weights with other parameters."""
-        return tuple(replace(own, params=new) for own, new in zip(weights, params, strict=True))
 
     def inputs(self, rollout: Rollout) -> tuple[Inputs, ...]:
         """The inputs for all T+1 rows of a rollout."""

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Annotated
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.parts.auxiliary import AUXILIARY, with_auxiliary_metrics
+from jaxrl.agents.parts.auxiliary import with_auxiliary_metrics
+from jaxrl.agents.parts.batch import Samples
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.updates import or_zero
@@ -17,7 +19,8 @@ from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy, greedy
 from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import Inputs, Memory, merge_time
+from jaxrl.networks.network import Features, Inputs, Memory, Network, Weights, merge_time
+from jaxrl.settings import share
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
@@ -26,15 +29,12 @@ class ParallelQLearning(ValueAgent):
     """Regresses action values on Peng's Q(lambda) returns, which are fixed for a rollout."""
 
     epochs: Epochs
-    trace_decay: float
+    trace_decay: Annotated[float, share("The lambda of the Q(lambda) return.")] = 0.65
 
     def init(self, key: Array, timestep: TimeStep) -> OnPolicyState:
         weights = self._initial_weights(key)
-        return OnPolicyState(
-            weights=weights,
-            optimizer=self.optimizer.init(weights.params),
-            returns=self.rewards.init(len(timestep.first)),
-        )
+        optimizer, envs = self.optimizer.init(weights.params), len(timestep.first)
+        return OnPolicyState(weights, None, optimizer, returns=self.rewards.init(envs))
 
     def act(
         self,
@@ -72,23 +72,11 @@ class ParallelQLearning(ValueAgent):
             valid=valid,
             stop_gradient=False,
         )
-        action = or_zero(rollout.action, valid)
-        seen = self.auxiliary.of_rollout(
-            self.network,
-            state.weights,
-            inputs,
-            value_key,
-            action=action,
-            reward=or_zero(rewards, valid),
-            valid=valid,
-        )
-        state, metrics = self.epochs.run(
-            partial(self._update, step),
-            epochs_key,
-            state,
-            inputs.sources(),
-            (action, targets, seen, valid),
-        )
+        action, reward = or_zero(rollout.action, valid), or_zero(rewards, valid)
+        steps = {"action": action, "reward": reward, "valid": valid}
+        seen = self.auxiliary.of_rollout(self.network, state.weights, inputs, value_key, **steps)
+        update, samples = partial(self._update, step), (action, targets, seen, valid)
+        state, metrics = self.epochs.run(update, epochs_key, state, inputs.sources(), samples)
         state = replace(state, weights=self.network.observe(state.weights, collected))
         return state, with_auxiliary_metrics(metrics | {"epsilon": self.epsilon.at(step)})
 
@@ -97,24 +85,10 @@ class ParallelQLearning(ValueAgent):
     ) -> tuple[OnPolicyState, Metrics]:
         action, targets, seen, valid = merge_time(rows)
 
-        def loss(params: PyTree) -> tuple[Array, PyTree]:
-            weights = replace(state.weights, params=params)
-            features = self.network.features(weights, inputs, Mode.LEARN, key, rows[-1])
-            read = self._head(weights, features.rows, Mode.LEARN, key)
-            fit = self.model.fit(read, key, action, Atoms(targets[:, None]))
-            auxiliary = self.auxiliary.losses(weights, seen, features.rows, key)
-            total = sum(
-                auxiliary.values(), losses.masked_mean(fit.loss, valid) + features.sown_loss
-            )
-            return total, (fit.prediction.mean(), features.batch_stats, auxiliary)
+        def sources(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
+            return network.features(weights, inputs, mode, key, rows[-1])
 
-        descent = self.optimizer.descend(loss, state.weights.params, state.optimizer, step)
-        q, batch_stats, auxiliary = descent.aux
-        in_task_units = self.policy(state).in_task_units
-        metrics = {
-            "q_value": in_task_units(losses.masked_mean(q, valid)),
-            "td_error": in_task_units(losses.masked_mean(jnp.abs(targets - q), valid)),
-            AUXILIARY: auxiliary,
-        }
-        weights = replace(state.weights, params=descent.params, batch_stats=batch_stats)
-        return replace(state, weights=weights, optimizer=descent.state), metrics | descent.metrics
+        samples = Samples(action=action, valid=valid, weight=jnp.ones(()), sources=sources)
+        target = Atoms(targets[:, None])
+        state, _, metrics = self._regress(state, samples, seen, target, (key, key), step)
+        return state, metrics

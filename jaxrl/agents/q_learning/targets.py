@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +11,10 @@ from jax import Array
 
 from jaxrl import losses
 from jaxrl.agents.parts.batch import Batch
-from jaxrl.agents.parts.weights import moved_towards
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.distributions import Categorical, EpsilonGreedy, greedy
 from jaxrl.networks.network import Weights
+from jaxrl.settings import About, share
 from jaxrl.types import Step
 
 
@@ -61,9 +61,9 @@ class Munchausen:
     `r + alpha * max(l(s, a), clip) + discount * sum_b pi(b) * (Z(s', b) - l(s', b))`.
     """
 
-    temperature: float = 0.03
-    alpha: float = 0.9
-    clip: float = -1.0
+    temperature: Annotated[float, About("The policy's softmax temperature.", above=0)] = 0.03
+    alpha: Annotated[float, share("The scale of the Munchausen bonus.")] = 0.9
+    clip: Annotated[float, About("The lower bound of the bonus, before scaling.", at_most=0)] = -1.0
 
     def __call__(
         self, batch: Batch, after: Atoms, scores: Array, source_scores: Callable[[], Array]
@@ -82,14 +82,10 @@ class Retrace:
     """Follow a replayed sequence as far as its actions stay likely (Munos et al., 2016).
 
     It needs sequences of one-step transitions, with the chance that each action had.
-
-    Attributes:
-        trace_decay: Lambda.
-        epsilon: The policy whose values are learned is epsilon-greedy with this.
     """
 
-    trace_decay: float = 0.95
-    epsilon: float = 0.01
+    trace_decay: Annotated[float, share("The lambda of Retrace's return.")] = 0.95
+    epsilon: Annotated[float, share("The epsilon of the policy whose values are learned.")] = 0.01
 
     def __call__(
         self, batch: Batch, after: Atoms, scores: Array, source_scores: Callable[[], Array]
@@ -124,7 +120,9 @@ class Retrace:
 class Conservative:
     """`alpha` times CQL's penalty on the values of the sources, `[R, A]`."""
 
-    alpha: float
+    alpha: Annotated[
+        float, About("The penalty's weight, against a loss summed over quantiles.", at_least=0)
+    ] = 1.0
 
     def __call__(self, q: Array, batch: Batch) -> Array:
         return self.alpha * losses.conservative_penalty(q, batch.action, mask=batch.mask)
@@ -134,25 +132,24 @@ class Conservative:
 class TargetNetwork:
     """A copy of the weights that lags behind them.
 
-    It moves by `polyak_rate` after each update; or else it is replaced every `period_steps`
+    It moves by `polyak_rate` after each update; or else it is replaced after each period of
     environment steps; or, if that is 0, there is none and the online weights serve.
     """
 
-    period_steps: int
-    polyak_rate: float | None = None
+    target_period_steps: Annotated[
+        int, About("Copy the target network every so many steps. With 0 there is none.", at_least=0)
+    ] = 256
+    polyak_rate: Annotated[
+        float | None,
+        About("Move the target network this far at each update instead.", above=0, at_most=1),
+    ] = None
 
     def init(self, weights: Weights) -> Weights | None:
         """The copy before training."""
-        return weights if self.period_steps or self.polyak_rate is not None else None
-
-    def after_update(self, target: Weights | None, weights: Weights) -> Weights | None:
-        """The copy after a gradient step."""
-        if self.polyak_rate is None:
-            return target
-        return moved_towards(target, weights, self.polyak_rate)
+        return weights if self.target_period_steps or self.polyak_rate is not None else None
 
     def after_rollout(self, target: Weights | None, weights: Weights, step: Step) -> Weights | None:
         """The copy after an iteration."""
         if target is None or self.polyak_rate is not None:
             return target
-        return optax.tree.where(step.crosses(self.period_steps), weights, target)
+        return optax.tree.where(step.crosses(self.target_period_steps), weights, target)

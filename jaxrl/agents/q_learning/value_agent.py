@@ -1,24 +1,28 @@
 """Acting on a network's action values, however they are learned."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
+from typing import Annotated, Any
 
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.parts.base import Assembled
+from jaxrl.agents.parts.auxiliary import Seen
+from jaxrl.agents.parts.base import NetworkAgent
+from jaxrl.agents.parts.batch import Samples
 from jaxrl.agents.parts.exploration import Epsilon
-from jaxrl.agents.parts.optimizer import Optimizer
-from jaxrl.agents.parts.rewards import PolicyState, Rewards
+from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.weights import fitted
 from jaxrl.agents.q_learning.value_models import Atoms, Read, ValueModel, midpoints
-from jaxrl.distributions import EpsilonGreedy
+from jaxrl.distributions import EpsilonGreedy, parse_risk
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights
-from jaxrl.types import PyTree, Rollout, TimeStep
+from jaxrl.settings import About
+from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
 @dataclass(frozen=True)
@@ -28,41 +32,42 @@ class Risk:
     distort: Callable[[Array], Array]
     count: int
 
+    @staticmethod
+    def of(
+        risk: Annotated[
+            str | None, About("Act on a distorted mean: cvar:0.25, wang:-0.75 or cpw:0.71.")
+        ] = None,
+        count: int = 200,  # Reading a staircase runs no network, so it can be read finely.
+    ) -> "Risk | None":
+        """The attitude that a text names, if there is one."""
+        return None if risk is None else Risk(parse_risk(risk), count)
+
 
 @dataclass(frozen=True, kw_only=True)
-class ValueAgent(Assembled):
+class ValueAgent(NetworkAgent):
     """What all agents with a Q network have in common.
 
     Attributes:
         model: What the network's head represents.
-        rescale_values: The head learns `losses.rescale_value` of the return.
         risk: How actions are scored; None is by their mean return.
+        penalty: `(q [R, A], batch) -> [R]`, which is added to the loss.
     """
 
     network: Network
     model: ValueModel
-    optimizer: Optimizer
-    rewards: Rewards
     epsilon: Epsilon
-    rescale_values: bool = False
+    rescale_values: Annotated[bool, About("Learn a square root of the return.")] = False
     risk: Risk | None = None
+    penalty: Callable[[Array, Any], Array] | None = None
 
     def initial_memory(self, batch: int) -> Memory:
         return self.network.initial_memory(batch)
-
-    def policy(self, state: PyTree) -> PolicyState:
-        return PolicyState(state.weights, self.rewards.scale(state.returns))
-
-    def parameters(self, state: PyTree) -> PyTree:
-        return state.weights.params
 
     def weights(self, state: PyTree) -> dict[str, Weights]:
         return {"q": state.weights}
 
     def with_weights(self, state: PyTree, weights: Mapping[str, Weights]) -> PyTree:
-        new = fitted(self.weights(state), weights)["q"]
-        optimizer = self.optimizer.forget(state.optimizer, state.weights.params, new.params)
-        return replace(state, weights=new, optimizer=optimizer)
+        return state.with_weights(fitted(self.weights(state), weights)["q"], self.optimizer)
 
     def activations(self, state: PyTree, rollout: Rollout) -> dict[str, dict[str, Layer]]:
         inputs = self.network.inputs(rollout.memory, rollout.timestep).sources()
@@ -84,6 +89,27 @@ class ValueAgent(Assembled):
     def _initial_weights(self, key: Array) -> Weights:
         weights = self.network.init(key, *self.model.head_arguments())
         return self.auxiliary.init(key, self.network, weights)
+
+    def _regress(
+        self, state: Any, samples: Samples, seen: Seen | None, target: Atoms, keys: Any, step: Step
+    ) -> tuple[PyTree, Array, Metrics]:
+        """Step towards `target`, with `keys` for the network and the model; give the errors."""
+
+        def loss_of(read: Read) -> tuple[Array, PyTree]:
+            fit = self.model.fit(read, keys[1], samples.action, target.map(self._rescaled))
+            each = fit.loss
+            if self.penalty is not None:
+                each += self.penalty(self._atoms(read).mean(), samples)
+            q = fit.prediction.map(self._unscaled).mean()
+            return samples.weighted_mean(each), (fit.error, q)
+
+        state, (errors, q), metrics = self._descend(
+            loss_of, self.network, state, samples, keys[0], step, seen
+        )
+        in_task_units = self.policy(state).in_task_units
+        metrics["q_value"] = in_task_units(samples.mean(q))
+        metrics["td_error"] = in_task_units(samples.mean(jnp.abs(target.mean() - q)))
+        return state, errors, metrics
 
     def _head(self, weights: Weights, features: Array, mode: Mode, key: Array) -> Read:
         return partial(self.network.read, weights, features, mode, key)

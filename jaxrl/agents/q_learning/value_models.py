@@ -5,15 +5,18 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Annotated, Any, Protocol, TypeAlias
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxrl import losses
+from jaxrl import losses, settings
+from jaxrl.agents.parts.histogram import Highest, Lowest, check_support
 from jaxrl.cpu import random
+from jaxrl.errors import UsageError
+from jaxrl.settings import About
 
 Read: TypeAlias = Callable[..., Any]
 
@@ -115,32 +118,21 @@ class _Model:
 
 @dataclass(frozen=True)
 class Scalar(_Model):
-    """The head gives expected returns, `[R, A]`. The loss is `loss(q [R], targets [R])`."""
+    """The head gives expected returns, `[R, A]`. The loss is `loss(q [R], targets [R])`.
 
-    def atoms(self, read: Read, key: Array | None = None) -> Atoms:
-        return Atoms(read()[..., None])
-
-    def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
-        q, targets = taken(read(), action), target.mean()
-        return Fit(self.loss(q, targets), targets - q, Atoms(q[:, None]))
-
-
-@dataclass(frozen=True)
-class Binned(_Model):
-    """The head gives each expected return as logits over bins, `[R, A, K]`.
-
-    The loss is `loss(logits [R, K], targets [R])`, and `mean` turns logits into values.
+    If the head gives logits over bins, `[R, A, K]`, the loss takes those, and `mean` turns them
+    into values.
     """
 
-    mean: Callable[[Array], Array]
+    mean: Callable[[Array], Array] = jnp.asarray
 
     def atoms(self, read: Read, key: Array | None = None) -> Atoms:
         return Atoms(self.mean(read())[..., None])
 
     def fit(self, read: Read, key: Array, action: Array, target: Atoms) -> Fit:
-        logits, targets = taken(read(), action), target.mean()
-        q = self.mean(logits)
-        return Fit(self.loss(logits, targets), targets - q, Atoms(q[:, None]))
+        output, targets = taken(read(), action), target.mean()
+        q = self.mean(output)
+        return Fit(self.loss(output, targets), targets - q, Atoms(q[:, None]))
 
 
 @dataclass(frozen=True)
@@ -150,9 +142,12 @@ class FixedSupport(_Model):
     The loss is `loss(logits [R, N], target_probs [R, N])`.
     """
 
-    low: float
-    high: float
-    count: int
+    low: Lowest = -100.0
+    high: Highest = 100.0
+    count: Annotated[int, About("How many values the support has.", at_least=2)] = 101
+
+    def __post_init__(self) -> None:
+        check_support(self.low, self.high)
 
     def _distribution(self, logits: Array) -> Atoms:
         return Atoms(jnp.broadcast_to(self._support(), logits.shape), jax.nn.softmax(logits))
@@ -192,24 +187,23 @@ class FixedQuantiles(_Model):
 class SampledQuantiles(_Model):
     """The head gives the quantile at any fraction (Dabney, Ostrovski et al., 2018).
 
-    An update draws `count` and `target_count` fractions, stratified: for each row, or if they
-    are `shared` once for the batch. Acting uses `acting_count` midpoints, so the greedy policy is
-    deterministic.
+    An update draws `count` fractions, and others for its target, stratified. Acting uses
+    midpoints, so the greedy policy is deterministic.
     """
 
     count: int
-    target_count: int
-    acting_count: int
-    shared: bool = False
+    num_target_quantiles: Annotated[int, settings.count("How many returns a target samples.")] = 8
+    num_acting_quantiles: Annotated[int, settings.count("How many quantiles score an action.")] = 32
+    shared_fractions: Annotated[bool, About("Draw fractions once for a batch, to be fast.")] = True
 
     def head_arguments(self) -> tuple[Array, ...]:
         return (midpoints(_EXAMPLE_FRACTIONS),)
 
     def atoms(self, read: Read, key: Array | None = None) -> Atoms:
         if key is None:
-            return Atoms(read(midpoints(self.acting_count)))
+            return Atoms(read(midpoints(self.num_acting_quantiles)))
         rows = len(jax.eval_shape(read, midpoints(1)))
-        return Atoms(read(self._fractions(key, rows, self.target_count)))
+        return Atoms(read(self._fractions(key, rows, self.num_target_quantiles)))
 
     def quantiles(self, read: Read, taus: Array) -> Array:
         return read(taus)
@@ -221,7 +215,8 @@ class SampledQuantiles(_Model):
         return Fit(loss, loss, Atoms(quantiles))
 
     def _fractions(self, key: Array, rows: int, count: int) -> Array:
-        return _stratified(key, 1, count)[0] if self.shared else _stratified(key, rows, count)
+        taus = _stratified(key, 1 if self.shared_fractions else rows, count)
+        return taus[0] if self.shared_fractions else taus
 
 
 class ProposingHead(nn.Module):
@@ -233,7 +228,12 @@ class ProposingHead(nn.Module):
 
     quantiles: nn.Module
     count: int
-    rate: float
+    rate: Annotated[float, About("The fractions' relative learning rate.", at_least=0)] = 0.01
+
+    def __post_init__(self) -> None:
+        if self.count < 2:
+            raise UsageError("num_quantiles must be at least 2, or there is no fraction to learn")
+        super().__post_init__()
 
     @nn.compact
     def __call__(self, features: Array, taus: Array | None) -> Array:
@@ -250,7 +250,9 @@ class LearnedQuantiles(_Model):
     The return is a staircase with steps of unequal width, and targets are samples from it.
     """
 
-    entropy_coefficient: float
+    fraction_entropy: Annotated[
+        float, About("The weight of the bonus that keeps fractions apart.", at_least=0)
+    ] = 0.01
 
     def head_arguments(self) -> tuple[Array, ...]:
         return (midpoints(_EXAMPLE_FRACTIONS),)
@@ -278,7 +280,7 @@ class LearnedQuantiles(_Model):
         quantiles = taken(read(taus), action)
         at_edges = taken(read(jax.lax.stop_gradient(inner)), action)
         proposal = losses.fraction_loss(inner, at_edges, quantiles)
-        proposal -= self.entropy_coefficient * losses.entropy(logits)
+        proposal -= self.fraction_entropy * losses.entropy(logits)
         loss = self.loss(quantiles, taus, target.values)
         # The proposal reads the head at the edges, so it must be taught there too.
         others = proposal + self.loss(at_edges, jax.lax.stop_gradient(inner), target.values)

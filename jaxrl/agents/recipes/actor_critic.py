@@ -1,30 +1,35 @@
-"""SAC and its relatives, each a choice of parts."""
+"""SAC and its relatives, online and offline, each a choice of parts."""
 
 import math
+from dataclasses import replace
 from functools import partial
-from typing import Any
-
-from gymnasium import spaces
+from typing import Any, Literal
 
 from jaxrl import losses
-from jaxrl.agents.actor_critic.actions import DiscreteActions
-from jaxrl.agents.actor_critic.actors import ActionHead, DeterministicActor, SoftActor
-from jaxrl.agents.actor_critic.agent import ActorCritic, DistributionalActorCritic
-from jaxrl.agents.actor_critic.critics import CategoricalCritic, Minimum, Truncated
-from jaxrl.agents.recipes import assembly
-from jaxrl.agents.recipes.actor_critic_options import (
-    DeterministicOptions,
-    SACOptions,
-    SoftOptions,
-    TruncatedOptions,
-)
-from jaxrl.agents.recipes.actor_critic_parts import HIDDEN, actor_critic_parts, continuous_actions
+from jaxrl.agents.actor_critic import actors, critics
+from jaxrl.agents.actor_critic import networks as layers
+from jaxrl.agents.actor_critic.actions import ContinuousActions, DiscreteActions
+from jaxrl.agents.actor_critic.actor_agent import ActorAgent
+from jaxrl.agents.actor_critic.agent import ActorCritic, DistributionalActorCritic, Turns
+from jaxrl.agents.actor_critic.implicit import ImplicitActorCritic
+from jaxrl.agents.actor_critic.objectives import ClimbAndClone
+from jaxrl.agents.actor_critic.passes import JointPass, SeparatePasses
+from jaxrl.agents.parts.optimizer import UnitWeights, decaying, unchanged
+from jaxrl.agents.parts.rewards import Rewards
+from jaxrl.agents.recipes import common, networks
+from jaxrl.agents.recipes.blueprint import Condition, Node, Part, Unless, given, keyword, own, part
+from jaxrl.agents.recipes.common import DISCRETE, OWN_OPTIMIZER, OWN_SCHEDULE
 from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.errors import UsageError
-from jaxrl.networks.heads import GaussianHead, PolicyHead
-from jaxrl.types import EnvSpec
+from jaxrl.networks.heads import GaussianHead, ValueHead
+from jaxrl.networks.normalized import BatchNorms
+from jaxrl.settings import About
 
-_SHARED = {"hidden": HIDDEN, "batch_size": 256, "learning_rate": 3e-4, "replay_capacity": 10**6}
+_SIZES: dict[str, Any] = {"hidden": layers.HIDDEN, "batch_size": 256, "learning_rate": 3e-4}
+# Going on online starts from a policy that is better than random, so it needs no warm-up.
+_OFFLINE = _SIZES | {"warmup_steps": 0}
+_ONLINE = _SIZES | {"replay_capacity": 10**6, "task": "Pendulum-v1"}
+_SHARED = _ONLINE | {"preset": None}
 _RECENT = _SHARED | {"warmup_steps": 5000, "delay_targets": False}
 # What keeps the critics of XQC and FlashSAC well conditioned.
 _BOUNDED = _RECENT | {
@@ -38,52 +43,130 @@ _BOUNDED = _RECENT | {
     "temperature": 0.01,
     "least_log_std": -10.0,
 }
+_SAMPLING_NOISE = 0.1
+
+_OWN_ACTOR = own("actor", actors.Actor, "A `jaxrl.parts.Actor`, which draws continuous actions.")
+_OWN_CRITIC = own("critic", critics.Critic, "A `jaxrl.parts.Critic`, which pools the critics.")
+_PLACE = About("Put batch norm on the input, and before or after each activation.")
+_BATCH_NORM = given("batch_norm", _PLACE, Literal["before", "after"])
+_NORMS = part(BatchNorms, after_activation=part(lambda batch_norm: batch_norm == "after")).named(
+    epsilon="batch_norm_epsilon", plain_passes="renorm_after"
+)
+_ENSEMBLE = part(layers.ensemble, layers=part(layers.DenseLayers, norms=_BATCH_NORM.choose(_NORMS)))
+_CURVE = About("Lower the learning rate along this curve, over decay_updates.")
+_DECAY = given("learning_rate_decay", _CURVE, Literal["linear", "cosine"])
+_UNIT_WEIGHTS = given("unit_weights", About("Keep each unit's incoming weights at length 1."))
+_FIXED = replace(~given("tune_temperature"), reason="at a fixed temperature")
+_SOFT_ACTIONS = part(ContinuousActions.of, actor=_OWN_ACTOR.or_else(part(actors.SoftActor))).unless(
+    _FIXED, "target_entropy"
+)
+_SOFT_HEAD = partial(GaussianHead, free_log_std=False)
+_MINIMUM = part(critics.Minimum, loss=common.loss(losses.value_loss))
 
 
-def _soft_parts(
-    spec: EnvSpec, options: SoftOptions, outputs: int, actions: DiscreteActions | None = None
-) -> dict[str, Any]:
-    if actions is None:
-        actor = SoftActor(options.least_log_std, options.squash_log_std)
-        box = continuous_actions(spec, options, actor, entropy_per_element=options.target_entropy)
-        head = partial(GaussianHead, box.centre.shape[1:], free_log_std=False)
-        parts = actor_critic_parts(spec, options, box, head, outputs)
-    else:
-        logits = partial(PolicyHead, actions.code_size)
-        parts = actor_critic_parts(spec, options, actions, logits, outputs)
-    return parts | {
-        "temperature": options.temperature,
-        "tunes_temperature": options.tune_temperature,
+def _head(actions: Node, kind: Node, widths: Node = ()) -> Node:
+    default = networks.head(layers.actor_head, widths, actions=actions, kind=kind)
+    return networks.OWN_HEAD.or_else(default)
+
+
+def _networks(actions: Node, head: Node, ensemble: Part) -> dict[str, Node]:
+    """The networks and replay of an actor with a `head` of this kind, and of these critics."""
+    # What a core gives is read by a layer of its own.
+    last = networks.MEMORY.choose(part(lambda hidden: (hidden or layers.HIDDEN)[-1:]), ())
+    default = networks.torso_for(networks.ACTOR_ENCODER)
+    torso = part(layers.actor_torso, layers=ensemble["layers"], default=default)
+    actor = networks.network(_head(actions, head, last), torso, networks.ACTOR_ENCODER)
+    torso = part(layers.critic_torso, default=networks.DEFAULT_TORSO)
+    critic = networks.network(ensemble.but(actions=actions), torso).but(head_has_stats=True)
+    with_core = part(layers.reading_actions, actions=actions)
+    reader = networks.MEMORY.choose(common.SEQUENCES.but(reads_actions=True), common.TRANSITIONS)
+    return common.COMMON | {
+        "actor_network": with_core.but(network=actor, name="actor"),
+        "critic_network": with_core.but(network=critic, name="critic"),
+        "actions": actions,
+        "loop": common.REPLAY_LOOP.but(reader=reader),
     }
 
 
-def _sac(spec: EnvSpec, options: SACOptions) -> ActorCritic:
-    actions = None
-    if isinstance(spec.action_space, spaces.Discrete):
-        if options.actor is not None:
-            raise UsageError("an actor draws continuous actions; on Discrete ones leave it out")
-        actions = DiscreteActions(int(spec.action_space.n), options.target_entropy_share)
-    parts = _soft_parts(spec, options, options.num_atoms or 1, actions)
-    if options.num_atoms is None:
-        scalar = Minimum(assembly.make_loss(options, losses.value_loss), options.actor_climbs)
-        return ActorCritic(critic=options.critic or scalar, **parts)
-    loss = assembly.make_loss(options, losses.categorical_cross_entropy)
-    critic = CategoricalCritic(loss, *assembly.support_ends(options), options.actor_climbs)
-    return DistributionalActorCritic(critic=options.critic or critic, **parts)
+def _passes(name: str, help: str) -> Node:
+    no_norms = Condition(
+        lambda chosen: not (chosen.batch_norm or chosen.torso or chosen.network),
+        "without batch_norm",
+        harmless=True,
+    )
+    return Unless(given(name, About(help)).choose(JointPass, SeparatePasses), no_norms)
 
 
-@recipe(SACOptions, **_SHARED)
-def sac(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+def _actor_critic(kind: type, actions: Node, head: Node, critic: Node, outputs: Node = 1) -> Part:
+    rate = common.ADAM["learning_rate"]
+    decayed = _DECAY.choose(part(decaying, "decay_", rate=rate, curve=_DECAY.keyword), rate)
+    adam = common.ADAM.but(learning_rate=OWN_SCHEDULE.choose(rate, decayed))
+    project = _UNIT_WEIGHTS.choose(part(UnitWeights, "unit_"), unchanged)
+    normalized = replace(given("layer_norm"), harmless=True)
+    ensemble = _ENSEMBLE.but(outputs=outputs).unless(normalized, "critic_layer_norm")
+    undelayed = Condition(lambda x: x.policy_delay == 1, "without policy_delay", harmless=True)
+    turns = part(Turns).unless(undelayed, "delay_targets")
+    return part(kind, **_networks(actions, head, ensemble)).but(
+        optimizer=common.own_optimizer_or(common.OPTIMIZER.but(transform=adam, project=project)),
+        temperature_optimizer=Unless(
+            common.OPTIMIZER.but(transform=adam.but(beta1=0.9)), OWN_OPTIMIZER
+        ),
+        rewards=given("normalize_rewards").choose(part(Rewards, return_span=None), common.REWARDS),
+        critic=_OWN_CRITIC.or_else(critic),
+        turns=turns.unless(~given("polyak_rate"), "delay_targets"),
+        critic_passes=_passes("joint_pass", "Run the critics on both states as one batch."),
+        actor_passes=_passes("joint_actor_pass", "Train the actor on both states as one batch."),
+    )
+
+
+def _sac() -> Node:
+    discrete = part(DiscreteActions.of).unless(_FIXED, "target_entropy_share")
+    actions = DISCRETE.choose(discrete, _SOFT_ACTIONS)
+    about = About("Which of the critics' values the actor climbs.")
+    guide = keyword("actor_climbs", "lowest", about, Literal["lowest", "mean"])
+    loss = common.loss(losses.categorical_cross_entropy)
+    categorical = part(critics.CategoricalCritic, loss=loss, guide=guide).named(**common.SUPPORT)
+    about = About("Make the critics categorical, over this many returns.", at_least=2)
+    atoms = given("num_atoms", about, int)
+    return atoms.choose(
+        _actor_critic(DistributionalActorCritic, actions, _SOFT_HEAD, categorical, atoms.keyword),
+        _actor_critic(ActorCritic, actions, _SOFT_HEAD, _MINIMUM.but(guide=guide)),
+    )
+
+
+def _leaving_some(critic: critics.Truncated, num_quantiles: int) -> critics.Truncated:
+    if (dropped := critic.dropped_per_critic) >= num_quantiles:
+        raise UsageError(
+            f"dropped_quantiles ({dropped}) must be below num_quantiles ({num_quantiles})"
+        )
+    return critic
+
+
+def _td3() -> Part:
+    actor = _OWN_ACTOR.or_else(part(actors.DeterministicActor))
+    actions = part(ContinuousActions.of, actor=actor, target_entropy=-1.0)
+    agent = _actor_critic(ActorCritic, actions, actors.ActionHead, _MINIMUM.but(guide="first"))
+    return agent.but(temperature=0.0, tune_temperature=False)
+
+
+def _imitating(actor: Any) -> Node:
+    """A softmax over Discrete actions, and else this actor's."""
+    continuous = part(ContinuousActions.of, actor=actor, target_entropy=-1.0, noise_repeat=1)
+    discrete = part(DiscreteActions.of, actor=None, target_entropy_share=0.0)
+    return DISCRETE.choose(discrete, continuous)
+
+
+@recipe(**_SHARED)
+def sac() -> Node:
     """Soft actor-critic (Haarnoja et al., 2018), for continuous or Discrete actions.
 
     `head` maps `[R, F]` to a `Gaussian` before tanh, or to logits. Each critic's
     `loss(q [R], targets [R])` gives `[R]`; with `num_atoms` it is as in `c51`.
     """
-    return _sac(spec, options)
+    return _sac()
 
 
 @recipe(
-    SACOptions,
     **_RECENT | {"learning_rate": 1e-3, "delay_targets": True},
     critic_hidden=(2048, 2048),
     batch_norm="after",
@@ -93,13 +176,12 @@ def sac(spec: EnvSpec, options: SACOptions) -> ActorCritic:
     policy_delay=3,
     adam_beta1=0.5,
 )
-def crossq(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+def crossq() -> Node:
     """CrossQ (Bhatt et al., 2024): `sac` with batch renormalisation in place of target networks."""
-    return _sac(spec, options)
+    return _sac()
 
 
 @recipe(
-    SACOptions,
     **_RECENT,
     critic_dropout=0.01,
     critic_layer_norm=True,
@@ -108,13 +190,12 @@ def crossq(spec: EnvSpec, options: SACOptions) -> ActorCritic:
     actor_climbs="mean",
     target_entropy=-0.5,
 )
-def droq(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+def droq() -> Node:
     """DroQ (Hiraoka et al., 2022): `sac` with dropout critics, and 20 of their updates a step."""
-    return _sac(spec, options)
+    return _sac()
 
 
 @recipe(
-    SACOptions,
     **_BOUNDED | {"hidden": (256,) * 4},
     critic_hidden=(512,) * 4,
     updates_per_rollout=2,
@@ -124,13 +205,12 @@ def droq(spec: EnvSpec, options: SACOptions) -> ActorCritic:
     learning_rate_decay="linear",
     decay_updates=2_000_000,
 )
-def xqc(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+def xqc() -> Node:
     """XQC (Palenicek et al., 2025): `sac` with batch norm, unit weights and categorical critics."""
-    return _sac(spec, options)
+    return _sac()
 
 
 @recipe(
-    SACOptions,
     **_BOUNDED | {"hidden": (128, 128), "batch_size": 512, "warmup_steps": 10_000},
     critic_hidden=(256, 256),
     residual=True,
@@ -147,39 +227,80 @@ def xqc(spec: EnvSpec, options: SACOptions) -> ActorCritic:
     learning_rate_decay="cosine",
     decay_to=0.5,
 )
-def flashsac(spec: EnvSpec, options: SACOptions) -> ActorCritic:
+def flashsac() -> Node:
     """FlashSAC: the parts of `xqc`, with residual blocks and repeated exploration noise."""
-    return _sac(spec, options)
+    return _sac()
 
 
-@recipe(TruncatedOptions, **_SHARED)
-def tqc(spec: EnvSpec, options: TruncatedOptions) -> DistributionalActorCritic:
+@recipe(**_SHARED, num_quantiles=25)
+def tqc() -> Node:
     """Truncated quantile critics (Kuznetsov et al., 2020): `sac`, with the `loss` of `qrdqn`."""
-    if options.critic is None and options.dropped_quantiles >= options.num_quantiles:
-        raise UsageError(
-            f"dropped_quantiles ({options.dropped_quantiles}) must be below "
-            f"num_quantiles ({options.num_quantiles})"
-        )
-    loss = assembly.make_loss(options, partial(losses.quantile_huber, kappa=options.kappa))
-    parts = _soft_parts(spec, options, options.num_quantiles)
-    critic = options.critic or Truncated(loss, options.dropped_quantiles)
-    return DistributionalActorCritic(critic=critic, **parts)
+    truncated = part(critics.Truncated, loss=common.QUANTILE_LOSS)
+    critic = part(_leaving_some, critic=truncated.named(dropped_per_critic="dropped_quantiles"))
+    outputs = common.NUM_QUANTILES
+    return _actor_critic(DistributionalActorCritic, _SOFT_ACTIONS, _SOFT_HEAD, critic, outputs)
 
 
-@recipe(DeterministicOptions, **_SHARED, policy_delay=2)
-def td3(spec: EnvSpec, options: DeterministicOptions) -> ActorCritic:
+@recipe(**_ONLINE, policy_delay=2)
+def td3() -> Node:
     """Twin delayed DDPG (Fujimoto, van Hoof and Meger, 2018).
 
     `head` maps `[R, F]` to actions before tanh; `loss` is as in `sac`.
     """
-    return deterministic(spec, options)
+    return _td3()
 
 
-def deterministic(spec: EnvSpec, options: DeterministicOptions) -> ActorCritic:
-    """The agent that `td3` is, and that `td3bc` adds to."""
-    noise = options.exploration_noise, options.target_noise, options.target_noise_clip
-    actions = continuous_actions(spec, options, DeterministicActor(*noise))
-    head = partial(ActionHead, actions.centre.shape[1:])
-    critic = Minimum(assembly.make_loss(options, losses.value_loss), "first")
-    parts = actor_critic_parts(spec, options, actions, head, 1)
-    return ActorCritic(critic=options.critic or critic, **parts)
+_IMITATES = Condition(lambda chosen: True, "on an agent that only imitates")
+
+
+@recipe(**_OFFLINE, burn_in=0, addons=(common.REDO, common.RESETS, Unless(common.RND, _IMITATES)))
+def bc() -> Node:
+    """Behaviour cloning (Pomerleau, 1989): take the actions that the data set took.
+
+    The loss is a squared error on a tanh for continuous actions, and cross-entropy for Discrete
+    ones. `head` maps `[R, F]` to actions before tanh, or to logits.
+    """
+    actions = _imitating(actors.DeterministicActor(_SAMPLING_NOISE, 0.0, 0.0))
+    readers = (x.unless(_IMITATES, "n_step") for x in (common.SEQUENCES, common.TRANSITIONS))
+    about = About("Imitate only this share of the episodes, the best.", above=0, at_most=1)
+    best = keyword("best_fraction", 1.0, about)
+    agent = part(
+        ActorAgent,
+        **common.COMMON,
+        actor_network=networks.network(_head(actions, actors.ActionHead)),
+        actions=actions,
+        loop=common.REPLAY_LOOP.but(reader=networks.MEMORY.choose(*readers), best_fraction=best),
+    )
+    return agent.unless(_IMITATES, "rewards").also(Unless(common.USERS_LOSS, _IMITATES))
+
+
+@recipe(**_OFFLINE, policy_delay=2, normalize_observations=True, task="Pendulum-v1")
+def td3bc() -> Node:
+    """TD3+BC (Fujimoto and Gu, 2021): `td3`, whose actor also stays close to the data's actions.
+
+    Its parts are those of `td3`.
+    """
+    return _td3().but(objective=part(ClimbAndClone))
+
+
+@recipe(**_OFFLINE, anneal_actor=True, return_span=1000.0, task="Pendulum-v1")
+def iql() -> Node:
+    """Implicit Q-learning (Kostrikov, Nair and Levine, 2022), for continuous or Discrete actions.
+
+    It learns values from the data's own actions alone, and imitates the better of those actions.
+    `head` maps `[R, F]` to a `Gaussian` whose mean is before tanh, or to logits. `loss` is as in
+    `sac`.
+    """
+    plain = part(layers.DenseLayers, residual=False, orthogonal_init=False)
+    ensemble = _ENSEMBLE.but(layers=plain, critic_dropout=None, critic_layer_norm=False)
+    parts = _networks(_imitating(actors.TanhMeanActor()), GaussianHead, ensemble)
+    anneal = given("anneal_actor", About("Lower the actor's learning rate to 0 along a cosine."))
+    optimizer, spanned = parts["optimizer"], part(Rewards, return_size="rms", return_bound=None)
+    annealed = anneal.choose(optimizer.but(anneal=True, cosine=True), optimizer)
+    return part(ImplicitActorCritic, **parts, temperature=0.0, tune_temperature=False).but(
+        rewards=given("normalize_rewards").choose(common.REWARDS, spanned),
+        critic=_MINIMUM,
+        value_network=networks.network(Unless(networks.head(ValueHead), networks.OWN_HEAD)),
+        actor_optimizer=OWN_OPTIMIZER.choose(optimizer, OWN_SCHEDULE.choose(optimizer, annealed)),
+        temperature_optimizer=Unless(common.OPTIMIZER, OWN_OPTIMIZER),
+    )

@@ -1,29 +1,30 @@
-"""DQN and its relatives, each a choice of parts."""
+"""DQN, its relatives and PQN, each a choice of parts."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import flax.linen as nn
-from jax import Array
+from gymnasium import spaces
 
 from jaxrl import losses
 from jaxrl.agents.parts.exploration import ExponentialEpsilon
-from jaxrl.agents.q_learning import value_models
+from jaxrl.agents.q_learning import targets
+from jaxrl.agents.q_learning import value_models as models
 from jaxrl.agents.q_learning.agent import DistributionalQLearning, QLearning
-from jaxrl.agents.q_learning.targets import Greedy, Munchausen, Retrace, TargetNetwork, TargetRule
+from jaxrl.agents.q_learning.parallel import ParallelQLearning
+from jaxrl.agents.q_learning.targets import Retrace, TargetRule
 from jaxrl.agents.q_learning.value_agent import Risk
-from jaxrl.agents.recipes import assembly
-from jaxrl.agents.recipes import q_options as q
+from jaxrl.agents.recipes import common
+from jaxrl.agents.recipes.blueprint import Chosen, Condition, Node, Part, given, own, part
+from jaxrl.agents.recipes.networks import DEFAULT_TORSO, MEMORY, OWN_HEAD, head, network
 from jaxrl.agents.recipes.recipe import recipe
-from jaxrl.distributions import parse_risk
 from jaxrl.errors import UsageError
-from jaxrl.networks.heads import ImplicitQuantileHead, QuantileHead
-from jaxrl.networks.torsos import SpectralImpalaCNN
+from jaxrl.networks.heads import ImplicitQuantileHead, QHead, QuantileHead
+from jaxrl.networks.observations import Encoder
+from jaxrl.networks.torsos import CNN, SpectralImpalaCNN, default_torso
+from jaxrl.settings import About
 from jaxrl.types import EnvSpec
 
-_SHARED = {
+_SHARED: dict[str, Any] = {
     "num_envs": 8,
     "rollout_length": 4,
     "updates_per_rollout": 8,
@@ -32,115 +33,142 @@ _SHARED = {
     "normalize_observations": True,
 }
 _IMPLICIT = _SHARED | {"num_quantiles": 8}
-_STAIRCASE_FRACTIONS = 200  # Reading a staircase runs no network, so it can be read finely.
 
 
-def _rule(options: Any) -> TargetRule:
-    if options.target_rule is not None:
-        if isinstance(options.target_rule, Retrace) and not options.follows_traces:
-            raise UsageError("Retrace backs up expected returns, not distributions; use dqn")
-        return options.target_rule  # type: ignore[no-any-return]
-    if options.follows_traces:
-        if options.munchausen:
-            raise UsageError("retrace and munchausen are two target rules; choose one")
-        return Retrace(options.trace_decay, options.retrace_epsilon)
-    soft = options.munchausen_temperature, options.munchausen_alpha, options.munchausen_clip
-    return Munchausen(*soft) if options.munchausen else Greedy()
+def _num_actions(spec: EnvSpec) -> int:
+    """The size of a Discrete action space; any other is refused."""
+    if not isinstance(spec.action_space, spaces.Discrete):
+        others = "sac, tqc, td3 or ppo" if isinstance(spec.action_space, spaces.Box) else "ppo"
+        kind = type(spec.action_space).__name__
+        raise UsageError(f"it needs Discrete actions, but the task's are {kind}; use {others}")
+    return int(spec.action_space.n)
 
 
-def _parts(
-    spec: EnvSpec, options: q.QOptions, head: nn.Module, model: value_models.ValueModel
-) -> dict[str, Any]:
-    network = assembly.make_network(spec, options, head, assembly.make_core(options))
-    if options.follows_traces:
-        options = replace(options, n_step=1, burn_in=options.burn_in * network.recurrent)
-    reader = assembly.make_reader(options, sequences=network.recurrent or options.follows_traces)
-    epsilon = assembly.make_epsilon(options)
-    if options.exponential_epsilon:
-        epsilon = ExponentialEpsilon(**vars(epsilon), stop=options.epsilon_stop)
-    return {
-        **assembly.common_parts(spec, options),
-        "network": network,
-        "model": options.value_model or model,
-        "epsilon": epsilon,
-        "rescale_values": options.rescale_values,
-        "loop": assembly.make_replay_loop(spec, options, reader.window),
-        "reader": reader,
-        "rule": _rule(options),
-        "target_network": TargetNetwork(options.target_period_steps, options.polyak_rate),
-        "double": options.double_q,
-        "online_sources": options.munchausen_online,
-        "keeps_probabilities": options.follows_traces,
-    }
+def _head(kind: type, **nodes: Node) -> Node:
+    """The user's head, or else one of this kind. Either needs Discrete actions."""
+    default = head(kind, num_actions=part(_num_actions), **nodes)
+    return OWN_HEAD.choose(part(lambda head, _: head, _=default["num_actions"]), default)
 
 
-def _scalar(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
-    return QLearning(**_parts(spec, options, *assembly.make_scalar_values(spec, options)))
+_OWN_MODEL = own("value_model", models.ValueModel, "A `jaxrl.parts.ValueModel` of your own.")
+_OWN_RULE = own("target_rule", TargetRule, "A `jaxrl.parts.TargetRule`: what is backed up.")
+_LINEAR = About("The error at which the loss turns linear. By default it is squared.", above=0)
+_HUBER = part(lambda huber_delta: partial(common.huber_error, delta=huber_delta))
+_BINNED = part(
+    lambda bins, loss: models.Scalar(loss or bins.loss, bins.mean),
+    bins=common.HISTOGRAM.unless(common.OWN_LOSS, "sigma"),
+    loss=common.USERS_LOSS,
+)
+_SCALAR_LOSS = common.loss(given("huber_delta", _LINEAR, float).choose(_HUBER, losses.value_loss))
+_SCALAR_MODEL = common.HL_GAUSS.choose(
+    _BINNED.also(common.NUM_BINS), part(models.Scalar, loss=_SCALAR_LOSS)
+)
+_SCALAR_HEAD = given("hl_gauss").choose(
+    _head(QuantileHead, num_atoms=common.NUM_BINS), _head(QHead)
+)
+_EMBEDDING_HEAD = _head(ImplicitQuantileHead, widths=(64,))
+_MUNCHAUSEN = given("munchausen", About("Add the scaled log-policy to the reward."))
+_SOFT_OR_GREEDY = _MUNCHAUSEN.choose(part(targets.Munchausen, "munchausen_"), targets.Greedy())
+_EXPONENTIAL = given(
+    "exponential_epsilon",
+    About("Shrink what is left of epsilon's decay by a factor e in each epsilon_fraction."),
+)
+_NO_TARGET = Condition(
+    lambda chosen: chosen.polyak_rate is None and not chosen.target_period_steps,
+    "without a target network",
+)
 
 
-def _distributional(
-    spec: EnvSpec,
-    options: q.DistributionalOptions,
-    head: nn.Module,
-    model: value_models.ValueModel,
-    risk_fractions: int = _STAIRCASE_FRACTIONS,
-) -> DistributionalQLearning:
-    risk = None if options.risk is None else Risk(parse_risk(options.risk), risk_fractions)
-    return DistributionalQLearning(risk=risk, **_parts(spec, options, head, model))
+def _q_learning(kind: type, head: Node, model: Node, rule: Node) -> Part:
+    target = part(targets.TargetNetwork).unless(given("polyak_rate"), "target_period_steps")
+    agent = part(
+        kind,
+        **common.COMMON,
+        network=network(head),
+        model=_OWN_MODEL.or_else(model),
+        epsilon=_EXPONENTIAL.choose(part(ExponentialEpsilon, "epsilon_"), common.EPSILON),
+        loop=common.REPLAY_LOOP,
+        rule=rule,
+        target_network=target,
+    ).unless(_NO_TARGET, "double_q")
+    return agent.unless(~_MUNCHAUSEN, "munchausen_online").unless(_OWN_RULE, "munchausen_online")
 
 
-def _categorical(spec: EnvSpec, options: q.CategoricalOptions) -> DistributionalQLearning:
-    head = assembly.make_q_head(spec, options, QuantileHead, num_atoms=options.num_atoms)
-    loss = assembly.make_loss(options, losses.categorical_cross_entropy)
-    model = value_models.FixedSupport(loss, *assembly.support_ends(options), options.num_atoms)
-    return _distributional(spec, options, head, model)
+def _follows_traces(chosen: Chosen) -> bool:
+    """Whether the target rule needs sequences, and the chance that each action had."""
+    return chosen.retrace if chosen.target_rule is None else isinstance(chosen.target_rule, Retrace)
 
 
-def _quantile_loss(options: q.QuantileOptions) -> Callable[..., Array]:
-    return assembly.make_loss(options, partial(losses.quantile_huber, kappa=options.kappa))
+def _only_rule(retrace: Retrace, other: TargetRule) -> Retrace:
+    if isinstance(other, targets.Munchausen):
+        raise UsageError("retrace and munchausen are two target rules; choose one")
+    return retrace
 
 
-def fixed_quantiles(spec: EnvSpec, options: q.QuantileOptions) -> DistributionalQLearning:
-    """The agent that `qrdqn` is, and that `cql` adds to."""
-    head = assembly.make_q_head(spec, options, QuantileHead, num_atoms=options.num_quantiles)
-    model = value_models.FixedQuantiles(_quantile_loss(options))
-    return _distributional(spec, options, head, model)
+def _scalar() -> Node:
+    retrace = part(Retrace).named(epsilon="retrace_epsilon")
+    asked = given("retrace", About("Replay sequences, and back up Retrace's returns."))
+    rule = asked.choose(part(_only_rule, retrace=retrace, other=_SOFT_OR_GREEDY), _SOFT_OR_GREEDY)
+    agent = _q_learning(QLearning, _SCALAR_HEAD, _SCALAR_MODEL, _OWN_RULE.or_else(rule))
+    burn_in = MEMORY.choose(common.SEQUENCES["burn_in"], 0)
+    loop = agent["loop"].but(reader=common.SEQUENCES.but(n_step=1, burn_in=burn_in))
+    reason = "with retrace, which follows whole sequences"
+    traces = Condition(_follows_traces, reason, opposite="without memory")
+    return traces.choose(agent.but(loop=loop, keeps_probabilities=True), agent)
 
 
-def _embedding_head(spec: EnvSpec, options: q.EmbeddingOptions) -> nn.Module:
-    size = options.embedding_size
-    return assembly.make_q_head(spec, options, ImplicitQuantileHead, (64,), embedding_size=size)
+def _of_distributions(target_rule: TargetRule) -> TargetRule:
+    if isinstance(target_rule, Retrace):
+        raise UsageError("Retrace backs up expected returns, not distributions; use dqn")
+    return target_rule
 
 
-def _implicit(spec: EnvSpec, options: q.ImplicitOptions) -> DistributionalQLearning:
-    acting = options.num_acting_quantiles
-    model = value_models.SampledQuantiles(
-        _quantile_loss(options),
-        options.num_quantiles,
-        options.num_target_quantiles,
-        acting,
-        options.shared_fractions,
-    )
-    return _distributional(spec, options, _embedding_head(spec, options), model, acting)
+def _distributional(head: Node, model: Node, **risk: Node) -> Part:
+    rule = _OWN_RULE.choose(part(_of_distributions), _SOFT_OR_GREEDY)
+    agent = _q_learning(DistributionalQLearning, head, model, rule)
+    return agent.but(risk=part(Risk.of, **risk))
 
 
-@recipe(q.ScalarOptions, **_SHARED)
-def dqn(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
+def _categorical() -> Part:
+    loss = common.loss(losses.categorical_cross_entropy)
+    model = part(models.FixedSupport, loss=loss).named(**common.SUPPORT, count="num_atoms")
+    return _distributional(_head(QuantileHead, num_atoms=model["count"]), model)
+
+
+def _fixed_quantiles() -> Part:
+    head = _head(QuantileHead, num_atoms=common.NUM_QUANTILES)
+    model = part(models.FixedQuantiles, loss=common.QUANTILE_LOSS)
+    return _distributional(head, model).also(common.NUM_QUANTILES)
+
+
+def _implicit() -> Part:
+    model = part(models.SampledQuantiles, loss=common.QUANTILE_LOSS, count=common.NUM_QUANTILES)
+    return _distributional(_EMBEDDING_HEAD, model, count=model["num_acting_quantiles"])
+
+
+def _sees_one_image(chosen: Chosen) -> bool:
+    """Whether the observation is one array that the default torso convolves."""
+    space, detects = chosen.spec.observation_space, chosen.detect_channels
+    encoder = Encoder(space, chosen.frame_stack, detect_channels=detects)
+    return isinstance(default_torso(encoder.example()), CNN)
+
+
+@recipe(**_SHARED)
+def dqn() -> Node:
     """Deep Q-learning (Mnih et al., 2015).
 
     `head` maps `[R, F]` to `[R, A]`, and `loss(q [R], targets [R])` gives `[R]`.
     """
-    return _scalar(spec, options)
+    return _scalar()
 
 
-@recipe(q.ScalarOptions, **_SHARED, munchausen=True)
-def mdqn(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
+@recipe(**_SHARED, munchausen=True)
+def mdqn() -> Node:
     """Munchausen DQN (Vieillard, Pietquin and Geist, 2020). Its parts are those of `dqn`."""
-    return _scalar(spec, options)
+    return _scalar()
 
 
 @recipe(
-    q.ScalarOptions,
     **_SHARED | {"rollout_length": 8},
     batch_size=16,
     memory="lstm",
@@ -152,23 +180,22 @@ def mdqn(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
     priority_exponent=0.9,
     importance_exponent=0.6,
 )
-def r2d2(spec: EnvSpec, options: q.ScalarOptions) -> QLearning:
+def r2d2() -> Node:
     """Recurrent replay (Kapturowski et al., 2019) in one process, with the parts of `dqn`."""
-    return _scalar(spec, options)
+    return _scalar()
 
 
-@recipe(q.CategoricalOptions, **_SHARED)
-def c51(spec: EnvSpec, options: q.CategoricalOptions) -> DistributionalQLearning:
+@recipe(**_SHARED)
+def c51() -> Node:
     """Categorical DQN (Bellemare, Dabney and Munos, 2017).
 
     `head` maps `[R, F]` to logits `[R, A, N]`, and `loss(logits [R, N], target_probs [R, N])`
     gives `[R]`. Returns beyond the support are cut to its ends.
     """
-    return _categorical(spec, options)
+    return _categorical()
 
 
 @recipe(
-    q.CategoricalOptions,
     **_SHARED,
     double_q=True,
     dueling=True,
@@ -179,38 +206,37 @@ def c51(spec: EnvSpec, options: q.CategoricalOptions) -> DistributionalQLearning
     epsilon_start=0.0,
     epsilon_end=0.0,
 )
-def rainbow(spec: EnvSpec, options: q.CategoricalOptions) -> DistributionalQLearning:
+def rainbow() -> Node:
     """Rainbow (Hessel et al., 2018): `c51` with five switches on, exploring by noise alone."""
-    return _categorical(spec, options)
+    return _categorical()
 
 
-@recipe(q.QuantileOptions, **_SHARED)
-def qrdqn(spec: EnvSpec, options: q.QuantileOptions) -> DistributionalQLearning:
+@recipe(**_SHARED)
+def qrdqn() -> Node:
     """Quantile regression DQN (Dabney, Rowland, Bellemare and Munos, 2018).
 
     `head` maps `[R, F]` to `[R, A, N]`, and `loss(quantiles [R, N], taus [R, N], targets [R, M])`
     gives `[R]`.
     """
-    return fixed_quantiles(spec, options)
+    return _fixed_quantiles()
 
 
-@recipe(q.ImplicitOptions, **_IMPLICIT)
-def iqn(spec: EnvSpec, options: q.ImplicitOptions) -> DistributionalQLearning:
+@recipe(**_IMPLICIT)
+def iqn() -> Node:
     """Implicit quantile networks (Dabney, Ostrovski, Silver and Munos, 2018).
 
     `head` maps `[R, F]` and fractions, `[N]` or `[R, N]`, to `[R, A, N]`; `loss` is as in `qrdqn`.
     """
-    return _implicit(spec, options)
+    return _implicit()
 
 
-@recipe(q.ImplicitOptions, **_IMPLICIT, munchausen=True)
-def miqn(spec: EnvSpec, options: q.ImplicitOptions) -> DistributionalQLearning:
+@recipe(**_IMPLICIT, munchausen=True)
+def miqn() -> Node:
     """Munchausen IQN (Vieillard, Pietquin and Geist, 2020). Its parts are those of `iqn`."""
-    return _implicit(spec, options)
+    return _implicit()
 
 
 @recipe(
-    q.SpectralOptions,
     num_envs=64,
     batch_size=256,
     replay_capacity=2**20,
@@ -237,25 +263,64 @@ def miqn(spec: EnvSpec, options: q.ImplicitOptions) -> DistributionalQLearning:
     epsilon_end=0.01,
     epsilon_fraction=0.04,
     epsilon_stop=0.5,
+    preset=None,
 )
-def btr(spec: EnvSpec, options: q.SpectralOptions) -> DistributionalQLearning:
+def btr() -> Node:
     """Beyond The Rainbow (Clark et al., 2025): `miqn` with duelling, noise, three steps and
     priorities, and on an image a residual torso with spectral norm.
     """
-    if options.torso is None and not options.network and assembly.sees_one_image(spec, options):
-        agent = _implicit(spec, options)
-        torso = SpectralImpalaCNN(options.channels, options.spectral_norm)
-        return replace(agent, network=replace(agent.network, torso=torso))
-    return _implicit(spec, options)
+    on_image = Condition(_sees_one_image, "on an image", "without an image", harmless=True)
+    torso = on_image.choose(part(SpectralImpalaCNN), DEFAULT_TORSO)
+    return _implicit().but(network=network(_EMBEDDING_HEAD, torso))
 
 
-@recipe(q.FractionOptions, **_IMPLICIT)
-def fqf(spec: EnvSpec, options: q.FractionOptions) -> DistributionalQLearning:
+@recipe(**_IMPLICIT)
+def fqf() -> Node:
     """Fully parameterised quantile function (Yang et al., 2019). Its parts are those of `iqn`."""
-    if options.num_quantiles < 2:
-        raise UsageError("num_quantiles must be at least 2, or there is no fraction to learn")
-    head = value_models.ProposingHead(
-        _embedding_head(spec, options), options.num_quantiles, options.fraction_rate
+    head = part(
+        models.ProposingHead, "fraction_", quantiles=_EMBEDDING_HEAD, count=common.NUM_QUANTILES
     )
-    model = value_models.LearnedQuantiles(_quantile_loss(options), options.fraction_entropy)
-    return _distributional(spec, options, head, model)
+    return _distributional(head, part(models.LearnedQuantiles, loss=common.QUANTILE_LOSS))
+
+
+@recipe(
+    num_quantiles=200,
+    learning_rate=5e-5,
+    adam_epsilon=3.125e-4,
+    batch_size=32,
+    target_period_steps=2000,
+    warmup_steps=0,
+    epsilon_start=0.05,
+)
+def cql() -> Node:
+    """Conservative Q-learning (Kumar et al., 2020) for Discrete actions.
+
+    It is `qrdqn`, with a penalty on the values of actions that the data does not take.
+    """
+    return _fixed_quantiles().but(penalty=part(targets.Conservative))
+
+
+@recipe(
+    num_envs=32,
+    rollout_length=32,
+    layer_norm=True,
+    anneal_learning_rate=True,
+    max_grad_norm=10.0,
+    epochs=4,
+    minibatches=8,
+    preset=None,
+)
+def pqn() -> Node:
+    """Parallelised Q-network (Gallici et al., 2025). Its parts are those of `dqn`.
+
+    The targets of its value model are single returns.
+    """
+    return part(
+        ParallelQLearning,
+        **common.COMMON,
+        network=network(_SCALAR_HEAD),
+        model=_OWN_MODEL.or_else(_SCALAR_MODEL),
+        epsilon=common.EPSILON,
+        rescale_values=False,
+        epochs=common.EPOCHS,
+    )

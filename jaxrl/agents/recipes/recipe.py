@@ -1,22 +1,27 @@
-"""Turns a function that assembles parts into a public agent constructor."""
+"""Turns a function that picks parts into a public agent constructor."""
 
 import inspect
-from collections.abc import Callable, Iterable
+import textwrap
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, Literal
 
 import jax
 
-from jaxrl import addons
 from jaxrl.agents.parts.base import Origin
-from jaxrl.agents.recipes.docstring import describe
+from jaxrl.agents.recipes import blueprint
+from jaxrl.agents.recipes.blueprint import Chosen, Keyword, Node, about_of
+from jaxrl.agents.recipes.common import REDO, RESETS, RND
 from jaxrl.agents.recipes.tuned import SpecWithDefaults, preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
+from jaxrl.names import OFFLINE_AGENTS
 from jaxrl.networks.observations import can_normalize
-from jaxrl.settings import CUSTOM, check_settings, settings_of
+from jaxrl.settings import CUSTOM, About, Setting, check_settings, settings_of
 from jaxrl.types import EnvSpec
 
-Built = TypeVar("Built")
+_SIZES = About("Start from sizes for a GPU or TPU, or from a smaller network for a CPU.")
+_PRESET = blueprint.keyword("preset", None, _SIZES, Literal["accelerator", "cpu"] | None)
+_SHAPES = "In shapes, R counts samples, F features, A actions, and N and M atoms of the return."
 
 
 class UnusedSetting(UsageError):
@@ -44,45 +49,28 @@ def _check_part(name: str, part: Any) -> None:
         raise UsageError(f"{name} must be built; call it, as in {name}={part.__name__}(...)")
 
 
-def with_addons(agent: Any, spec: EnvSpec, options: Any) -> Any:
-    """The agent inside the add-ons that its settings ask for. The settings record them."""
-    settings = agent.settings
-    if options.redo_period_steps:
-        agent = addons.redo(agent, options.redo_period_steps, options.redo_threshold)
-    if options.reset_period_steps:
-        agent = addons.resets(agent, options.reset_period_steps, options.reset_shrink)
-    if options.rnd_scale is not None:
-        agent = addons.rnd(agent, spec, options.rnd_scale, options.rnd_learning_rate)
-    return replace(agent, settings=settings)
-
-
 def recipe(
-    options_type: Any, **defaults: Any
-) -> Callable[[Callable[[EnvSpec, Any], Built]], Callable[..., Built]]:
-    """Make `assemble(spec, options)` into `agent(spec, *, tuned=True, **settings_and_parts)`.
+    *, addons: tuple[Node, ...] = (REDO, RESETS, RND), task: str = "CartPole-v1", **defaults: Any
+) -> Callable[[Callable[[], Node]], Callable[..., Any]]:
+    """Make a function that gives a blueprint into `agent(spec, *, tuned=True, **keywords)`.
 
-    Given keywords win over a preset, then come the task's tuned settings, `defaults`, and last
-    those of the options. The agent comes back with its `name` and `settings` filled in.
+    Given keywords win over what the task itself calls for. Then come a preset, the task's tuned
+    settings, `defaults`, and last the parts' own defaults.
 
     Args:
-        options_type: A frozen dataclass of settings and built parts. Its `unused()` maps each
-            setting that the others leave without effect to the reason, and its `idle(spec)` those
-            that are harmless on a task. Its `example_task` goes into the agent's docstring.
-        **defaults: This agent's own defaults.
+        addons: The blueprints of its wrappers, innermost first. Each is given the `agent`.
+        task: The task of the example in its docstring.
+        **defaults: This agent's own defaults. With `preset=None` among them, it takes presets.
     """
-    parameters = inspect.signature(options_type).parameters
-    plain = {name: parameter.default for name, parameter in parameters.items()}
-    declared, standard = settings_of(options_type), plain | defaults
-    keywords = [one.replace(default=standard[name]) for name, one in parameters.items()]
 
-    def decorate(assemble: Callable[[EnvSpec, Any], Built]) -> Callable[..., Built]:
-        name = assemble.__name__
+    def decorate(pick: Callable[[], Node]) -> Callable[..., Any]:
+        name, root = pick.__name__, pick()
+        whole = root, *addons, _PRESET if "preset" in defaults else None
+        keywords = blueprint.keywords_of(whole)
+        plain = {key: keyword.default for key, keyword in keywords.items()}
+        standard = plain | defaults
 
-        def build(spec: EnvSpec, *, tuned: bool = True, **given: Any) -> Built:
-            if not isinstance(spec, EnvSpec):
-                raise UsageError(f"{name} takes a task's spec first: {name}(env.spec, ...)")
-            if strangers := [keyword for keyword in given if keyword not in standard]:
-                raise unknown(f"{name} setting", strangers[0], standard)
+        def shipped_for(spec: EnvSpec, tuned: bool, given: dict[str, Any]) -> dict[str, Any]:
             shipped = standard | (tuned_settings(name, spec.name) if tuned else {})
             if "preset" in declared:
                 shipped |= preset_settings(name, declared["preset"].check(given.get("preset")))
@@ -94,52 +82,83 @@ def recipe(
                 shipped |= {key: x for key, x in spec.defaults.items() if key in declared}
             if callable(given.get("learning_rate")):  # A schedule is followed as it is.
                 shipped["anneal_learning_rate"] = False
-            chosen = shipped | given
-            parts = {
-                key: x for key, x in chosen.items() if key not in declared or is_schedule(key, x)
-            }
-            settings = {key: value for key, value in chosen.items() if key not in parts}
+            return shipped
+
+        def build(spec: EnvSpec, *, tuned: bool = True, **given: Any) -> Any:
+            if not isinstance(spec, EnvSpec):
+                raise UsageError(f"{name} takes a task's spec first: {name}(env.spec, ...)")
+            if strangers := [keyword for keyword in given if keyword not in standard]:
+                raise unknown(f"{name} setting", strangers[0], standard)
+            shipped = shipped_for(spec, tuned, given)
+            values = shipped | given
+            parts = {k: x for k, x in values.items() if k not in declared or is_schedule(k, x)}
+            settings = {key: value for key, value in values.items() if key not in parts}
             settings = check_settings(declared, settings, owner=name)
-            for part, value in parts.items():
-                _check_part(part, value)
-            options = options_type(**settings, **parts)
-            for setting, reason in options.unused().items():
-                if setting in parts:
-                    if parts[setting] is not None:
-                        raise UsageError(f"{setting} has no effect {reason}; remove it")
-                    continue
-                value = settings.pop(setting)
-                usual = (declared[setting].check(source[setting]) for source in (shipped, standard))
-                if _is_chosen(value, usual):
-                    complaint = UnusedSetting(f"{setting} has no effect {reason}; remove it")
-                    complaint.setting = setting
-                    raise complaint
-            parts = {part: value for part, value in parts.items() if value is not None}
-            try:
-                agent: Any = assemble(spec, options)
-            except UsageError as error:
-                raise UsageError(f"{name} on {spec.name}: {error}") from None
+            for key, value in parts.items():
+                _check_part(key, value)
+            chosen = Chosen(spec=spec, **settings, **parts)
+            parts = {key: value for key, value in parts.items() if value is not None}
+            unused, harmless = blueprint.without_effect(whole, chosen)
+            for key, reason in unused.items():
+                complaint = f"{key} has no effect {reason}; remove it"
+                if key in parts:
+                    raise UsageError(complaint)
+                usual = (declared[key].check(source[key]) for source in (shipped, standard))
+                if key in settings and _is_chosen(settings.pop(key), usual):
+                    error = UnusedSetting(complaint)
+                    error.setting = key
+                    raise error
             idle = {
-                setting: reason
-                for setting, reason in options.idle(spec).items()
-                if setting in settings
-                and _is_chosen(settings[setting], (shipped[setting], plain[setting]))
+                key: reason
+                for key, reason in harmless.items()
+                if key in settings and _is_chosen(settings[key], (shipped[key], plain[key]))
             }
             settings |= dict.fromkeys(parts, CUSTOM)
-            agent = replace(
-                agent,
-                name=name,
-                settings=settings,
-                origin=Origin(spec, parts, idle, frozenset(given)),
-            )
-            return with_addons(agent, spec, options)
+            try:
+                agent = blueprint.build(root, chosen)
+            except UsageError as error:
+                raise UsageError(f"{name} on {spec.name}: {error}") from None
+            origin = Origin(spec, parts, idle, frozenset(given))
+            agent = replace(agent, name=name, settings=settings, origin=origin)
+            for addon in addons:
+                agent = blueprint.build(addon, Chosen(agent=agent, **vars(chosen))) or agent
+            return replace(agent, settings=settings)  # They record the add-ons already.
 
         spec, tuned, _ = inspect.signature(build).parameters.values()
-        build.__signature__ = inspect.Signature([spec, tuned, *keywords])  # type: ignore[attr-defined]
+        parameters = [
+            inspect.Parameter(key, tuned.kind, default=standard[key], annotation=x.annotation)
+            for key, x in keywords.items()
+        ]
+        build.__signature__ = inspect.Signature([spec, tuned, *parameters])  # type: ignore[attr-defined]
+        declared = {key: x for key, x in settings_of(build).items() if key != "tuned"}
         build.__name__ = build.__qualname__ = name
-        task, summary = options_type.example_task, assemble.__doc__ or ""
-        build.__doc__ = describe(summary, name, options_type, declared, standard, task)
-        build.__module__ = assemble.__module__
+        build.__doc__ = _docstring(pick, keywords, declared, task)
+        build.__module__ = pick.__module__
         return build
 
     return decorate
+
+
+def _docstring(
+    pick: Any, keywords: Mapping[str, Keyword], declared: Mapping[str, Setting], task: str
+) -> str:
+    """A recipe's summary, then the help of each keyword, so that the two cannot disagree."""
+    texts = {
+        "spec": "The task's `jaxrl.EnvSpec`, as in `env.spec`.",
+        "tuned": "Start from the settings that were tuned for this task, where there are any.",
+    }
+    for key, setting in declared.items():
+        choices = f" One of {', '.join(map(repr, setting.choices))}." * bool(setting.choices)
+        texts[key] = f"{setting.about.help}{choices} Default: {setting.default!r}."
+    for key, keyword in keywords.items():
+        texts.setdefault(key, (about_of(keyword.annotation) or About()).help)
+    wrapper = textwrap.TextWrapper(96, initial_indent=" " * 4, subsequent_indent=" " * 8)
+    arguments = "\n".join(wrapper.fill(f"{key}: {text}") for key, text in texts.items())
+    name = pick.__name__
+    budget = 'dataset="mine-v0", updates=50_000' if name in OFFLINE_AGENTS else "steps=50_000"
+    return (
+        f"{inspect.getdoc(pick)}\n\n{_SHAPES}\n\nArgs:\n{arguments}\n\nExample:\n"
+        f'    >>> env = jaxrl.make_env("{task}")\n'
+        f"    >>> agent = jaxrl.agents.{name}(env.spec, learning_rate=3e-4)\n"
+        f"    >>> jaxrl.train(agent, env, {budget}).eval_returns"
+    )

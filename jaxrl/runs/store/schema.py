@@ -13,14 +13,15 @@ import jax
 import numpy as np
 
 from jaxrl.addons.wrapper import WrappedState
-from jaxrl.agents.actor_critic.cloning import CloningState
-from jaxrl.agents.actor_critic.state import ActorCriticState, ActorMemory, NetworkState
+from jaxrl.agents.actor_critic.actor_agent import ActorMemory, ActorState
+from jaxrl.agents.actor_critic.agent import ActorCriticState
 from jaxrl.agents.deictic_learning.agent import DeicticState
 from jaxrl.agents.deictic_learning.descriptors import Descriptor, Scene
 from jaxrl.agents.deictic_learning.table import Table
 from jaxrl.agents.parts.epochs import OnPolicyState
 from jaxrl.agents.parts.optimizer import AdamState
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
+from jaxrl.agents.parts.weights import NetworkState
 from jaxrl.agents.q_learning.agent import QState
 from jaxrl.cpu.packing import Packed, unpack
 from jaxrl.envs.tasks.block_arrange import Blocks
@@ -55,10 +56,10 @@ STORED_NAMES: dict[type, str] = {
     Priorities: "tree largest",
     WrappedState: "inner own",
     QState: "weights target optimizer returns replay",
-    OnPolicyState: "weights optimizer returns previous",
+    OnPolicyState: "weights target optimizer returns previous",
     NetworkState: "weights target optimizer",
-    ActorCriticState: "actor critic log_gain gain_optimizer returns replay value",
-    CloningState: "actor replay",
+    ActorCriticState: "actor returns replay critic log_gain gain_optimizer value",
+    ActorState: "actor returns replay",
     DeicticState: "params fitting replay",
     Scene: "grid hand memory",
     Descriptor: "kind patch hand memory",
