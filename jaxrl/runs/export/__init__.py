@@ -4,7 +4,7 @@ from pathlib import Path
 
 import jax
 
-from jaxrl.runs.export.greedy import GreedyStep
+from jaxrl.runs.export.greedy import arguments_of, greedy_step
 from jaxrl.runs.export.onnx_model import to_onnx
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
@@ -17,16 +17,16 @@ def export_policy(policy: Policy, path: Path) -> str:
 
     A name that ends in `.onnx` gives an ONNX model, and any other a `jax.export` artifact.
     """
-    greedy = GreedyStep.of(policy)
-    content, signature = (to_onnx if path.suffix.lower() == ".onnx" else _to_artifact)(greedy)
+    content, signature = (to_onnx if path.suffix.lower() == ".onnx" else _to_artifact)(policy)
     path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path, "wb") as file:
         file.write(content)
     return signature
 
 
-def _to_artifact(greedy: GreedyStep) -> tuple[bytes, str]:
-    act = jax.jit(lambda *values: greedy(dict(zip(greedy.arguments, values, strict=True))))
-    exported = jax.export.export(act, platforms=_PLATFORMS)(*greedy.arguments.values())
-    results = "action, memory" if "memory" in greedy.arguments else "action"
-    return bytes(exported.serialize()), f"({', '.join(greedy.arguments)}) -> {results}"
+def _to_artifact(policy: Policy) -> tuple[bytes, str]:
+    arguments = arguments_of(policy)
+    act = jax.jit(lambda *values: greedy_step(policy, **dict(zip(arguments, values, strict=True))))
+    exported = jax.export.export(act, platforms=_PLATFORMS)(*arguments.values())
+    results = "action, memory" if "memory" in arguments else "action"
+    return bytes(exported.serialize()), f"({', '.join(arguments)}) -> {results}"

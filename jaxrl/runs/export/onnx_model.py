@@ -1,7 +1,7 @@
 """A policy as an ONNX model, made by jax2onnx and tried in onnxruntime before it is written."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,11 +9,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
 from jax import Array
 
 from jaxrl.errors import UsageError, import_extra
-from jaxrl.runs.export.greedy import GreedyStep
+from jaxrl.runs.export.greedy import arguments_of, greedy_step
 from jaxrl.runs.export.primitives import plainly
+from jaxrl.runs.policy import Policy
 from jaxrl.spaces import array_dtype, centre_and_radius, space_tree
 
 _BATCH = "batch"
@@ -24,20 +26,21 @@ _TOLERANCE = 1e-3
 _MOST_DIFFERING = 0.05
 
 
-def to_onnx(greedy: GreedyStep) -> tuple[bytes, str]:
+def to_onnx(policy: Policy) -> tuple[bytes, str]:
     """The serialised model and its signature. Each array has a leading batch axis of any size."""
     converter, ir, passes, runtime = (
         import_extra(name, purpose="ONNX export", extra="onnx")
         for name in ("jax2onnx", "onnx_ir", "onnx_ir.passes.common", "onnxruntime")
     )
-    examples = _named_arrays(greedy.arguments)
+    arguments = arguments_of(policy)
+    examples = _named_arrays(arguments)
     outputs = ["action", *(f"next_{name}" for name in examples if name.startswith("memory_"))]
 
     def act(*arrays: Array) -> list[Array]:
-        values = jax.tree.unflatten(jax.tree.structure(tuple(greedy.arguments.values())), arrays)
-        given = dict(zip(greedy.arguments, values, strict=True))
+        values = jax.tree.unflatten(jax.tree.structure(tuple(arguments.values())), arrays)
+        given = dict(zip(arguments, values, strict=True))
         given["memory"] = [x[None] for x in given.get("memory", ())]
-        action, *memory = jax.tree.leaves(greedy(given))
+        action, *memory = jax.tree.leaves(greedy_step(policy, **given))
         return [action, *(x[0] for x in memory)]
 
     try:
@@ -45,7 +48,7 @@ def to_onnx(greedy: GreedyStep) -> tuple[bytes, str]:
             model = converter.to_onnx(
                 jax.vmap(plainly(act, *examples.values())),
                 [jax.ShapeDtypeStruct((_BATCH, *x.shape), x.dtype) for x in examples.values()],
-                model_name=greedy.policy.agent.name,
+                model_name=policy.agent.name,
                 opset=_OPSET,
                 input_names=list(examples),
                 output_names=outputs,
@@ -53,7 +56,9 @@ def to_onnx(greedy: GreedyStep) -> tuple[bytes, str]:
             )
             passes.RemoveUnusedNodesPass()(model)  # onnxruntime would warn of each at every load.
             content = ir.to_proto(model).SerializeToString()
-        _try_out(runtime.InferenceSession(content), jax.jit(jax.vmap(act)), greedy, list(examples))
+        # A GPU would otherwise round the reference to about three digits.
+        with jax.default_matmul_precision("highest"):
+            _try_out(runtime.InferenceSession(content), jax.jit(jax.vmap(act)), policy, arguments)
     except Exception as error:  # Neither library has a class of errors of its own.
         reason = str(error).strip().partition("\n")[0][:300]
         raise UsageError(
@@ -90,17 +95,17 @@ def _named_arrays(arguments: dict[str, Any]) -> dict[str, Any]:
 
 
 def _try_out(
-    session: Any, act: Callable[..., Any], greedy: GreedyStep, names: Sequence[str]
+    session: Any, act: Callable[..., Any], policy: Policy, arguments: dict[str, Any]
 ) -> None:
     """Raise unless the model acts as the policy does, for a few steps on random observations."""
     random = np.random.default_rng(0)
-    memory = [np.repeat(np.asarray(x), _TRIAL_BATCH, 0) for x in greedy.arguments.get("memory", ())]
+    memory = [np.repeat(np.asarray(x), _TRIAL_BATCH, 0) for x in arguments.get("memory", ())]
     differing = []
     for _ in range(_TRIAL_STEPS):
-        drawn = _draw(greedy, random) | {"memory": memory}
-        arrays = jax.tree.leaves([drawn[name] for name in greedy.arguments])
+        drawn = _draw(policy, arguments, random) | {"memory": memory}
+        arrays = jax.tree.leaves([drawn[name] for name in arguments])
         expected = [np.asarray(x) for x in act(*arrays)]
-        found = session.run(None, dict(zip(names, arrays, strict=True)))
+        found = session.run(None, dict(zip(_named_arrays(arguments), arrays, strict=True)))
         close = [
             np.isclose(x, y, _TOLERANCE, _TOLERANCE).reshape(_TRIAL_BATCH, -1).all(1)
             for x, y in zip(found, expected, strict=True)
@@ -111,26 +116,23 @@ def _try_out(
         raise ValueError(f"the model acted otherwise on {share:.0%} of the observations tried")
 
 
-def _draw(greedy: GreedyStep, random: np.random.Generator) -> dict[str, Any]:
+def _draw(policy: Policy, arguments: dict[str, Any], random: np.random.Generator) -> dict[str, Any]:
     """A batch of each argument but the memory."""
 
     def observations(space: Any) -> np.ndarray:
-        shape = _TRIAL_BATCH, *space.shape
-        if isinstance(space, spaces.Box):
+        if isinstance(space, spaces.Box):  # Its own samples are huge if its bounds are.
             centre, radius = centre_and_radius(space)
-            drawn = centre + radius * random.uniform(-1, 1, shape)
+            drawn = centre + radius * random.uniform(-1, 1, (_TRIAL_BATCH, *space.shape))
             drawn = drawn if space.dtype.kind == "f" else drawn.round()
         else:
-            counts = 2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", None)
-            drawn = getattr(space, "start", 0) + random.integers(
-                space.n if counts is None else counts, size=shape
-            )
+            (batch := batch_space(space, _TRIAL_BATCH)).seed(int(random.integers(2**31)))
+            drawn = batch.sample()
         return np.asarray(drawn, array_dtype(space))
 
-    obs = jax.tree.map(observations, space_tree(greedy.policy.spec.observation_space))
-    choices = np.shape(greedy.arguments.get("action_mask", ()))
+    obs = jax.tree.map(observations, space_tree(policy.spec.observation_space))
+    choices = np.shape(arguments.get("action_mask", ()))
     return {
-        "obs": {k: x for k, x in obs.items() if k not in greedy.unseen} if greedy.unseen else obs,
+        "obs": {name: obs[name] for name in arguments["obs"]} if isinstance(obs, dict) else obs,
         "action_mask": random.random((_TRIAL_BATCH, *choices)) < 0.8,
         "first": random.random(_TRIAL_BATCH) < 0.25,
         "reward": random.standard_normal(_TRIAL_BATCH, np.float32),

@@ -65,9 +65,11 @@ def _apply(equation: JaxprEqn, inputs: list[Any]) -> Sequence[Any]:
     return results if primitive.multiple_results else [results]
 
 
-def _scan(
-    *inputs: Any, jaxpr: ClosedJaxpr, num_consts: int, num_carry: int, length: int, **params: Any
-) -> list[Array]:
+def _scan(*inputs: Any, jaxpr: ClosedJaxpr, length: int, **params: Any) -> list[Array]:
+    if "ft_in" in params:  # From jax 0.11, the inputs come in three groups.
+        num_consts, num_carry, _ = map(len, params["ft_in"].unpack())
+    else:
+        num_consts, num_carry = params["num_consts"], params["num_carry"]
     fixed, carry = inputs[:num_consts], inputs[num_consts : num_consts + num_carry]
     outputs = {}
     for turn in range(length)[:: -1 if params["reverse"] else 1]:
