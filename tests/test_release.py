@@ -1,4 +1,4 @@
-"""The run folders of earlier releases open whole."""
+"""The run folders of earlier releases open whole, and training ends where it did in the last."""
 
 import json
 import shutil
@@ -13,37 +13,97 @@ from jaxrl.networks.layers import ACTIVATIONS
 from jaxrl.report import write_report
 from jaxrl.runs.store.folder import read_metrics, read_summary
 from tests.fixtures import write
-from tests.sample import others_extended
+from tests.fixtures.write import FIXTURES, FOLDERS
 
-FIXTURES = Path(__file__).parent / "fixtures"
+QUICK = {
+    "format-1": {"r2d2", "a2c", "sac"},
+    "format-2": {"interrupted", "gymnasium-ppo", "iql", "script"},
+}
+FROM_A_SEED = "dqn", "ppo", "sac", "gymnasium-dqn", "gymnasium-ppo"
 
 
-@pytest.mark.parametrize("name", others_extended(write.FOLDERS))
-def test_a_released_folder_answers_scores_and_trains_on_as_it_did(name, command, monkeypatch):
-    folder = shutil.copytree(FIXTURES / "format-1" / name, Path("run"))
-    expected = json.loads((FIXTURES / "format-1" / f"{name}.json").read_text())
-    before, lines = read_summary(folder), read_metrics(folder)
-    np.testing.assert_allclose(write.answers_of(folder), expected["answers"], 1e-4, 1e-5)
+def cases(version, quick):
+    return [
+        pytest.param(version, name, marks=[pytest.mark.extended] * (name not in quick))
+        for name in FOLDERS[version]
+    ]
 
-    printed = command("eval", folder, "--episodes", 4)[1]
-    score = float(printed.partition("return ")[2].split()[0])
-    assert score == pytest.approx(before["runs"][0]["eval_return"], rel=1e-4)
 
+@pytest.fixture
+def workplace(tmp_path, monkeypatch):
+    """An empty folder to work in, with the data set and the user's module that some runs name."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(FIXTURES)
+    shutil.copy(FIXTURES / write.LOG, tmp_path)
+
+
+def assert_same_weights(found, expected):
+    assert found.keys() == expected.keys()
+    assert expected
+    for name in expected:
+        np.testing.assert_allclose(found[name], expected[name], 1e-4, 1e-5, err_msg=name)
+
+
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize(
+    ("version", "name"), [case for version in FOLDERS for case in cases(version, QUICK[version])]
+)
+def test_a_released_folder_answers_scores_and_trains_on_as_it_did(version, name, monkeypatch):
+    case, folder = FOLDERS[version][name], shutil.copytree(FIXTURES / version / name, Path("run"))
+    with np.load(FIXTURES / version / f"{name}.npz") as file:
+        expected = dict(file)
+    answers, score = expected.pop("answers"), expected.pop("score")
+    np.testing.assert_allclose(write.answers_of(case, folder), answers, 1e-4, 1e-5)
+    assert write.score_of(case, folder) == pytest.approx(score, rel=1e-4)
+
+    if version == "format-1":  # Its ReLU had no slope at 0, which shows in a dead unit.
+        monkeypatch.setitem(ACTIVATIONS, "relu", jax.nn.relu)
+    lines = {one: read_metrics(one) for one in write.run_folders(folder)}
+    case.train_on(folder)
     # The weights agree only if the optimizer, the replay and the environments all came through.
-    # The release's ReLU had no slope at 0, which shows in a dead unit of these tiny networks.
-    monkeypatch.setitem(ACTIVATIONS, "relu", jax.nn.relu)
-    tolerance = 0.2 if name == "fqf" else 1e-3  # It now teaches its head at more fractions.
-    assert write.train_on(folder) == pytest.approx(expected["trained_on"], rel=tolerance)
-    after = read_metrics(folder)
-    assert after["step"].max() == 2 * write.STEPS
-    for column, values in lines.items():
-        np.testing.assert_array_equal(after[column][after["step"] <= write.STEPS], values)
+    assert_same_weights(write.weights_of(folder), expected)
+    for one, before in lines.items():
+        after = read_metrics(one)
+        assert {run["status"] for run in read_summary(one)["runs"]} == {"finished"}
+        assert after["step"].max() > before["step"].max()
+        for column, values in before.items():
+            kept = after[column][after["step"] <= before["step"].max()]
+            np.testing.assert_array_equal(kept, values)
 
 
-def test_the_released_folders_make_a_report(tmp_path):
-    write_report([FIXTURES / "format-1"], tmp_path / "report.html")
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [case for case in cases("format-2", FROM_A_SEED) if "interrupted" not in case.values],
+)
+def test_training_from_a_seed_ends_on_the_weights_of_the_release(version, name):
+    FOLDERS[version][name].train(Path("run"))
+    assert_same_weights(write.weights_of(Path("run")), write.weights_of(FIXTURES / version / name))
+
+
+@pytest.mark.usefixtures("workplace")
+@pytest.mark.parametrize(
+    ("version", "name"),
+    [case for case in cases("format-2", {"own-builder"}) if "interrupted" not in case.values],
+)
+def test_the_command_of_a_released_folder_finds_it_finished(version, name):
+    folder = shutil.copytree(FIXTURES / version / name, Path("run"))
+    FOLDERS[version][name].train(folder)
+    for ours, released in zip(
+        write.run_folders(folder), write.run_folders(FIXTURES / version / name), strict=True
+    ):  # Training again would have taken another time.
+        assert read_summary(ours)["train_seconds"] == read_summary(released)["train_seconds"]
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize(
+    "version", [pytest.param("format-1", marks=pytest.mark.extended), "format-2"]
+)
+def test_the_released_folders_make_a_report(version, tmp_path):
+    labels = {f"<{name}>": [FIXTURES / version / name] for name in FOLDERS[version]}
+    write_report([], tmp_path / "report.html", labels=labels)
     table = (tmp_path / "report_files" / "table.csv").read_text()
-    assert [name for name in write.FOLDERS if name not in table] == []
+    assert [label for label in labels if label not in table] == []
 
 
 def released_agent(spec, **more):
