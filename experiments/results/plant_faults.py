@@ -14,7 +14,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 # Each fault: a file in jaxrl/agents, the right text, the wrong text, and words in its test's name.
 FAULTS = {
-    "no double Q": ("q_learning/agent.py", "if self.double:", "if False:", "double"),
+    "no double Q": ("q_learning/agent.py", "if self.double_q:", "if False:", "double"),
     "no importance weights": ("parts/batch.py", "self.weight * values", "values", "importance"),
     "constant priorities": (
         "parts/replay_loop.py",
@@ -78,7 +78,12 @@ FAULTS = {
         "values + temperature",
         "soft_targets",
     ),
-    "no reward clipping": ("parts/rewards.py", "if self.clip else", "if False else", "clipped"),
+    "no reward clipping": (
+        "parts/rewards.py",
+        "if self.clip_rewards else",
+        "if False else",
+        "clipped",
+    ),
     "a gradient through CrossQ's bootstrap": (
         "actor_critic/passes.py",
         "jax.lax.stop_gradient(online.after)",

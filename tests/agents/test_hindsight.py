@@ -141,6 +141,7 @@ def test_a_task_without_goals_or_a_reward_function_or_a_limit_is_refused():
         jaxrl.train("dqn", "CartPole-v1", hindsight="future")
     with pytest.raises(UsageError, match="needs a time limit"):
         jaxrl.train("sac", Line, hindsight="future")
-    spec = replace(jaxrl.make_env("BitFlip-v0").spec, goals=None)
+    env = jaxrl.make_env("BitFlip-v0")
+    agent = jaxrl.agents.dqn(replace(env.spec, goals=None), hindsight="future")
     with pytest.raises(UsageError, match="needs a task with compute_reward"):
-        jaxrl.train(jaxrl.agents.dqn(spec, hindsight="future"), "BitFlip-v0")
+        jax.eval_shape(jaxrl.make_learner(agent, env, steps=100).run, KEY)

@@ -97,7 +97,7 @@ def test_btrs_bonus_comes_from_the_online_network():
 
     on_target = 0.9 * 0.03 * math.log(0.5)
     assert bonus(munchausen_online=True) - bonus() == approx(0.9 * -0.5 - on_target, abs=1e-5)
-    assert jaxrl.agents.btr(DISCRETE).online_sources
+    assert jaxrl.agents.btr(DISCRETE).munchausen_online
 
 
 def test_btrs_epsilon_decays_exponentially_and_then_stops():

@@ -111,7 +111,7 @@ assert "jax" not in sys.modules
 def test_an_agents_help_shows_its_settings_as_tuned(command):
     out = command("train", "dqn", "CartPole-v1", "--help")[1]
     assert "--[no-]prioritized" in out
-    assert "Rewards in a target [5]" in out
+    assert "How many rewards a target sums [5]" in out
     assert "--env.gravity FLOAT" in out
 
 

@@ -167,7 +167,7 @@ def test_a_failing_gymnasium_task_is_named_and_the_run_is_kept(tmp_path, then, m
 
 
 def test_seeds_run_in_waves_and_a_run_too_large_is_refused(tmp_path, unbroken):
-    result = train(out=tmp_path / "waves", max_memory_gb=3.5e-6)
+    result = train(out=tmp_path / "waves", max_memory_gb=6e-6)
     assert [batch["runs"] for batch in result.summary["batches"]] == [[0], [1]]
     assert_same_runs(result.folder, unbroken)
     with pytest.raises(UsageError, match="lower replay_capacity"):

@@ -195,7 +195,7 @@ class ActorCritic(ActorAgent):
 
     def _improve(
         self, step: Step, batch: Batch, key: Array, state: ActorCriticState
-    ) -> tuple[ActorCriticState, Metrics]:
+    ) -> tuple[ActorCriticState, PyTree]:
         """Update the actor and the temperature; give the auxiliary losses."""
         actor_key, action_key, critic_key = random.split(key, 3)
         critic = state.critic.weights

@@ -60,7 +60,8 @@ class DeicticQ(Assembled):
     def init(self, key: Array, timestep: TimeStep) -> DeicticState:
         row = replace(timestep, obs=self.descriptors.scene(None, timestep))
         ring = self.loop.replay.init(row, jnp.zeros_like(row.obs.hand), self.rollout_length)
-        return DeicticState(*self.value_function.init(key), ring)
+        params, fitting = self.value_function.init(key)
+        return DeicticState(params, fitting, ring)
 
     def initial_memory(self, batch: int) -> Descriptor:
         return self.descriptors.nothing(batch)

@@ -72,7 +72,8 @@ class Auxiliary:
         valid, space = jnp.ones((1, 1), bool), self.spec.action_space
         stacks = network.encoder.zeros(2, 1, network.encoder.frame_stack)
         inputs = Inputs(stacks, jnp.ones((2, 1), bool), network.initial_memory(1).core)
-        action = jnp.zeros((1, 1, *space.shape), "float32" if isinstance(space, Box) else "int32")
+        dtype = "float32" if isinstance(space, Box) else "int32"
+        action = jnp.zeros((1, 1, *(space.shape or ())), dtype)
         blank = {"action": action, "reward": jnp.zeros((1, 1)), "valid": valid}
         seen = merge_time(self.of_rollout(network, weights, inputs, key, **blank))
         seen = replace(seen, features=seen.next_features)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Any
 
 import jax
 import jax.numpy as jnp
@@ -115,7 +115,8 @@ class ReplayLoop:
                 sampler = self.replay.update(current, parts[0][1], priorities).sampler
             return (state, sampler), metrics
 
-        updates, draws, ready = 1, None, None
+        updates, draws = 1, None
+        ready: Any = None
         if ring is not None:
             updates, draws = self.updates, self.replay.draw(key, ring, step, (self.updates, own))
             ready = step.reached(max(self.warmup_steps + 1, self.replay.least_rows * ring.num_envs))

@@ -28,7 +28,7 @@ from jaxrl.settings import About
 _SIZES: dict[str, Any] = {"hidden": layers.HIDDEN, "batch_size": 256, "learning_rate": 3e-4}
 # Going on online starts from a policy that is better than random, so it needs no warm-up.
 _OFFLINE = _SIZES | {"warmup_steps": 0}
-_ONLINE = _SIZES | {"replay_capacity": 10**6, "task": "Pendulum-v1"}
+_ONLINE = _SIZES | {"replay_capacity": 10**6, "example": "Pendulum-v1"}
 _SHARED = _ONLINE | {"preset": None}
 _RECENT = _SHARED | {"warmup_steps": 5000, "delay_targets": False}
 # What keeps the critics of XQC and FlashSAC well conditioned.
@@ -156,7 +156,7 @@ def _imitating(actor: Any) -> Node:
     return DISCRETE.choose(discrete, continuous)
 
 
-@recipe(**_SHARED)
+@recipe(_SHARED)
 def sac() -> Node:
     """Soft actor-critic (Haarnoja et al., 2018), for continuous or Discrete actions.
 
@@ -167,7 +167,9 @@ def sac() -> Node:
 
 
 @recipe(
-    **_RECENT | {"learning_rate": 1e-3, "delay_targets": True},
+    _RECENT,
+    learning_rate=1e-3,
+    delay_targets=True,
     critic_hidden=(2048, 2048),
     batch_norm="after",
     renorm_after=100_000,
@@ -182,7 +184,7 @@ def crossq() -> Node:
 
 
 @recipe(
-    **_RECENT,
+    _RECENT,
     critic_dropout=0.01,
     critic_layer_norm=True,
     updates_per_rollout=20,
@@ -196,7 +198,8 @@ def droq() -> Node:
 
 
 @recipe(
-    **_BOUNDED | {"hidden": (256,) * 4},
+    _BOUNDED,
+    hidden=(256,) * 4,
     critic_hidden=(512,) * 4,
     updates_per_rollout=2,
     policy_delay=3,
@@ -211,7 +214,10 @@ def xqc() -> Node:
 
 
 @recipe(
-    **_BOUNDED | {"hidden": (128, 128), "batch_size": 512, "warmup_steps": 10_000},
+    _BOUNDED,
+    hidden=(128, 128),
+    batch_size=512,
+    warmup_steps=10_000,
     critic_hidden=(256, 256),
     residual=True,
     batch_norm_epsilon=1e-5,
@@ -232,7 +238,7 @@ def flashsac() -> Node:
     return _sac()
 
 
-@recipe(**_SHARED, num_quantiles=25)
+@recipe(_SHARED, num_quantiles=25)
 def tqc() -> Node:
     """Truncated quantile critics (Kuznetsov et al., 2020): `sac`, with the `loss` of `qrdqn`."""
     truncated = part(critics.Truncated, loss=common.QUANTILE_LOSS)
@@ -241,7 +247,7 @@ def tqc() -> Node:
     return _actor_critic(DistributionalActorCritic, _SOFT_ACTIONS, _SOFT_HEAD, critic, outputs)
 
 
-@recipe(**_ONLINE, policy_delay=2)
+@recipe(_ONLINE, policy_delay=2)
 def td3() -> Node:
     """Twin delayed DDPG (Fujimoto, van Hoof and Meger, 2018).
 
@@ -253,7 +259,7 @@ def td3() -> Node:
 _IMITATES = Condition(lambda chosen: True, "on an agent that only imitates")
 
 
-@recipe(**_OFFLINE, burn_in=0, addons=(common.REDO, common.RESETS, Unless(common.RND, _IMITATES)))
+@recipe(_OFFLINE, burn_in=0, addons=(common.REDO, common.RESETS, Unless(common.RND, _IMITATES)))
 def bc() -> Node:
     """Behaviour cloning (Pomerleau, 1989): take the actions that the data set took.
 
@@ -274,7 +280,7 @@ def bc() -> Node:
     return agent.unless(_IMITATES, "rewards").also(Unless(common.USERS_LOSS, _IMITATES))
 
 
-@recipe(**_OFFLINE, policy_delay=2, normalize_observations=True, task="Pendulum-v1")
+@recipe(_OFFLINE, policy_delay=2, normalize_observations=True, example="Pendulum-v1")
 def td3bc() -> Node:
     """TD3+BC (Fujimoto and Gu, 2021): `td3`, whose actor also stays close to the data's actions.
 
@@ -283,7 +289,7 @@ def td3bc() -> Node:
     return _td3().but(objective=part(ClimbAndClone))
 
 
-@recipe(**_OFFLINE, anneal_actor=True, return_span=1000.0, task="Pendulum-v1")
+@recipe(_OFFLINE, anneal_actor=True, return_span=1000.0, example="Pendulum-v1")
 def iql() -> Node:
     """Implicit Q-learning (Kostrikov, Nair and Levine, 2022), for continuous or Discrete actions.
 

@@ -73,7 +73,7 @@ def given(name: str, about: About | None = None, kind: Any = bool) -> Condition:
         lambda chosen: (value := getattr(chosen, name)) is not None and value is not False,
         f"with {name}",
         f"without {name}",
-        keyword=about and keyword(name, default, about, kind),
+        keyword=keyword(name, default, about, kind) if about else None,
     )
 
 

@@ -27,7 +27,7 @@ _CASCADE = count("How many levels of values there are, each nearer the worst cas
     epsilon_end=0.1,
     epsilon_fraction=0.3,
     addons=(Unless(common.RESETS, _TABULAR), common.RND),
-    task="BlockArrange/Pair-v0",
+    example="BlockArrange/Pair-v0",
 )
 def deictic() -> Node:
     """Deictic Q-learning (Platt, Kohler and Gualtieri, 2019), for actions that are grid cells.

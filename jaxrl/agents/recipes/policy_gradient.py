@@ -70,7 +70,7 @@ def _networks(
             raise UsageError(
                 "critic_only needs a critic with a torso of its own; give no-shared-torso"
             )
-        return Networks((replace(actor, head=Heads(actor.head, critic and critic.head)),))
+        return Networks((replace(actor, head=Heads(actor.head, critic.head if critic else None)),))
     return Networks(
         (replace(actor, head=Heads(actor.head)), replace(critic, head=Heads(value=critic.head)))
     )
@@ -104,7 +104,7 @@ def _whole_episodes(spec: EnvSpec, rollout_length: int) -> int:
     return max(rollout_length, spec.max_episode_steps)
 
 
-@recipe(**_SHARED, num_envs=4, rollout_length=64, learning_rate=3e-3, baseline=True)
+@recipe(_SHARED, num_envs=4, rollout_length=64, learning_rate=3e-3, baseline=True)
 def reinforce() -> Node:
     """REINFORCE (Williams, 1992) on the discounted reward to go of whole episodes.
 
@@ -125,7 +125,7 @@ def reinforce() -> Node:
     return baseline.choose(agent, alone)
 
 
-@recipe(**_SHARED, num_envs=8, rollout_length=8, normalize_advantages=False)
+@recipe(_SHARED, num_envs=8, rollout_length=8, normalize_advantages=False)
 def a2c() -> Node:
     """Synchronous advantage actor-critic (Mnih et al., 2016).
 
@@ -135,7 +135,7 @@ def a2c() -> Node:
     return _agent(_GAE)
 
 
-@recipe(**_SHARED, num_envs=8, rollout_length=64, epochs=4, minibatches=4, preset=None)
+@recipe(_SHARED, num_envs=8, rollout_length=64, epochs=4, minibatches=4, preset=None)
 def ppo() -> Node:
     """Proximal policy optimisation (Schulman et al., 2017).
 
@@ -152,7 +152,7 @@ def ppo() -> Node:
 
 
 @recipe(
-    **_SHARED,
+    _SHARED,
     num_envs=16,
     rollout_length=20,
     minibatches=4,

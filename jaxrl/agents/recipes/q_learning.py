@@ -153,7 +153,7 @@ def _sees_one_image(chosen: Chosen) -> bool:
     return isinstance(default_torso(encoder.example()), CNN)
 
 
-@recipe(**_SHARED)
+@recipe(_SHARED)
 def dqn() -> Node:
     """Deep Q-learning (Mnih et al., 2015).
 
@@ -162,14 +162,15 @@ def dqn() -> Node:
     return _scalar()
 
 
-@recipe(**_SHARED, munchausen=True)
+@recipe(_SHARED, munchausen=True)
 def mdqn() -> Node:
     """Munchausen DQN (Vieillard, Pietquin and Geist, 2020). Its parts are those of `dqn`."""
     return _scalar()
 
 
 @recipe(
-    **_SHARED | {"rollout_length": 8},
+    _SHARED,
+    rollout_length=8,
     batch_size=16,
     memory="lstm",
     double_q=True,
@@ -185,7 +186,7 @@ def r2d2() -> Node:
     return _scalar()
 
 
-@recipe(**_SHARED)
+@recipe(_SHARED)
 def c51() -> Node:
     """Categorical DQN (Bellemare, Dabney and Munos, 2017).
 
@@ -196,7 +197,7 @@ def c51() -> Node:
 
 
 @recipe(
-    **_SHARED,
+    _SHARED,
     double_q=True,
     dueling=True,
     noisy=True,
@@ -211,7 +212,7 @@ def rainbow() -> Node:
     return _categorical()
 
 
-@recipe(**_SHARED)
+@recipe(_SHARED)
 def qrdqn() -> Node:
     """Quantile regression DQN (Dabney, Rowland, Bellemare and Munos, 2018).
 
@@ -221,7 +222,7 @@ def qrdqn() -> Node:
     return _fixed_quantiles()
 
 
-@recipe(**_IMPLICIT)
+@recipe(_IMPLICIT)
 def iqn() -> Node:
     """Implicit quantile networks (Dabney, Ostrovski, Silver and Munos, 2018).
 
@@ -230,7 +231,7 @@ def iqn() -> Node:
     return _implicit()
 
 
-@recipe(**_IMPLICIT, munchausen=True)
+@recipe(_IMPLICIT, munchausen=True)
 def miqn() -> Node:
     """Munchausen IQN (Vieillard, Pietquin and Geist, 2020). Its parts are those of `iqn`."""
     return _implicit()
@@ -274,7 +275,7 @@ def btr() -> Node:
     return _implicit().but(network=network(_EMBEDDING_HEAD, torso))
 
 
-@recipe(**_IMPLICIT)
+@recipe(_IMPLICIT)
 def fqf() -> Node:
     """Fully parameterised quantile function (Yang et al., 2019). Its parts are those of `iqn`."""
     head = part(

@@ -50,18 +50,21 @@ def _check_part(name: str, part: Any) -> None:
 
 
 def recipe(
-    *, addons: tuple[Node, ...] = (REDO, RESETS, RND), task: str = "CartPole-v1", **defaults: Any
+    *shared: Mapping[str, Any], addons: tuple[Node, ...] = (REDO, RESETS, RND), **own: Any
 ) -> Callable[[Callable[[], Node]], Callable[..., Any]]:
     """Make a function that gives a blueprint into `agent(spec, *, tuned=True, **keywords)`.
 
     Given keywords win over what the task itself calls for. Then come a preset, the task's tuned
-    settings, `defaults`, and last the parts' own defaults.
+    settings, the agent's own defaults, the shared ones, and last those of the parts.
 
     Args:
+        *shared: Defaults that it shares with other agents.
         addons: The blueprints of its wrappers, innermost first. Each is given the `agent`.
-        task: The task of the example in its docstring.
-        **defaults: This agent's own defaults. With `preset=None` among them, it takes presets.
+        **own: Its own defaults. With `preset=None` among them, it takes presets. An `example`
+            names the task in its docstring.
     """
+    defaults = {key: value for table in (*shared, own) for key, value in table.items()}
+    task = defaults.pop("example", "CartPole-v1")
 
     def decorate(pick: Callable[[], Node]) -> Callable[..., Any]:
         name, root = pick.__name__, pick()

@@ -252,7 +252,7 @@ def find_builder(agent: Any) -> Builder:
         return Builder(agent.lower(), getattr(agents, agent.lower()))
     module_name, _, function_name = agent.rpartition(":")
     module = import_module(module_name)
-    function = getattr(module, function_name, None)
+    function: Any = getattr(module, function_name, None)
     if not callable(function):
         public = [name for name, one in vars(module).items() if callable(one) and name[0] != "_"]
         raise unknown(f"function of {module.__name__}", function_name, public)

@@ -217,7 +217,7 @@ class Experiment:
         """
         values: dict[str, dict[str, Any]] = defaultdict(dict)
         effective: dict[str, set[str]] = defaultdict(set)
-        sentences, refused = {}, self.built(self.examples[0]).dropped
+        sentences, refused = dict[str, str](), self.built(self.examples[0]).dropped
         reachable = [] if self.options.sampler == "random" else self.search.corners()
         for point in self.search.points(self.options) + reachable:
             is_example = point in self.examples
