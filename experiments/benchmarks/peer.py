@@ -16,21 +16,32 @@ Settings = dict[str, Any]
 Training = Callable[[], dict[str, int]]
 
 
-def minatar_network(actions: int, layer_norm: bool) -> Any:
+def minatar_networks(settings: Settings, actions: int) -> dict[str, Any]:
     """rejax ships no convolutional network, so it is given MinAtar's."""
     from flax import linen as nn
     from rejax import networks
 
-    class MinAtarQ(networks.DiscreteQNetwork):
+    class Torso(nn.Module):
+        @nn.compact
+        def __call__(self, x: Any) -> Any:
+            for layer in nn.Conv(16, (3, 3), padding="VALID"), nn.Dense(128):
+                x = nn.LayerNorm()(layer(x)) if settings.get("layer_norm") else layer(x)
+                x = nn.relu(x).reshape(len(x), -1)
+            return x
+
+    class Values(networks.DiscreteQNetwork):
         @nn.compact
         def __call__(self, obs: Any) -> Any:
-            x = obs
-            for layer in nn.Conv(16, (3, 3), padding="VALID"), nn.Dense(128):
-                x = layer(x)
-                x = nn.relu(nn.LayerNorm()(x) if layer_norm else x).reshape(len(x), -1)
-            return nn.Dense(actions)(x)
+            return nn.Dense(actions)(Torso()(obs))
 
-    return networks.EpsilonGreedyPolicy(MinAtarQ)((), nn.relu, actions)
+    class Policy(networks.DiscretePolicy):
+        def setup(self) -> None:
+            self.features, self.action_logits = Torso(), nn.Dense(actions)
+
+    if settings["agent"] == "ppo":
+        value = nn.Sequential([Torso(), nn.Dense(1), lambda x: x[:, 0]])
+        return {"actor": Policy(actions, (), nn.relu), "critic": value}
+    return {"agent": networks.EpsilonGreedyPolicy(Values)((), nn.relu, actions)}
 
 
 def rejax_keywords(settings: Settings) -> Settings:
@@ -69,16 +80,21 @@ def rejax_keywords(settings: Settings) -> Settings:
     return keywords | {"dqn": hard_targets | {"ddqn": False}, "iqn": hard_targets}.get(agent, {})
 
 
-def compile_rejax(settings: Settings) -> tuple[Training, float]:
-    """The whole of training as one program, vmapped over seeds, without evaluation."""
-    import jax
+def rejax_algorithm(settings: Settings) -> Any:
+    """rejax's algorithm for a workload, without evaluation."""
     import rejax
 
     algorithm = rejax.get_algo(settings["agent"]).create(**rejax_keywords(settings))
-    algorithm = algorithm.replace(eval_callback=lambda *_: ())
-    if "MinAtar" in settings["env"] and settings["agent"] != "ppo":
-        network = minatar_network(algorithm.action_dim, settings.get("layer_norm", False))
-        algorithm = algorithm.replace(agent=network)
+    if "MinAtar" in settings["env"] and "hidden" not in settings:
+        algorithm = algorithm.replace(**minatar_networks(settings, algorithm.action_dim))
+    return algorithm.replace(eval_callback=lambda *_: ())
+
+
+def compile_rejax(settings: Settings) -> tuple[Training, float]:
+    """The whole of training as one program, vmapped over seeds."""
+    import jax
+
+    algorithm = rejax_algorithm(settings)
     seeds, train, keys = settings["seeds"], algorithm.train, jax.random.PRNGKey(0)
     if seeds > 1:
         train, keys = jax.vmap(train), jax.random.split(keys, seeds)

@@ -43,7 +43,7 @@ FAULTS = {
     "no burn-in": ("parts/batch.py", "if self.burn_in:", "if False:", "burnt"),
     "the higher twin critic": (
         "actor_critic/critics.py",
-        "Atoms(outputs.min(1))",
+        "Atoms(_lowest(outputs))",
         "Atoms(outputs.max(1))",
         "soft_targets",
     ),

@@ -28,10 +28,10 @@ class Packed:
     shapes: tuple[tuple[int, ...], ...] = field(metadata={"static": True})
 
 
-def pack(tree: PyTree) -> PyTree:
+def pack(tree: PyTree, most: float = _MOST_ENTRIES) -> PyTree:
     """A `Packed` if the pytree is small, else the pytree itself."""
     leaves, structure = jax.tree.flatten(tree)
-    if not 0 < sum(leaf.size for leaf in leaves) <= _MOST_ENTRIES:
+    if not 0 < sum(leaf.size for leaf in leaves) <= most:
         return tree
     vector = jnp.concatenate([leaf.ravel() for leaf in leaves])
     return Packed(vector, structure, tuple(leaf.shape for leaf in leaves))
@@ -46,3 +46,15 @@ def unpack(tree: PyTree) -> PyTree:
     pairs = zip(parts, tree.shapes, strict=True)
     leaves = [part.reshape((*part.shape[:-1], *shape)) for part, shape in pairs]
     return jax.tree.unflatten(tree.structure, leaves)
+
+
+def squared_norm(tree: PyTree) -> jax.Array:
+    """The sum of the squares of all entries, which an accelerator takes in one reduction."""
+
+    def by_leaf(leaves: list[jax.Array]) -> jax.Array:
+        return sum((jnp.vdot(leaf, leaf) for leaf in leaves), jnp.zeros(()))
+
+    def joined(leaves: list[jax.Array]) -> jax.Array:
+        return by_leaf([jnp.concatenate(leaves, None)] if leaves else [])
+
+    return jax.lax.platform_dependent(jax.tree.leaves(tree), cpu=by_leaf, default=joined)

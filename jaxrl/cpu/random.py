@@ -46,8 +46,17 @@ def _counters(shape: tuple[int, ...]) -> Array:
 
 
 def _fold_in(key: Array, data: Array | int) -> Array:
-    # Both halves of a new key come from one kernel, in which each lane keeps its own half.
-    counter = jnp.broadcast_to(jnp.asarray(data, jnp.uint32)[..., None], (*jnp.shape(data), 2))
+    counter = jnp.asarray(data, jnp.uint32)
+    return lax.platform_dependent(key, counter, cpu=_in_one_kernel, default=_stacked)
+
+
+def _stacked(key: Array, counter: Array) -> Array:
+    return jnp.stack(_threefry(key, counter), -1)
+
+
+def _in_one_kernel(key: Array, counter: Array) -> Array:
+    """Both halves of a new key from one kernel, in which each lane keeps its own half."""
+    counter = jnp.broadcast_to(counter[..., None], (*counter.shape, 2))
     is_left = lax.broadcasted_iota(np.uint32, counter.shape, counter.ndim - 1) == 0
     new = lax.select(is_left, *_threefry(key, counter))
     # XLA repeats a cheap-looking cipher in every kernel that reads the key, but never a division.
@@ -76,12 +85,12 @@ _FUSED = define_prng_impl(
 def fused(key: Array) -> Array:
     """The same key in the fused form, to pass straight to a function of `jax.random`.
 
-    On an accelerator, or with another cipher, it stays as it is.
+    With another cipher it stays as it is.
     """
     is_usual = (
         jax.random.key_impl(key) == _ORDINARY and jax.config.values["jax_threefry_partitionable"]
     )
-    if not is_usual or jax.default_backend() != "cpu":
+    if not is_usual:
         return key
     return jax.random.wrap_key_data(jax.random.key_data(key), impl=_FUSED)
 

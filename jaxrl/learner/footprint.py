@@ -44,9 +44,14 @@ def size_in_bytes(tree: PyTree) -> int:
 
 
 def _results(jaxpr: Any) -> Iterator[Any]:
+    """What a program makes on a CPU."""
     for equation in jaxpr.eqns:
-        yield from (result.aval for result in equation.outvars if hasattr(result.aval, "shape"))
-        for inner in jaxprs_in_params(equation.params):
+        inside = list(jaxprs_in_params(equation.params))
+        if platforms := equation.params.get("branches_platforms"):
+            inside = [inside[platforms.index(("cpu",))]] if ("cpu",) in platforms else inside
+        else:
+            yield from (one.aval for one in equation.outvars if hasattr(one.aval, "shape"))
+        for inner in inside:
             yield from _results(inner)
 
 

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl import loops
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.learner.episodes import count_episodes, no_episodes
@@ -145,7 +146,7 @@ class PureLearner:
 
     def run(self, key: Array) -> tuple[LearnerState, Metrics]:
         """All of training: `init`, then a scan of `step`. Each metric is `[iterations]`."""
-        return jax.lax.scan(self.step, self.init(key), jnp.arange(self.iterations))
+        return loops.scan(self.step, self.init(key), jnp.arange(self.iterations))
 
     def evaluate(
         self,

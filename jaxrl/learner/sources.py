@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl import loops
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.learner.instances import Collector, loop_ready, reset_envs, step_envs
@@ -86,7 +87,7 @@ class JaxSource(Source):
 
         length = self.agent.rollout_length
         each = random.split(keys[0], length), *random.split(keys[1], (2, length, self.num_envs))
-        after, (rows, action, extras) = jax.lax.scan(take_step, collector, each)
+        after, (rows, action, extras) = loops.scan(take_step, collector, each)
         rows = jax.tree.map(lambda xs, x: jnp.concat([xs, x[None]]), rows, after.timestep)
         return after, Rollout(timestep=rows, action=action, extras=extras, memory=collector.memory)
 

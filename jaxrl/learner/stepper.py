@@ -13,6 +13,7 @@ from jaxrl.learner.layout import Layout
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import Program
 from jaxrl.learner.pure import LearnerState
+from jaxrl.loops import packed_scan
 from jaxrl.replay import Dataset
 
 # A lane's state, the iteration that it is to run next, and the task's error if that stopped it.
@@ -94,7 +95,9 @@ class CompiledStepper(Stepper):
     ) -> LearnerState:
         start, stop, budget = jnp.asarray(bounds)
 
-        def iterate(turn: Array, state: LearnerState) -> LearnerState:
-            return self._program.iterate(state, start + turn, budget, dataset)
+        def iterate(iteration: Array, state: LearnerState) -> LearnerState:
+            return self._program.iterate(state, iteration, budget, dataset)
 
-        return jax.lax.fori_loop(0, stop - start if size is None else size, iterate, state)
+        if size is None:
+            return jax.lax.fori_loop(start, stop, iterate, state)
+        return packed_scan(lambda x, i: (iterate(i, x), None), state, start + jnp.arange(size))[0]

@@ -322,12 +322,26 @@ def _onward(discounts: Array, lambda_: ArrayLike, valid: Array) -> Array:
 
 def _sum_backwards(terms: Array, weights: Array) -> Array:
     """Solve `x[t] = terms[t] + weights[t] * x[t + 1]`, with `x[T] = 0`."""
+    return jax.lax.platform_dependent(terms, weights, cpu=_by_steps, default=_by_doubling)
 
+
+def _by_steps(terms: Array, weights: Array) -> Array:
     def step(later: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-        term, weight = row
-        # A weight of 0 shuts out a later NaN, but must keep its own derivative.
-        total = term + weight * jnp.where((weight == 0) & ~jnp.isfinite(later), 0, later)
+        total = row[0] + _weighted(row[1], later)
         return total, total
 
     after_end = jnp.zeros_like(terms[0] * weights[0])
     return jax.lax.scan(step, after_end, (terms, weights), reverse=True)[1]
+
+
+def _by_doubling(terms: Array, weights: Array) -> Array:
+    """Each round doubles the span that an entry sums, so there is no loop."""
+    for power in range(max(len(terms) - 1, 1).bit_length()):
+        terms = terms + _weighted(weights, _ahead(terms, 2**power))
+        weights = _weighted(weights, _ahead(weights, 2**power))
+    return terms
+
+
+def _weighted(weight: Array, later: Array) -> Array:
+    # A weight of 0 shuts out a later NaN, but must keep its own derivative.
+    return weight * jnp.where((weight == 0) & ~jnp.isfinite(later), 0, later)

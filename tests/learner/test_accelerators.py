@@ -104,6 +104,8 @@ def test_nor_do_pictures_add_ons_or_data_sets(name, task, settings):
         ("dqn", {"prioritized": True, "warmup_steps": 20}),
         ("td3", {"warmup_steps": 20}),
         ("ppo", {}),
+        ("sac", {"num_critics": 3, "layer_norm": True, "memory": "gru"}),
+        ("pqn", {"memory": "lstm"}),
     ],
 )
 def test_the_forms_for_an_accelerator_train_as_those_for_a_cpu_do(name, settings, monkeypatch):

@@ -104,7 +104,8 @@ class ActorCritic(ActorAgent):
 
     def activations(self, state: ActorCriticState, rollout: Rollout) -> dict[str, dict[str, Layer]]:
         code = self.actions.encode(merge_time(or_zero(rollout.action, rollout.valid)))
-        layers = self.critic_network.activations(state.critic.weights, self._inputs(rollout), code)
+        apart = replace(self.critic_network, head=self.critic_network.head.clone(together=False))
+        layers = apart.activations(state.critic.weights, self._inputs(rollout), code)
         return super().activations(state, rollout) | {"critic": layers}
 
     def values(

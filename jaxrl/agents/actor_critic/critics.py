@@ -1,8 +1,10 @@
 """Critic models: what an ensemble's outputs, `[R, C, N]`, mean and how they are pooled."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Literal, Protocol, TypeAlias
+from functools import reduce
+from typing import Annotated, Any, Literal, Protocol, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -12,12 +14,20 @@ from jax import Array
 from jaxrl import losses
 from jaxrl.agents.parts.histogram import Highest, Lowest, check_support
 from jaxrl.agents.q_learning.value_models import Atoms, midpoints, taken
+from jaxrl.loops import map_members
 from jaxrl.settings import About
+from jaxrl.types import PyTree
 
 Guide: TypeAlias = Literal["lowest", "mean", "first"]
 
+
+def _lowest(values: Array) -> Array:
+    """`values.min(1)`. A reduction and its gradient would each be a kernel of their own."""
+    return reduce(jnp.minimum, jnp.unstack(values, axis=1))
+
+
 _GUIDES: dict[str, Callable[[Array], Array]] = {
-    "lowest": lambda values: values.min(1),
+    "lowest": _lowest,
     "mean": lambda values: values.mean(1),
     "first": lambda values: values[:, 0],
 }
@@ -27,25 +37,37 @@ class Ensemble(nn.Module):
     """C critics of N outputs, each its own `layers` on the features joined with the action.
 
     With `num_actions`, they read no action, and give the outputs of every one: `[R, A, C, N]`.
+    With `together`, an accelerator runs all of them as one. Their layers then have no statistics
+    or dropout, and cannot be watched from outside.
     """
 
     layers: nn.Module
     critics: int
     outputs: int
     num_actions: int | None = None
+    together: bool = False
 
     @nn.compact
     def __call__(self, features: Array, action: Array, train: bool = False) -> Array:
         inputs = features if self.num_actions else (features, action)
         shape = (self.num_actions, self.outputs) if self.num_actions else (self.outputs,)
+        width = math.prod(shape)
+        names = [(f"layers_{index}", f"output_{index}") for index in range(self.critics)]
 
-        def critic(index: int) -> Array:
-            hidden = self.layers.copy(name=f"layers_{index}")(inputs, train)
-            output = nn.Dense((self.num_actions or 1) * self.outputs, name=f"output_{index}")
-            return output(hidden).reshape(-1, *shape)
+        def critic(layers: str, output: str) -> Array:
+            return nn.Dense(width, name=output)(self.layers.copy(name=layers)(inputs, train))
 
-        # Separate matrix products are faster on a CPU than one batched product.
-        return jnp.stack([critic(index) for index in range(self.critics)], axis=-2)
+        def with_weights(member: tuple[PyTree, ...]) -> Any:
+            layers, output, inputs = member
+            hidden = self.layers.copy(parent=None).apply({"params": layers}, inputs, train)
+            return nn.Dense(width, parent=None).apply({"params": output}, hidden)
+
+        if self.together and not self.is_initializing():
+            weights = [[self.get_variable("params", name, {}) for name in own] for own in names]
+            outputs = map_members(with_weights, [(*own, inputs) for own in weights])
+        else:
+            outputs = [critic(*own) for own in names]
+        return jnp.stack([own.reshape(-1, *shape) for own in outputs], axis=-2)
 
 
 class Critic(Protocol):
@@ -80,7 +102,7 @@ class Minimum:
         return Atoms(outputs)
 
     def atoms(self, outputs: Array) -> Atoms:
-        return Atoms(outputs.min(1))
+        return Atoms(_lowest(outputs))
 
     def value(self, outputs: Array) -> Array:
         return _GUIDES[self.guide](outputs[..., 0])

@@ -83,7 +83,7 @@ def ensemble(
         critic_hidden or hidden or HIDDEN, layer_norm or critic_layer_norm, critic_dropout
     )
     each_action = actions.code_size if isinstance(actions, DiscreteActions) else None
-    return Ensemble(each, num_critics, outputs, each_action)
+    return Ensemble(each, num_critics, outputs, each_action, together=isinstance(each, MLP))
 
 
 def reading_actions(network: Network, actions: Actions, name: str) -> Network:

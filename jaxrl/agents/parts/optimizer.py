@@ -10,7 +10,7 @@ import optax
 from jax import Array
 from jax.tree_util import register_dataclass
 
-from jaxrl.cpu.packing import pack, unpack
+from jaxrl.cpu.packing import pack, squared_norm, unpack
 from jaxrl.settings import About, count, share
 from jaxrl.types import Metrics, PyTree, Step
 
@@ -51,7 +51,7 @@ def adam(
             )
         grads = pack(grads)
         if max_grad_norm is not None:
-            norm = jnp.sqrt(optax.tree.vdot(grads, grads) + _TINY)
+            norm = jnp.sqrt(squared_norm(grads) + _TINY)
             grads = jax.tree.map(
                 lambda g: jnp.where(norm < max_grad_norm, g, g / norm * max_grad_norm), grads
             )
@@ -148,7 +148,7 @@ class Optimizer:
         if self.anneal:
             updates = optax.tree.scale(_share_left(step.fraction, cosine=self.cosine), updates)
         packed = pack(jax.lax.stop_gradient(grads))
-        metrics = {"loss": value, "gradient_norm": optax.tree.vdot(packed, packed) ** 0.5}
+        metrics = {"loss": value, "gradient_norm": squared_norm(packed) ** 0.5}
         return Descent(self.project(optax.apply_updates(params, updates)), state, aux, metrics)
 
     def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:

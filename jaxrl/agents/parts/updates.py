@@ -8,6 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.cpu.in_place import fold
+from jaxrl.loops import packed_scan
+from jaxrl.losses import masked_mean
 from jaxrl.replay.samplers import Priorities
 from jaxrl.sharding import varying
 from jaxrl.types import Metrics, PyTree
@@ -46,7 +48,7 @@ def repeat(
     shapes = traced_once.eval_shape(state, jax.tree.map(lambda x: x[0], inputs))[1]
     start = varying((state, jax.tree.map(lambda x: jnp.zeros(x.shape), shapes)))
     state, metrics = jax.lax.platform_dependent(
-        start, cpu=skipping, default=lambda carry: jax.lax.scan(dropping, carry, inputs)[0]
+        start, cpu=skipping, default=lambda carry: packed_scan(dropping, carry, inputs)[0]
     )
     updates = count if ready is None else jnp.where(ready, count, 0)
     return state, {**metrics, "updates": jnp.int32(updates)}
@@ -58,6 +60,12 @@ def _chosen(ready: Array, new: PyTree, old: PyTree) -> PyTree:
         return new if isinstance(new, Priorities) else jax.lax.select(ready, new, old)
 
     return jax.tree.map(choose, new, old, is_leaf=lambda part: isinstance(part, Priorities))
+
+
+def masked_means(each: Metrics, valid: Array) -> Metrics:
+    """The mean of each of some quantities over the samples that count, by one reduction."""
+    means = jax.vmap(masked_mean, (0, None))(jnp.stack([*each.values()]), valid)
+    return dict(zip(each, jnp.unstack(means), strict=True))
 
 
 def or_zero(samples: Array, valid: Array) -> Array:

@@ -16,7 +16,7 @@ from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
 from jaxrl.agents.parts.histogram import Histogram
 from jaxrl.agents.parts.rewards import PolicyState
-from jaxrl.agents.parts.updates import or_zero
+from jaxrl.agents.parts.updates import masked_means, or_zero
 from jaxrl.agents.parts.weights import fitted, params_of
 from jaxrl.agents.policy_gradient.actions import Actions, per_row
 from jaxrl.agents.policy_gradient.estimators import AdvantageEstimator
@@ -211,9 +211,6 @@ class PolicyGradient(NetworkAgent):
         return state, metrics | of_descent
 
     def _loss(self, outputs: dict[str, Any], samples: _Samples) -> tuple[Array, Metrics]:
-        def mean(values: Array) -> Array:
-            return losses.masked_mean(values, samples.valid)
-
         choice = self.actions.distribution(outputs["policy"], samples.mask)
         log_prob = or_zero(_log_prob(choice, samples.action), samples.valid)
         advantages = (
@@ -222,22 +219,21 @@ class PolicyGradient(NetworkAgent):
         if self.normalize_advantages:
             advantages = losses.standardize(advantages, samples.valid)
         log_ratio = log_prob - samples.log_prob
-        metrics = {
-            "policy_loss": mean(self.surrogate(log_prob, samples.log_prob, advantages)),
-            "entropy": mean(per_row(choice.entropy())),
+        each = {
+            "policy_loss": self.surrogate(log_prob, samples.log_prob, advantages),
+            "entropy": per_row(choice.entropy()),
             # Unbiased for KL(old || new) and never negative. The bound keeps it finite.
-            "kl": mean(jnp.expm1(jnp.minimum(log_ratio, 20.0)) - log_ratio),
+            "kl": jnp.expm1(jnp.minimum(log_ratio, 20.0)) - log_ratio,
         }
         for name, values in self.actions.describe(choice).items():
-            metrics[name] = mean(values.reshape(len(values), -1).mean(-1))
-        total = metrics["policy_loss"] - self.entropy_coefficient * metrics["entropy"]
+            each[name] = values.reshape(len(values), -1).mean(-1)
         if self.clip is not None:
-            metrics["clip_fraction"] = mean(1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip))
+            each["clip_fraction"] = 1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip)
         if "value" in outputs:
-            errors = self.critic.loss(outputs["value"], samples.target, samples.value)
-            metrics["value_loss"] = mean(errors)
-            total += self.value_coefficient * metrics["value_loss"]
-        return total, metrics
+            each["value_loss"] = self.critic.loss(outputs["value"], samples.target, samples.value)
+        metrics = masked_means(each, samples.valid)
+        total = metrics["policy_loss"] - self.entropy_coefficient * metrics["entropy"]
+        return total + self.value_coefficient * metrics.get("value_loss", 0.0), metrics
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -50,14 +50,19 @@ class MinAtar:
         )
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        state = self._game().init(random.fused(key))
+        state = self._observed(self._game().init(random.fused(key)))
         return state, TimeStep.start(state.observation)
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
-        state = self._game().step(state, jnp.asarray(action, jnp.int32), random.fused(key))
+        # pgx's public step guards against illegal and late moves. All are legal, and none is late.
+        state = self._game()._step(state, jnp.asarray(action, jnp.int32), random.fused(key))
+        state = self._observed(state)
         return state, TimeStep.arrive(
             state.observation, state.rewards[0], terminated=state.terminated
         )
+
+    def _observed(self, state: PyTree) -> PyTree:
+        return state.replace(observation=self._game().observe(state))
 
     def render(self, state: PyTree) -> Array:
         obs = state.observation
@@ -71,6 +76,13 @@ class Asterix(MinAtar):
 
 class Breakout(MinAtar):
     module = "breakout"
+
+    def _observed(self, state: PyTree) -> PyTree:
+        """pgx sets each cell by a scatter, which no compiler joins to another kernel."""
+        rows, columns = np.indices(state._brick_map.shape)
+        cells = (9, state._pos), (state._ball_y, state._ball_x), (state._last_y, state._last_x)
+        channels = [(rows == row) & (columns == column) for row, column in cells]
+        return state.replace(observation=jnp.stack([*channels, state._brick_map], -1))
 
 
 class Freeway(MinAtar):
@@ -101,7 +113,7 @@ class Seaquest(MinAtar):
             _e_bullets=jnp.full_like(bullets, -1).at[slots].set(bullets, mode="drop"),
             _oxygen=jnp.maximum(state._oxygen, 0),
         )
-        state = state.replace(observation=self._game().observe(state))
+        state = self._observed(state)
         ended = row.last | suffocated
         return state, TimeStep.arrive(state.observation, row.reward, terminated=ended)
 

@@ -242,7 +242,7 @@ def find_builder(agent: Any) -> Builder:
         if isinstance(agent, functools.partial):  # No module holds it.
             return Builder(f"partial({find_builder(agent.func).name.replace(':', '.')})", agent)
         name = getattr(agent, "__name__", type(agent).__name__)
-        if name in AGENTS and getattr(agents, name, None) is agent:
+        if name in AGENTS and getattr(agents, name) == agent:
             return Builder(name, agent)
         return Builder(f"{getattr(agent, '__module__', None)}:{name}", agent)
     agent = str(agent).strip()
@@ -252,7 +252,7 @@ def find_builder(agent: Any) -> Builder:
         return Builder(agent.lower(), getattr(agents, agent.lower()))
     module_name, _, function_name = agent.rpartition(":")
     module = import_module(module_name)
-    function: Any = getattr(module, function_name, None)
+    function = getattr(module, function_name, None)
     if not callable(function):
         public = [name for name, one in vars(module).items() if callable(one) and name[0] != "_"]
         raise unknown(f"function of {module.__name__}", function_name, public)

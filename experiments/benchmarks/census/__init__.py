@@ -1,0 +1,1 @@
+"""Counts of what training would launch on a GPU, taken without one."""
