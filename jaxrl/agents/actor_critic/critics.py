@@ -63,8 +63,9 @@ class Ensemble(nn.Module):
             return nn.Dense(width, parent=None).apply({"params": output}, hidden)
 
         if self.together and not self.is_initializing():
-            weights = [[self.get_variable("params", name, {}) for name in own] for own in names]
-            outputs = map_members(with_weights, [(*own, inputs) for own in weights])
+            weights = self.variables["params"]
+            members = [(weights.get(layers, {}), weights[last], inputs) for layers, last in names]
+            outputs = map_members(with_weights, members)
         else:
             outputs = [critic(*own) for own in names]
         return jnp.stack([own.reshape(-1, *shape) for own in outputs], axis=-2)
