@@ -23,6 +23,19 @@ from experiments.accelerator import checks, timings
 PARTS = checks.PARTS | timings.PARTS
 
 
+def table_rows(stored: dict[str, dict[str, str]]) -> list[dict[str, str]]:
+    """The stored lines in the order of the parts, with one row for a device's passed probes."""
+    rows: dict[str, dict[str, str]] = {}
+    for key, line in sorted(stored.items(), key=lambda pair: list(PARTS).index(pair[1]["Part"])):
+        if line["Part"] == "probes" and not line["Result"].startswith(checks.FAILED):
+            earlier = [rows[line["Device"]]["What"]] if line["Device"] in rows else []
+            passed = {"What": ", ".join([*earlier, line["What"]]), "Result": "ok"}
+            rows[line["Device"]] = line | passed
+        else:
+            rows[key] = line
+    return list(rows.values())
+
+
 def main(words: list[str] | None = None) -> int:
     """Run the parts that are named, and return the exit code."""
     parser = argparse.ArgumentParser(prog="python -m experiments.accelerator", description=__doc__)
@@ -53,11 +66,8 @@ def main(words: list[str] | None = None) -> int:
             print(f"{part}: {name}: {result}", flush=True)
             arguments.out.write_text(publishing.table(lines) + "\n")
             if not is_small:
-                publishing.record(
-                    "performance.md",
-                    "accelerator",
-                    {f"{device.device_kind} {part} {name}": lines[-1]},
-                )
+                entry = {f"{device.device_kind} {part} {name}": lines[-1]}
+                publishing.record("performance.md", "accelerator", entry, table_rows)
             if not is_small and time.monotonic() > deadline:
                 left.insert(0, part)
                 break

@@ -35,7 +35,8 @@ def probes(agents: Sequence[str], is_small: bool) -> Lines:
         for agent, findings in zip(agents, threads.map(jaxrl.check, agents), strict=True):
             right = sum(one.status == "ok" for one in findings.findings)
             wrong = "".join(f", {name} wrong" for name in findings.wrong)
-            yield agent, _verdict(findings, f"{right} right{wrong}")
+            if right or wrong:  # No probe applies to an agent that only imitates.
+                yield agent, _verdict(findings, f"{right} right{wrong}")
 
 
 def largest_difference(ours: Any, reference: Any) -> float:

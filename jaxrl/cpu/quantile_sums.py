@@ -30,16 +30,9 @@ def _pair_terms(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> 
     return slopes * (errors - 0.5 * clipped), slopes
 
 
-def _from_plain(plain: Plain, quantiles: Array, *others: Array) -> tuple[Array, Array]:
-    """`_all_pairs` in a form that can be differentiated again."""
+def _all_pairs(plain: Plain, quantiles: Array, *others: Array) -> tuple[Array, Array]:
+    """`_pair_terms` summed over the targets, each `[..., N]`, from the plain form."""
     return jax.jvp(lambda x: plain(x, *others), (quantiles,), (-jnp.ones_like(quantiles),))
-
-
-def _all_pairs(quantiles: Array, taus: Array, targets: Array, kappa: Array) -> tuple[Array, Array]:
-    """`_pair_terms` summed over the targets, each `[..., N]`. An accelerator fuses it all."""
-    targets = jnp.moveaxis(targets, -1, 0)[..., None]
-    losses, slopes = _pair_terms(quantiles[None], taus[None], targets, kappa)
-    return losses.sum(0), slopes.sum(0)
 
 
 def _running_sums(
@@ -72,7 +65,8 @@ def _running_sums(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _sums(plain: Plain, *arguments: Array) -> tuple[Array, Array]:
-    return jax.lax.platform_dependent(*arguments, cpu=_running_sums, default=_all_pairs)
+    all_pairs = functools.partial(_all_pairs, plain)
+    return jax.lax.platform_dependent(*arguments, cpu=_running_sums, default=all_pairs)
 
 
 @functools.partial(_sums.defjvp, symbolic_zeros=True)
@@ -83,7 +77,7 @@ def _sums_jvp(plain: Plain, primals: tuple[Array, ...], tangents: tuple[Any, ...
         jnp.zeros_like(primal) if is_constant else tangent
         for primal, tangent, is_constant in zip(primals, tangents, constant, strict=True)
     )
-    sums, sum_tangents = jax.jvp(functools.partial(_from_plain, plain), primals, tangents)
+    sums, sum_tangents = jax.jvp(functools.partial(_all_pairs, plain), primals, tangents)
     if not all(constant[1:]):
         return sums, sum_tangents
     losses, slopes = _sums(plain, *primals)

@@ -70,9 +70,8 @@ def test_the_running_sums_equal_the_textbook_form(batch, n, m):
 
 
 def test_the_accelerators_form_equals_the_running_sums():
-    plain = partial(quantile_sums._from_plain, quantile._sum_over_targets)
-    for form in (plain, quantile_sums._all_pairs):
-        assert_agree(form, quantile_sums._running_sums, *inputs(2, n=3, m=5), 0.7)
+    all_pairs = partial(quantile_sums._all_pairs, quantile._sum_over_targets)
+    assert_agree(all_pairs, quantile_sums._running_sums, *inputs(2, n=3, m=5), 0.7)
 
 
 def test_kappa_may_be_mapped_and_include_zero():
