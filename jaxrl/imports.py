@@ -3,16 +3,30 @@
 import importlib
 import os
 import sys
+from collections.abc import Collection
 from types import ModuleType
 
 from jaxrl.errors import UsageError
+
+
+def check_trusted(what: str, name: str, module: str | None, imports: Collection[str]) -> None:
+    """A stored file must not make jaxrl run code that the user did not name."""
+    if module is not None and module not in map(_dotted, imports):
+        raise UsageError(
+            f"the run's {what} is {name}; if you trust that code, give --import {module} "
+            f"(from Python, pass {what}=)"
+        )
+
+
+def _dotted(name: str) -> str:
+    return name.removesuffix(".py").removeprefix("./").replace("/", ".")
 
 
 def import_module(name: str) -> ModuleType:
     """Import a module that the user named, also from the working folder."""
     if "" not in sys.path and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())
-    name = name.removesuffix(".py").removeprefix("./").replace("/", ".")
+    name = _dotted(name)
     if not all(part.isidentifier() for part in name.split(".")):
         raise UsageError(f"{name!r} is not a module's name; run from its folder and give its name")
     importlib.invalidate_caches()

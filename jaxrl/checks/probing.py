@@ -19,7 +19,7 @@ from jaxrl.learner.plan import Plan
 from jaxrl.learner.tally import Report
 from jaxrl.learner.trainer import Trainer
 from jaxrl.runs.policy import Policy
-from jaxrl.runs.spec.builders import Builder
+from jaxrl.runs.spec.builders import Builder, declared_by
 from jaxrl.types import Agent, EnvSpec, PyTree, TimeStep
 
 _ITERATIONS, _LEAST_STEPS, _EPISODES = 500, 8000, 40
@@ -49,6 +49,8 @@ _QUICK = {
     "tune_temperature": False,
     "temperature": 0.2,
 }
+# These change what an agent learns, so one that the user's function has changed stays as it is.
+_OF_ALGORITHM = "kappa", "support_min", "support_max", "temperature", "tune_temperature"
 _LEAST_RATES = {"learning_rate": 5e-3, "polyak_rate": 0.05}
 _KINDS: dict[type, str] = {
     spaces.Discrete: "discrete",
@@ -122,8 +124,11 @@ class Prober:
                 for name, least in _LEAST_RATES.items()
                 if agent.settings.get(name)
             }
+            usual = {name: setting.default for name, setting in declared_by(agent).items()}
+            chosen = {*given, *getattr(builder.function, "keywords", ())}
+            chosen |= {x for x in _OF_ALGORITHM if agent.settings.get(x) != usual.get(x)}
             for name, value in quick.items():
-                if name in agent.settings and name not in given:
+                if name in agent.settings and name not in chosen:
                     with suppress(UsageError):
                         quicker = replace(prober, settings={**prober.settings, name: value})
                         quicker.agent(prober.probe("TimeLimit").spec)

@@ -37,9 +37,11 @@ RUN_FLAGS = {name: flag for name, flag in SWEEP_FLAGS.items() if name not in SWE
 
 
 def with_config(line: Arguments) -> dict[str, Any]:
-    """The entries of the config file, under the flags of the command line."""
-    flags = dict(line.flags)
-    config = read_config_file(flags.pop("config")) if "config" in flags else {}
+    """The entries of the config file, under the words and flags of the command line."""
+    named = zip(("agent", "env"), line.words, strict=False)
+    flags, config = line.flags | {name: word for name, word in named if word}, {}
+    if "config" in flags:
+        config = read_config_file(flags.pop("config"), line.lists.get("import", ()), flags)
     if line.task:
         stored = config.get("env_settings", {})
         flags["env_settings"] = stored | respell(line.task, stored)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from jaxrl.cli.flags import IMPORT_FLAG, TASK_FLAG, Arguments, Command
 from jaxrl.errors import UsageError
 from jaxrl.runs.spec.options import CollectOptions, default_eval_episodes
-from jaxrl.runs.store.folder import read_config, read_summary
+from jaxrl.runs.store.folder import chosen_run, read_config, read_summary
 from jaxrl.settings import About, settings_of
 
 
@@ -19,7 +19,7 @@ class _Loading:
 
 @dataclass(frozen=True)
 class _OnePolicy(_Loading):
-    run: Annotated[int, About("Use this one of the folder's runs", at_least=0)] = 0
+    run: Annotated[int | None, About("Use this run; a sweep needs one", at_least=0)] = None
     risk: Annotated[str | None, About("Act on cvar:0.25, wang:-0.75, cpw:0.71 or neutral")] = None
     overwrite: Annotated[bool, About("Replace the file if it exists")] = False
 
@@ -66,7 +66,7 @@ def evaluate(line: Arguments) -> int:
     from jaxrl.runs.launch.cache import compilation_cache
     from jaxrl.types import HostEnv
 
-    run = read_summary(folder)["runs"][flags["run"]]
+    run = read_summary(folder)["runs"][chosen_run(folder, flags["run"])]
     seed = run["seed"] if flags["seed"] is None else flags["seed"]
     episodes = flags["episodes"] or default_eval_episodes(on_host=isinstance(env, HostEnv))
     config = read_config(folder) | run["settings"]
@@ -122,10 +122,15 @@ def collect(line: Arguments) -> int:
     from jaxrl import runs
 
     made = runs.collect(line.words, imports=line.imports(), **line.flags | {"env": _task(line)})
-    returns = made.returns
+    returns, scores = made.returns[made.whole], "none of them is whole"
+    if len(returns):
+        scores = (
+            f"mean return {returns.mean():.4g}, from {returns.min():.4g} to {returns.max():.4g}"
+        )
+        scores += f", without {cut} cut short" if (cut := (~made.whole).sum()) else ""
     print(
-        f"wrote {line.flags['steps']:,} steps in {len(returns):,} episodes to {made.folder}: "
-        f"mean return {returns.mean():.4g}, from {returns.min():.4g} to {returns.max():.4g}"
+        f"wrote {line.flags['steps']:,} steps in {len(made.returns):,} episodes to {made.folder}: "
+        f"{scores}"
     )
     return 0
 
@@ -134,10 +139,8 @@ def _folder(line: Arguments, command: Command) -> str:
     """The first folder that was named, which must have the run that was asked for."""
     if not line.words:
         raise command.misused("name a run folder")
-    folder, run = line.words[0], line.flags["run"]
-    if run >= (runs := len(read_summary(folder)["runs"])):
-        raise UsageError(f"--run must be from 0 to {runs - 1} in {folder}, not {run}")
-    return folder
+    chosen_run(line.words[0], line.flags["run"])
+    return line.words[0]
 
 
 def _task(line: Arguments, *, is_needed: bool = False) -> Any:

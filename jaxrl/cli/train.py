@@ -16,7 +16,7 @@ from jaxrl.names import AGENTS
 from jaxrl.runs.launch.watcher import describe_scores
 from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS
 from jaxrl.runs.spec.values import read_value
-from jaxrl.runs.store.folder import SUMMARY, describe_point, read_config, read_summary
+from jaxrl.runs.store.folder import SUMMARY, bests, describe_point, read_config, read_summary
 from jaxrl.runs.store.lineage import winners
 
 _MOST_LINES = 12
@@ -32,13 +32,8 @@ _SEARCH = {
 }
 
 
-def _given(line: Arguments) -> dict[str, Any]:
-    named = zip(("agent", "env"), line.words, strict=False)
-    return with_config(line) | {name: word for name, word in named if word}
-
-
 def _more_help(line: Arguments) -> Sections:
-    given, sections = _given(line), {"Data sets": settings_help(DATA_OPTIONS)}
+    given, sections = with_config(line), {"Data sets": settings_help(DATA_OPTIONS)}
     if (agent := given.get("agent")) is None:
         return sections
 
@@ -78,7 +73,7 @@ def sweep(line: Arguments) -> int:
 
 
 def _run(command: str, line: Arguments) -> int:
-    given, sweeping = _given(line), command == "sweep"
+    given, sweeping = with_config(line), command == "sweep"
     name = str(given.get("agent", "dqn")).strip()
     if ":" not in name and name.lower() not in AGENTS:  # Before the seconds that importing takes.
         raise unknown("agent", name, AGENTS)
@@ -157,7 +152,7 @@ def _of_points(summary: Mapping[str, Any]) -> list[str]:
     ]
     if len(ranked) > _MOST_LINES:
         lines.append(f"  and {len(ranked) - _MOST_LINES} more settings in results.csv")
-    if best := summary.get("best"):
+    for best in bests(summary):
         outcome = "not confirmed" if "seeds" not in best else "a fresh seed diverged"
         if best["eval_return"] is not None:
             outcome = f"return {best['eval_return']:.4g} on {len(best['seeds'])} fresh seed(s)"

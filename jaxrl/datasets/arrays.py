@@ -2,14 +2,17 @@
 
 import zipfile
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 from gymnasium import Space, spaces
+from numpy.lib.npyio import NpzFile
 
 from jaxrl.datasets.logs import Log, Source, check_fits
+from jaxrl.envs.host.masks import MASK
 from jaxrl.envs.suites.adapter import space_of
 from jaxrl.errors import UsageError, import_extra
 from jaxrl.settings import CUSTOM
@@ -18,13 +21,20 @@ from jaxrl.types import EnvSpec, PyTree
 _NEEDED = "observations", "actions", "rewards", "terminals"
 _NAMES = {name: name for name in (*_NEEDED, "timeouts", "next_observations")}
 _NAMES |= {"terminations": "terminals", "truncations": "timeouts"}
+_MASKS, _NEXT_MASKS = "action_masks", "next_action_masks"
+_NAMES |= {name[:end]: name for name in (_MASKS, _NEXT_MASKS) for end in (None, -1)}
+_MASKS_IN_INFOS = f"infos/{MASK}"
 _MOST_ACTIONS = 100_000
+_LEAST_RADIUS = 1e-3  # Of the range of an action that never changes, as a share of its size.
 
 
 def open_arrays(given: Path | Mapping[str, Any]) -> Source:
     """The data set in a file or a dict. A dict observation's entries are `observations/NAME`."""
     arrays = _read_file(given) if isinstance(given, Path) else _chosen(given)
-    log = _episodes(arrays)
+    _check_arrays(arrays)
+    obs = arrays["observations"]
+    masks = arrays.get(_MASKS, obs.get(MASK) if isinstance(obs, Mapping) else None)
+    actions = _action_space(arrays["actions"], masks)
 
     def task() -> Any:
         raise UsageError("it names no task")
@@ -33,12 +43,13 @@ def open_arrays(given: Path | Mapping[str, Any]) -> Source:
         name=given.stem if isinstance(given, Path) else "arrays",
         location=str(given) if isinstance(given, Path) else CUSTOM,
         spec=EnvSpec(
-            observation_space=space_of(jax.tree.map(lambda x: x[0], arrays["observations"])),
-            action_space=_action_space(log.actions),
+            observation_space=space_of(jax.tree.map(lambda x: x[0], obs)),
+            action_space=actions,
+            masked=masks is not None and isinstance(actions, spaces.Discrete),
         ),
         declares_spaces=False,
         task=task,
-        read=lambda: log,
+        read=partial(_episodes, arrays),
     )
 
 
@@ -63,6 +74,11 @@ def _chosen(stored: Mapping[str, Any]) -> dict[str, Any]:
         if not isinstance(table, dict) or last in table:
             raise UsageError(f"it has {_name_of(key)} twice; remove one")
         table[last] = read(stored[key])
+    infos = stored["infos"] if "infos" in stored and not isinstance(stored, NpzFile) else None
+    if _MASKS_IN_INFOS in stored:
+        arrays.setdefault(_MASKS, read(stored[_MASKS_IN_INFOS]))
+    elif isinstance(infos, Mapping) and MASK in infos:
+        arrays.setdefault(_MASKS, read(infos[MASK]))
     if missing := [name for name in _NEEDED if name not in arrays]:
         raise UsageError(
             f"it has no {missing[0]}; it needs {', '.join(_NEEDED)} and timeouts, "
@@ -126,56 +142,78 @@ def _count_steps(arrays: Mapping[str, Any]) -> int:
     return max(counts.values(), default=0)
 
 
-def _episodes(arrays: Mapping[str, Any]) -> Log:
-    """Cut the transitions into episodes, wherever a flag or a jump in the observations says so."""
+def _check_arrays(arrays: Mapping[str, Any]) -> None:
     if not _count_steps(arrays):
         raise UsageError("it is empty; log some steps first")
-    obs, after = arrays["observations"], arrays.get("next_observations")
-    actions, rewards = arrays["actions"], _column(arrays, "rewards")
-    if not isinstance(actions, np.ndarray):
+    if not isinstance(arrays["actions"], np.ndarray):
         raise UsageError("its actions must be one array")
+    obs, after = arrays["observations"], arrays.get("next_observations")
     if after is None and "timeouts" not in arrays:
         raise UsageError(
             "it has neither timeouts nor next_observations, so the ends of its episodes are "
             "unknown; add timeouts, which are all false if the task has no time limit"
         )
+    if after is not None and jax.tree.map(np.shape, obs) != jax.tree.map(np.shape, after):
+        raise UsageError("its next_observations are not shaped as its observations")
+
+
+def _episodes(arrays: Mapping[str, Any], with_masks: bool) -> Log:
+    """Cut the transitions into episodes, wherever a flag or a jump in the observations says so."""
+    obs, after = arrays["observations"], arrays.get("next_observations")
     terminal = _flags(arrays, "terminals")
-    ends = terminal | (_flags(arrays, "timeouts") if "timeouts" in arrays else False)
+    jumps = np.zeros_like(terminal)
+    for now, then in zip(jax.tree.leaves(obs), jax.tree.leaves(after), strict=False):
+        jumps[:-1] |= _differ(now[1:], then[:-1]).any(tuple(range(1, now.ndim)))
+    timed_out = _flags(arrays, "timeouts") if "timeouts" in arrays else jumps
+    ends = terminal | timed_out | jumps
     ends[-1], kept = True, np.ones(len(ends), bool)
-    if after is None:
+    masks = arrays.get(_MASKS) if with_masks else None
+    rows, arrivals = (obs, masks), (after, None if masks is None else arrays.get(_NEXT_MASKS))
+    if len(jax.tree.leaves(arrivals)) < len(jax.tree.leaves(rows)):
         # Where a time limit led is unknown, so that step's own observation is the episode's last.
         # What follows a terminal step is never used.
-        after, kept = obs, terminal | ~ends
-    elif jax.tree.map(np.shape, obs) != jax.tree.map(np.shape, after):
-        raise UsageError("its next_observations are not shaped as its observations")
-    else:
-        for now, then in zip(jax.tree.leaves(obs), jax.tree.leaves(after), strict=True):
-            ends[:-1] |= _differ(now[1:], then[:-1]).any(tuple(range(1, now.ndim)))
+        arrivals, kept = rows, terminal | ~ends
     lasts = np.flatnonzero(ends)
     lengths = np.diff(np.cumsum(kept)[lasts], prepend=0)
     lasts, lengths = lasts[lengths > 0], lengths[lengths > 0]
+    obs, masks = jax.tree.map(
+        lambda now, then: np.insert(now[kept], np.cumsum(lengths), then[lasts], 0), rows, arrivals
+    )
     return Log(
-        observations=jax.tree.map(
-            lambda now, then: np.insert(now[kept], np.cumsum(lengths), then[lasts], 0), obs, after
-        ),
-        masks=None,
-        actions=actions[kept],
-        rewards=rewards[kept],
+        observations=obs,
+        masks=masks,
+        actions=arrays["actions"][kept],
+        rewards=_column(arrays, "rewards")[kept],
         lengths=lengths,
         terminated=terminal[lasts],
+        timed_out=timed_out[lasts] & ~terminal[lasts],
+        played=lengths + ~kept[lasts],
     )
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """One reading is the same in two precisions, if it is in the lower one."""
     lower = min(first.dtype, second.dtype) if first.dtype.kind == second.dtype.kind == "f" else None
-    return np.asarray(first, lower) != np.asarray(second, lower)  # type: ignore[no-any-return]
+    exact = np.asarray(first, lower) == np.asarray(second, lower)
+    if lower is None or exact.all():
+        return ~exact  # type: ignore[no-any-return]
+    # One of them may have passed through float32, and then been saved as float64.
+    return ~(exact | (first.astype(np.float32) == second.astype(np.float32)))  # type: ignore[no-any-return]
 
 
-def _action_space(actions: np.ndarray) -> Space[Any]:
-    """Whole numbers are choices. Others lie in [-1, 1] if they can, as D4RL's do."""
-    finite = np.abs(actions[np.isfinite(actions)].astype(float))
-    reach = float(finite.max(initial=1))
-    if actions.dtype.kind != "f" and actions.size == len(actions) and reach < _MOST_ACTIONS:
-        return spaces.Discrete(int(reach) + 1)
-    return spaces.Box(-reach, reach, actions.shape[1:] or (1,))
+def _action_space(actions: np.ndarray, masks: np.ndarray | None) -> Space[Any]:
+    """One column of whole numbers is a choice. Any other column has the range of its own values.
+
+    One that fills over half of [-1, 1], and no more, has that range, as D4RL's do.
+    """
+    columns = np.ma.masked_invalid(actions.reshape(len(actions), *actions.shape[1:] or (1,)) * 1.0)
+    low, high = columns.min(0).filled(0), columns.max(0).filled(0)
+    if actions.dtype.kind != "f":
+        if low.size == 1 and high.item() - (start := min(int(low.item()), 0)) < _MOST_ACTIONS:
+            seen = int(high.item()) + 1 - start
+            return spaces.Discrete(max(seen, 2 if masks is None else masks[0].size), start=start)
+        return spaces.Box(low, np.maximum(high, low + 1), dtype=np.int64)
+    is_usual = (low >= -1) & (high <= 1) & (high - low > 1)
+    margin = np.where(low == high, _LEAST_RADIUS * np.maximum(np.abs(low), 1), 0)
+    low, high = np.where(is_usual, -1, low - margin), np.where(is_usual, 1, high + margin)
+    return spaces.Box(low.astype(np.float32), high.astype(np.float32))

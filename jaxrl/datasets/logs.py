@@ -1,4 +1,4 @@
-"""What every kind of data set is read into, before it is checked."""
+"""The one table of episodes, which every kind of data set is read into."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -24,6 +24,8 @@ class Log:
         rewards: `[steps]`.
         lengths: Each episode's T.
         terminated: Whether each episode ended in a terminal state, and not at a time limit.
+        timed_out: Whether it is marked as having run out of time.
+        played: Its steps, with any last one that is left out since where it led is unknown.
     """
 
     observations: PyTree
@@ -32,6 +34,20 @@ class Log:
     rewards: np.ndarray
     lengths: np.ndarray
     terminated: np.ndarray
+    timed_out: np.ndarray
+    played: np.ndarray
+
+    def are_whole(self, limit: int | None) -> np.ndarray:
+        """Which episodes were played to an end. The others, which logging cut short, are fragments.
+
+        Args:
+            limit: The task's time limit. Episodes that show the log's own overrule it.
+        """
+        longest = self.played.max()
+        if (self.timed_out & (self.played == longest)).sum() > 1:
+            limit = longest
+        whole = self.terminated | (self.played >= limit if limit else self.timed_out)
+        return whole if whole.any() else ~whole  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +61,7 @@ class Source:
         declares_spaces: Whether the file states them. If not, they are guessed from its values.
         task: Gives the name and the settings of the task that it was logged on, or raises a
             `UsageError` that says why they are not known.
-        read: Gives its steps.
+        read: Gives its steps, with their masks if it is asked for them.
     """
 
     name: str
@@ -53,7 +69,7 @@ class Source:
     spec: EnvSpec
     declares_spaces: bool
     task: Callable[[], tuple[str, Mapping[str, Any]]]
-    read: Callable[[], Log]
+    read: Callable[[bool], Log]
 
 
 def check_fits(size: float) -> None:

@@ -1,5 +1,6 @@
 """Reading and writing Minari data sets, through the `minari` package."""
 
+import io
 import json
 import os
 import re
@@ -19,16 +20,16 @@ import numpy as np
 from gymnasium import spaces
 
 from jaxrl.datasets.logs import Log, Source, check_fits
+from jaxrl.envs.host.gate import without_text
 from jaxrl.envs.host.masks import MASK
 from jaxrl.envs.host.registry import PREFIX, find_registered
-from jaxrl.envs.host.spec import without_text
 from jaxrl.errors import UsageError, import_extra
 from jaxrl.settings import CUSTOM
 from jaxrl.spaces import space_tree
 from jaxrl.types import EnvSpec, PyTree
 
 METADATA = "metadata.json"
-_OUR_TASK = "jaxrl_task"
+_OUR_TASK, _CUT_SHORT = "jaxrl_task", "jaxrl_cut_short"
 _ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 
 
@@ -76,7 +77,7 @@ def open_object(dataset: Any) -> Source:
     space = without_text(dataset.observation_space, dataset.id)
     row = sum(np.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(space_tree(space)))
     check_fits(float(row) * (dataset.total_steps + dataset.total_episodes))
-    has_masks = MASK in (dataset[0].infos or {})
+    has_masks = MASK in (dataset[0].infos or {}) or MASK in getattr(space, "spaces", ())
     masked = has_masks and not isinstance(dataset.action_space, spaces.Box)
     spec = EnvSpec(observation_space=space, action_space=dataset.action_space, masked=masked)
     return Source(
@@ -85,7 +86,7 @@ def open_object(dataset: Any) -> Source:
         spec=spec,
         declares_spaces=True,
         task=partial(_task_of, dataset.storage.metadata),
-        read=partial(_read, dataset, spec),
+        read=partial(_read, dataset, space),
     )
 
 
@@ -115,18 +116,19 @@ def _selected(observations: PyTree, space: Any) -> PyTree:
     return np.asarray(observations)
 
 
-def _pieces(episode: Any, spec: EnvSpec) -> Iterator[Log]:
-    """An episode, cut wherever a flag ends it. If none ends its last step, time ran out."""
+def _pieces(episode: Any, space: Any, with_masks: bool, is_cut: bool) -> Iterator[Log]:
+    """An episode, divided wherever a flag ends it. One that `is_cut` only ran out of steps."""
     steps, terminal = len(episode.rewards), np.ravel(episode.terminations).astype(bool)
-    rows = _selected(episode.observations, spec.observation_space)
-    rows = rows, np.asarray(episode.infos[MASK]) if spec.masked else None
-    by_step = episode.actions, terminal, episode.truncations
+    masks = (episode.infos or {}).get(MASK) if with_masks else None
+    rows = _selected(episode.observations, space), None if masks is None else np.asarray(masks)
+    truncated = np.ravel(episode.truncations).astype(bool)
+    by_step = episode.actions, terminal, truncated
     if {len(x) - 1 for x in jax.tree.leaves(rows)} | set(map(len, by_step)) != {steps}:
         raise UsageError(
             f"its episode {episode.id} is cut off: {steps} rewards need as many actions and flags, "
             "and one observation more; leave that episode out"
         )
-    stops = np.flatnonzero(terminal | np.ravel(episode.truncations).astype(bool)) + 1
+    stops = np.flatnonzero(terminal | truncated) + 1
     for start, stop in pairwise(np.unique([0, *stops, steps])):
         obs, masks = jax.tree.map(lambda x, a=start, b=stop: x[a : b + 1], rows)
         yield Log(
@@ -136,11 +138,14 @@ def _pieces(episode: Any, spec: EnvSpec) -> Iterator[Log]:
             rewards=np.ravel(episode.rewards)[start:stop],
             lengths=np.array([stop - start]),
             terminated=terminal[stop - 1 : stop],
+            timed_out=(truncated & ~terminal & (not is_cut))[stop - 1 : stop],
+            played=np.array([stop - start]),
         )
 
 
-def _read(dataset: Any, spec: EnvSpec) -> Log:
-    pieces = [vars(x) for episode in dataset.iterate_episodes() for x in _pieces(episode, spec)]
+def _read(dataset: Any, space: Any, with_masks: bool) -> Log:
+    cut, episodes = dataset.storage.metadata.get(_CUT_SHORT, ()), dataset.iterate_episodes()
+    pieces = [vars(x) for one in episodes for x in _pieces(one, space, with_masks, one.id in cut)]
     return Log(**jax.tree.map(lambda *parts: np.concatenate(parts), *pieces))
 
 
@@ -159,7 +164,7 @@ def place_to_write(out: str | os.PathLike[str]) -> tuple[Path, str]:
 def write_episodes(
     folder: Path,
     dataset_id: str,
-    episodes: Iterable[Mapping[str, Any]],
+    episodes: Iterable[tuple[Mapping[str, Any], bool]],
     spec: EnvSpec,
     task: Mapping[str, Any] | None,
     description: str,
@@ -169,7 +174,7 @@ def write_episodes(
     Args:
         folder: As `place_to_write` gave it.
         dataset_id: Likewise.
-        episodes: The keywords of a Minari `EpisodeBuffer` for each.
+        episodes: The keywords of a Minari `EpisodeBuffer` for each, and whether it is whole.
         spec: Their spaces.
         task: The `name` and `settings` that make their task again, if it has a name.
         description: How they were made.
@@ -186,11 +191,20 @@ def write_episodes(
             _registered_twin(spec) if task and not task["settings"] else None,
             jpeg_encoding=False,
         )
+        cut: list[int] = []
+
+        def buffers() -> Iterator[Any]:
+            for number, (episode, is_whole) in enumerate(episodes):
+                cut.extend([number] * (not is_whole))
+                yield buffer(**episode)
+
+        # HDF5 crashes the process on a full disk, so it writes to memory.
+        path, storage._file_path = storage._file_path, io.BytesIO()
+        storage.update_episodes(buffers())
+        path.write_bytes(storage._file_path.getbuffer())
         about = {"dataset_id": dataset_id, "minari_version": minari.__version__}
-        storage.update_metadata(
-            about | {"description": description} | ({_OUR_TASK: task} if task else {})
-        )
-        storage.update_episodes(buffer(**episode) for episode in episodes)
+        about |= {"description": description, "dataset_size": storage.get_size(), _CUT_SHORT: cut}
+        storage.update_metadata(about | ({_OUR_TASK: task} if task else {}))
         whole.rename(folder)
     namespace, namespaces = dataset_id.rpartition("/")[0], _minari("minari.namespace")
     if namespace and namespace not in namespaces.list_local_namespaces():

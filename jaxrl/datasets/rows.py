@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, cast
 
 import jax
@@ -9,13 +10,16 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from jaxrl.datasets.logs import Log
+from jaxrl.envs.host.masks import MASK, flat_mask
 from jaxrl.errors import UsageError
+from jaxrl.fingerprints import digest_of_arrays
 from jaxrl.replay import Dataset
-from jaxrl.spaces import array_dtype, centre_and_radius, mask_size, space_tree
+from jaxrl.spaces import action_choices, array_dtype, centre_and_radius, mask_size, space_tree
 from jaxrl.types import EnvSpec, PyTree, TimeStep
 
 _ALIGNMENT = 64  # XLA uses a NumPy array in place only if it starts at a multiple of this.
 _SLACK = 1e-4  # Of half the width of the bounds: an action may have been rounded.
+_NEAR, _MOST_WIDTHS = 0.1, 10  # In widths of a Box, which real tasks do overstep a little.
 _MOST_ROWS = 2**31 - 1
 _FIX = "name the task that it was logged on, with the same settings"
 
@@ -58,21 +62,65 @@ def _has_same_form(first: Space[Any], second: Space[Any]) -> bool:
     return _is_alike(first, second)
 
 
-def to_dataset(log: Log, spec: EnvSpec) -> Dataset:
-    """The log as the agents of a task read it, with the best episodes first."""
+@dataclass(frozen=True, kw_only=True)
+class Episodes:
+    """A log that has been checked against a task, as rows in the order of its file.
+
+    Attributes:
+        timestep: `[rows]`, of NumPy arrays.
+        action: `[rows]`.
+        returns: `[episodes]`.
+        lengths: In transitions, `[episodes]`.
+        whole: False for a fragment, `[episodes]`.
+    """
+
+    timestep: TimeStep
+    action: np.ndarray
+    returns: np.ndarray
+    lengths: np.ndarray
+    whole: np.ndarray
+
+    def dataset(self) -> Dataset:
+        """As a learner takes them: the whole episodes from best to worst, then the fragments."""
+        return self._in_order(np.lexsort((-self.returns, ~self.whole)))
+
+    def fingerprint(self) -> str:
+        """A hash of the episodes, which does not depend on which of them count as whole."""
+        by_return = self._in_order(np.argsort(-self.returns, kind="stable"))
+        return digest_of_arrays(jax.tree.leaves(by_return))
+
+    def _in_order(self, order: np.ndarray) -> Dataset:
+        rows = np.argsort(np.repeat(np.argsort(order), self.lengths + 1), kind="stable")
+        sources = np.flatnonzero(~self.timestep.last[rows])
+        return cast(Any, Dataset)(
+            timestep=jax.tree.map(lambda x: _aligned(x, rows), self.timestep),
+            action=_aligned(self.action, rows),
+            sources=_aligned(np.arange(len(rows), dtype=np.int32), sources),
+            returns=_aligned(self.returns.astype(np.float32), order),
+            ends=_aligned(np.cumsum(self.lengths[order], dtype=np.int32), np.arange(len(order))),
+            fragments=int((~self.whole).sum()),
+        )
+
+
+def checked_episodes(log: Log, spec: EnvSpec, *, declares_spaces: bool) -> Episodes:
+    """The log as the agents of a task read it.
+
+    A log that `declares_spaces` like the task's is in its units, whatever values it holds.
+    """
     if not len(log.rewards):
         raise UsageError("it is empty; log some steps first")
     if len(log.rewards) + len(log.lengths) > _MOST_ROWS:
         raise UsageError(f"it has over {_MOST_ROWS:,} observations; use fewer episodes")
     by_step, by_row = _Checker(log.lengths), _Checker(log.lengths + 1)
     obs = by_row.observations(log.observations, spec.observation_space, "observations")
+    for space, values in zip(
+        *map(jax.tree.leaves, (space_tree(spec.observation_space), obs)), strict=True
+    ):
+        by_row.within_reach(values, space, np.inf if declares_spaces else _MOST_WIDTHS)
     rewards = by_step.numbers(log.rewards, "rewards")
     actions = by_step.actions(log.actions, spec.action_space)
     _warn_of_limit(log, spec)
-
-    returns = np.add.reduceat(log.rewards.astype(float), by_step.starts)
-    order = np.argsort(-returns, kind="stable")
-    episode = np.repeat(np.arange(len(order)), log.lengths + 1)
+    episode = np.repeat(np.arange(len(log.lengths)), log.lengths + 1)
     first = np.diff(episode, prepend=-1) > 0
     last = np.roll(first, -1)
     timestep = cast(Any, TimeStep)(  # Its fields hold NumPy arrays here, as the Dataset's do.
@@ -83,13 +131,12 @@ def to_dataset(log: Log, spec: EnvSpec) -> Dataset:
         last=last,
         action_mask=_masks(log, spec, actions, last) if spec.masked else None,
     )
-    rows = np.argsort(-returns[episode], kind="stable")
-    return cast(Any, Dataset)(
-        timestep=jax.tree.map(lambda x: _aligned(x, rows), timestep),
-        action=_aligned(np.insert(actions, np.cumsum(log.lengths), 0, axis=0), rows),
-        sources=_aligned(np.arange(len(rows), dtype=np.int32), np.flatnonzero(~last[rows])),
-        returns=_aligned(returns.astype(np.float32), order),
-        ends=_aligned(np.cumsum(log.lengths[order], dtype=np.int32), np.arange(len(order))),
+    return Episodes(
+        timestep=timestep,
+        action=np.insert(actions, np.cumsum(log.lengths), 0, axis=0),
+        returns=np.add.reduceat(log.rewards.astype(float), by_step.starts),
+        lengths=log.lengths,
+        whole=log.are_whole(spec.max_episode_steps),
     )
 
 
@@ -112,16 +159,34 @@ def _warn_of_limit(log: Log, spec: EnvSpec) -> None:
 
 
 def _masks(log: Log, spec: EnvSpec, actions: np.ndarray, last: np.ndarray) -> np.ndarray:
-    size = mask_size(spec.action_space)
-    if log.masks is None or log.masks.shape != (len(last), size):
-        raise UsageError(
-            f"{spec.name} has action masks, so it needs {size} flags for each observation, in "
-            "a Minari data set's infos as action_mask"
+    """The legal actions on each row. One that was taken is legal, whatever its mask says."""
+    space, size, given = spec.action_space, mask_size(spec.action_space), log.masks
+    if given is None and isinstance(log.observations, Mapping):
+        given = log.observations.get(MASK)
+    if given is None:
+        warnings.warn(
+            f"{spec.name} has action masks but the data set has none, so all actions count as "
+            f"legal while it is learned from; to use them, log them as {MASK}",
+            stacklevel=1,
         )
-    masks = log.masks.astype(bool)
-    if isinstance(spec.action_space, spaces.Discrete):
-        is_bad = ~masks[~last, actions]
-        _Checker(log.lengths).refuse(is_bad, actions, "actions", "which its mask forbids")
+        return np.ones((len(last), size), bool)
+    is_flat = given.shape[1:] == (size,)
+    masks = given.astype(bool) if is_flat else np.stack([flat_mask(space, one) for one in given])
+    if masks.shape[1] != size:
+        raise UsageError(f"its masks have {masks.shape[1]} flags, but the task's {size}; {_FIX}")
+    choices = np.array(action_choices(space))
+    taken = (
+        np.flatnonzero(~last)[:, None],
+        actions.reshape(len(actions), -1) + choices.cumsum() - choices,
+    )
+    if forbidden := int((~masks[taken]).any(-1).sum()):
+        warnings.warn(
+            f"{forbidden:,} of the data set's {len(actions):,} actions are ones that their masks "
+            "rule out, and count as legal there; if the task never takes such an action, each mask "
+            "must go with the observation that its action was chosen on",
+            stacklevel=1,
+        )
+    masks[taken] = True
     return masks
 
 
@@ -159,6 +224,24 @@ class _Checker:
             return held if isinstance(space, spaces.Dict) else tuple(held.values())
         values, dtype = self._shaped(values, space, name), array_dtype(space)
         return self.numbers(values, name) if dtype.kind == "f" else self._whole(values, space, name)
+
+    def within_reach(self, values: np.ndarray, space: Space[Any], most_widths: float) -> None:
+        """Refuse observations that lie so many widths outside a Box, and warn of nearer ones."""
+        if not isinstance(space, spaces.Box) or values.dtype == bool:
+            return
+        low, high = space.low.astype(float), space.high.astype(float)
+        beyond = np.maximum(low - values.min(0), values.max(0) - high)
+        width = np.where(high > low, high - low, np.inf)
+        if (beyond > most_widths * width).any():
+            far = (values < low - most_widths * width) | (values > high + most_widths * width)
+            why = "far outside the task's bounds, as if in other units"
+            self.refuse(far, values, "observations", why)
+        if (beyond > _NEAR * np.where(np.isfinite(width), width, 1)).any():
+            warnings.warn(
+                f"the data set's observations go up to {beyond.max():.3g} beyond the bounds of the "
+                "task's space; if they are in other units, the scores will be wrong",
+                stacklevel=1,
+            )
 
     def actions(self, values: np.ndarray, space: Space[Any]) -> np.ndarray:
         """As an agent gives them: floats within their bounds, or choices that count from 0."""

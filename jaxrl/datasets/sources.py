@@ -11,7 +11,7 @@ from typing import Any
 from jaxrl.datasets import minari_files
 from jaxrl.datasets.arrays import open_arrays
 from jaxrl.datasets.logs import Source
-from jaxrl.datasets.rows import check_spaces, to_dataset
+from jaxrl.datasets.rows import Episodes, check_spaces, checked_episodes
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError, missing_extra, one_line
 from jaxrl.replay import Dataset
@@ -77,12 +77,14 @@ def _open_named(name: str) -> Source:
     return open_arrays(path)
 
 
-def read_dataset(source: Source, spec: EnvSpec) -> Dataset:
+def read_episodes(source: Source, spec: EnvSpec) -> Episodes:
     """A data set's steps, checked against a task."""
     with _reading(source.name):
         if source.declares_spaces:
             check_spaces(source.spec, spec)
-        return to_dataset(source.read(), spec)
+        return checked_episodes(
+            source.read(spec.masked), spec, declares_spaces=source.declares_spaces
+        )
 
 
 def load_dataset(dataset: Any, env: Any) -> Dataset:
@@ -101,6 +103,5 @@ def load_dataset(dataset: Any, env: Any) -> Dataset:
         >>> data = jaxrl.load_dataset("pendulum-v0", "Pendulum-v1")
         >>> data.returns.mean(), len(data.sources)
     """
-    return read_dataset(
-        open_dataset(dataset), env if isinstance(env, EnvSpec) else make_env(env).spec
-    )
+    spec = env if isinstance(env, EnvSpec) else make_env(env).spec
+    return read_episodes(open_dataset(dataset), spec).dataset()

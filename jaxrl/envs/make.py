@@ -160,11 +160,6 @@ def _suite_task(name: str, settings: Mapping[str, Any]) -> Any:
     name, task = suite_task(name, keywords, limit)
     if isinstance(task, HostTask):
         return replace(task, spec=replace(task.spec, settings=keywords | common)).hiding()
-    if limit is not None and limit > (task.spec.max_episode_steps or limit):
-        raise UsageError(
-            f"{name} ends its episodes after {task.spec.max_episode_steps} steps; "
-            "raise its own limit, as in --env.time-limit"
-        )
     return _under_name(task, name, common, keywords | common)
 
 

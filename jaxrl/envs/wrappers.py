@@ -38,6 +38,7 @@ class GymnasiumSettings(CommonSettings):
 
 COMMON_SETTINGS = settings_of(CommonSettings)
 GYMNASIUM_SETTINGS = settings_of(GymnasiumSettings)
+_PRIVILEGED = "privileged_state"
 
 
 def checked_info_names(names: Iterable[Any]) -> tuple[str, ...]:
@@ -46,6 +47,12 @@ def checked_info_names(names: Iterable[Any]) -> tuple[str, ...]:
         if not isinstance(name, str) or name in ("return", "length"):
             raise UsageError(f"a task's info cannot have the name {name!r}; choose another")
     return tuple(sorted(set(names)))
+
+
+def privileged_entries(space: spaces.Space[Any]) -> tuple[str, ...]:
+    """The entries of an observation that, by MuJoCo Playground's name, only a critic may see."""
+    names = space.keys() if isinstance(space, spaces.Dict) else ()
+    return (_PRIVILEGED,) if _PRIVILEGED in names and len(names) > 1 else ()
 
 
 def reported_names(env: Env) -> tuple[str, ...]:
@@ -135,6 +142,17 @@ class JaxTask:
         return env.render(state[0])
 
 
+def checked_limit(spec: EnvSpec, limit: int | None) -> int | None:
+    """A JAX task's limit under the one that was asked for. A wrapper cannot lift its own."""
+    if limit is not None and limit > (spec.max_episode_steps or limit):
+        raise UsageError(
+            f"{spec.name} ends its episodes after {spec.max_episode_steps} steps, so "
+            f"max_episode_steps={limit} would do nothing; raise its own limit (in Jumanji, "
+            "--env.time-limit), or leave this out"
+        )
+    return limit or spec.max_episode_steps
+
+
 def jax_task(env: Env, given: Mapping[str, Any], **changes: Any) -> JaxTask:
     """`env` under the common settings among `given`, with other values in some fields of its spec.
 
@@ -143,8 +161,7 @@ def jax_task(env: Env, given: Mapping[str, Any], **changes: Any) -> JaxTask:
     spec = replace(env.spec, goals=judge_of(env), **changes)
     if twice := [key for key in given if spec.settings.get(key) not in (None, ())]:
         raise UsageError(f"{spec.name} already has {twice[0]}; give the new value where it is made")
-    limits = [x for x in (given.get("max_episode_steps"), spec.max_episode_steps) if x is not None]
-    settings = {**spec.settings, **given}
-    spec = replace(spec, max_episode_steps=min(limits, default=None), settings=settings)
+    limit = checked_limit(spec, given.get("max_episode_steps"))
+    spec = replace(spec, max_episode_steps=limit, settings={**spec.settings, **given})
     spec, kept = hide_in_spec(spec, given.get("hide", ()))
     return JaxTask(env, spec, given, kept)

@@ -16,7 +16,14 @@ from jaxrl.learner.host_batches import by_run, for_host, open_for_runs, reported
 from jaxrl.learner.keys import Stream
 from jaxrl.learner.layout import Layout
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.players import Scores, most_steps, play_in_jax, play_on_host, rounds_of
+from jaxrl.learner.players import (
+    DEFAULT_MAX_STEPS,
+    Scores,
+    most_steps,
+    play_in_jax,
+    play_on_host,
+    rounds_of,
+)
 from jaxrl.spaces import to_env_action
 from jaxrl.types import HostBatch, PyTree, Step, TimeStep
 
@@ -34,6 +41,8 @@ class Evaluator:
         self._episodes, self._spec = episodes, plan.source.env.spec
         self._layout = layout = Layout.of(replace(plan, data_parallel=False))
         self._max_steps = most_steps(self._spec, max_steps)
+        # A host task enforces its own limit, which may be longer than the one that was seen.
+        self._host_steps = max_steps or max(self._max_steps, DEFAULT_MAX_STEPS)
         self._rounds, self._size = rounds_of(episodes)
         if plan.source.on_host:
             self._rounds = -(-episodes // min(plan.num_envs, _MOST_HOST_EPISODES_AT_ONCE))
@@ -111,7 +120,7 @@ class Evaluator:
         row, _ = next(played)
         playing, info = np.ones(len(row.first), bool), row.info
         returns, lengths = np.zeros(len(playing)), np.zeros(len(playing), np.int32)
-        for row, _ in islice(played, self._max_steps):
+        for row, _ in islice(played, self._host_steps):
             returns, lengths = returns + np.where(playing, row.reward, 0), lengths + playing
             info = jax.tree.map(partial(np.where, playing), row.info, info)
             playing = playing & ~np.asarray(row.last)

@@ -38,6 +38,7 @@ class Plan:
         policy_lag: With 1, a rollout is collected by the policy from before the latest `learn`.
         env_workers: The processes that step a Gymnasium task; None chooses by timing it.
         env_timeout: The seconds after which one of them has hung.
+        has_callback: The user's code may change the task, so it gets no workers unasked.
         dataset: What the runs learn from, on the host. Offline, `steps` counts updates.
     """
 
@@ -51,6 +52,7 @@ class Plan:
     policy_lag: int = 0
     env_workers: int | None = 0
     env_timeout: float | None = None
+    has_callback: bool = False
     dataset: Dataset | None = None
 
     def __post_init__(self) -> None:
@@ -81,6 +83,7 @@ class Plan:
             instances=runs * self.num_envs,
             steps=runs * self.steps,
             timeout=self.env_timeout,
+            has_callback=self.has_callback,
         )
 
     @property

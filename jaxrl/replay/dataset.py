@@ -18,7 +18,7 @@ _ROUNDING = 1e-6  # In float32 a tenth of 30 episodes is a little over 3.
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class Dataset:
-    """Whole episodes, one after another, from the highest return to the lowest.
+    """Episodes one after another: whole ones from the highest return to the lowest, then fragments.
 
     An episode of T steps has T+1 rows, so its last observation has a row of its own. Make one with
     `jaxrl.load_dataset`.
@@ -29,6 +29,7 @@ class Dataset:
         sources: The rows from which a transition starts, `[transitions]`.
         returns: Each episode's sum of rewards, `[episodes]`.
         ends: The number of transitions up to the end of each episode, `[episodes]`.
+        fragments: How many of the episodes were cut short by the end of logging.
         share: If the agent also acts, the share of each batch that comes from here; else None.
     """
 
@@ -37,7 +38,13 @@ class Dataset:
     sources: Array
     returns: Array
     ends: Array
+    fragments: int = field(default=0, metadata={"static": True})
     share: float | None = field(default=None, metadata={"static": True})
+
+    @property
+    def whole_returns(self) -> Array:
+        """The returns that can be compared, from the highest to the lowest."""
+        return self.returns[: len(self.returns) - self.fragments]
 
     def as_rollout(self) -> Rollout:
         """All of it as one environment's rollout, `[rows, 1]`."""
@@ -52,13 +59,17 @@ class Dataset:
         Args:
             key: Decides them.
             size: How many.
-            best_fraction: Draw only from this share of the episodes, rounded up.
+            best_fraction: Draw only from this share of the whole episodes, rounded up. With 1,
+                the fragments are drawn from too.
             memory: An agent's, `[1]`, from which every sequence starts, since none was logged.
         """
         count: Array | int = len(self.sources)
+        end = None
         if best_fraction is not None:
-            kept = jnp.ceil(best_fraction * (1 - _ROUNDING) * len(self.ends)).astype(jnp.int32)
-            count = jnp.asarray(self.ends)[jnp.clip(kept, 1, len(self.ends)) - 1]
+            kept = jnp.ceil(best_fraction * (1 - _ROUNDING) * len(self.whole_returns))
+            kept = jnp.where(best_fraction < 1, kept.clip(1), len(self.ends)).astype(jnp.int32)
+            count = jnp.asarray(self.ends)[kept - 1]
+            end = count + kept
         index = jnp.asarray(self.sources)[jax.random.randint(random.fused(key), (size,), 0, count)]
         timestep, action = jax.tree.map(jnp.asarray, (self.timestep, self.action))
         ring = ReplayState(
@@ -68,5 +79,6 @@ class Dataset:
             sampler=None,
             rollout_length=len(action),
             num_envs=1,
+            end=end,
         )
         return ring, Sample(*split_over_devices((jnp.zeros_like(index), jnp.ones(size), index)))

@@ -48,6 +48,7 @@ class ReplayState:
         arrival: The reward and discount of the row that will be written next, `[2, num_envs]`, as
             the rollout that ended on it gave them. A wrapper may have changed them there.
         probability: The chance that each action had when it was taken, if it is kept.
+        end: Where windows wrap around, if the rows from there on must not be read.
     """
 
     timestep: TimeStep
@@ -58,6 +59,7 @@ class ReplayState:
     num_envs: int = field(metadata={"static": True})
     arrival: Array | None = None
     probability: Array | None = None
+    end: Array | None = None
 
     @property
     def rows(self) -> int:
@@ -241,7 +243,7 @@ def _head_and_filled(state: ReplayState, step: Step) -> tuple[Array, Array]:
 
 def _around(state: ReplayState, index: Array, offsets: range) -> Array:
     shifts = jnp.arange(offsets.start, offsets.stop, offsets.step) * state.num_envs
-    return (index[None] + shifts[:, None]) % len(state.action)
+    return (index[None] + shifts[:, None]) % (len(state.action) if state.end is None else state.end)
 
 
 def _take(storage: PyTree, indices: Array) -> PyTree:

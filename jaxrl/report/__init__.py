@@ -13,7 +13,7 @@ from jaxrl.report import figures, overview, page, tables
 from jaxrl.report.aggregates import Aggregate
 from jaxrl.report.baselines import read_baselines
 from jaxrl.report.curves import plot_curves
-from jaxrl.report.entries import Labels, Place, as_places, cautions, gather, leaders
+from jaxrl.report.entries import Labels, Place, as_places, cautions, gather, leaders, with_floors
 from jaxrl.report.entry import View
 from jaxrl.report.figures import MOST_LINES
 from jaxrl.report.page import save_all
@@ -64,9 +64,10 @@ def write_report(
     if files.exists() and not (files / page.MARK).exists():
         raise UsageError(f"{files} exists and is not a report's; choose another name")
     entries = gather(as_places(folders), view, labels=labels, best=best)
-    tasks = leaders(entries)
-    scale = scale_for(tasks, reference, view)
-    aggregate = Aggregate(tasks, scale) if scale else None
+    scale = scale_for(leaders(entries), reference, view)
+    if scale and not scale.is_relative:
+        entries = with_floors(entries, view, {task: low for task, (low, _) in scale.ends.items()})
+    aggregate = Aggregate(leaders(entries), scale) if scale else None
     published, notes = [], cautions(entries, view) + (aggregate.cautions() if aggregate else [])
     if baseline is not None:
         published = read_baselines(Path(baseline).expanduser(), {one.env for one in entries})

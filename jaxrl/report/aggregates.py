@@ -1,6 +1,7 @@
 """Each agent over all tasks, by the statistics of Agarwal et al. (2021)."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,43 +13,61 @@ from jaxrl.analysis import Interval
 from jaxrl.report.scales import Leaders, Scale
 
 HEADINGS = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
+_MOST_REPEATS = 50  # Beyond it, two runs of a task may differ in weight by up to 2%.
 
 
 @dataclass(frozen=True)
 class Aggregate:
-    """The sources that have a score on every task, on one scale."""
+    """The sources that have an outcome on every task, on one scale. Every task weighs the same."""
 
     tasks: Leaders
     scale: Scale
 
     @cached_property
-    def _counts(self) -> dict[str, list[int]]:
-        """How many scores each source has on each task."""
-        sources = dict.fromkeys(source for own in self.tasks.values() for source in own)
-        return {
-            source: [len(own[source].scores) if source in own else 0 for own in self.tasks.values()]
-            for source in sources
-        }
+    def _sources(self) -> list[str]:
+        return [*dict.fromkeys(source for own in self.tasks.values() for source in own)]
 
     @cached_property
-    def scores(self) -> dict[str, np.ndarray]:
-        """Normalised, `[runs, tasks]`. Every task weighs the same, so each gives as many runs."""
-        low, high = np.transpose([self.scale.ends[task] for task in self.tasks])
-        raw = {
-            source: np.stack([own[source].scores[: min(counts)] for own in self.tasks.values()], -1)
-            for source, counts in self._counts.items()
-            if min(counts)
+    def scores(self) -> dict[str, list[np.ndarray]]:
+        """For each task, every run's normalised score. One without has the lowest, at most 0."""
+        by_task = [self._normalised(task) for task in self.tasks]
+        return {
+            source: [own[source] for own in by_task]
+            for source in self._sources
+            if all(source in own for own in by_task)
         }
-        return {source: (scores - low) / (high - low) for source, scores in raw.items()}
+
+    def _normalised(self, task: str) -> dict[str, np.ndarray]:
+        low, high = self.scale.ends[task]
+        scores = {
+            source: (np.array([x.by_run.get(i, np.nan) for i in x.runs]) - low) / (high - low)
+            for source, x in self.tasks[task].items()
+            if x.has_outcome
+        }
+        least = np.fmin.reduce(np.concatenate([[0], *scores.values()]))
+        return {source: np.nan_to_num(own, nan=least) for source, own in scores.items()}
+
+    def interval(
+        self, statistic: Callable[..., Any], *sources: str, resamples: int = 10_000
+    ) -> Interval:
+        """A statistic of each source's `[..., runs, tasks]`, with its stratified 95% interval."""
+        columns, count = [x for source in sources for x in self.scores[source]], len(self.tasks)
+
+        def of_columns(*own: np.ndarray) -> Any:
+            return statistic(*(_evened(own[i : i + count]) for i in range(0, len(own), count)))
+
+        return analysis.bootstrap_interval(
+            of_columns, *columns, resamples=resamples, vectorized=True
+        )
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:
-        """For each statistic, each source's value and its stratified 95% interval."""
+        """For each statistic, each source's value and its interval."""
         statistics = {name: getattr(analysis, name) for name in HEADINGS}
         if len(self.tasks) == 1:  # The median over tasks of their means.
             statistics["median"] = analysis.mean
         return {
-            name: analysis.bootstrap_interval(statistic, self.scores, vectorized=True)
+            name: {source: self.interval(statistic, source) for source in self.scores}
             for name, statistic in statistics.items()
         }
 
@@ -64,26 +83,31 @@ class Aggregate:
     def score_rows(self) -> list[Mapping[str, Any]]:
         """Every normalised score that the statistics were taken over."""
         return [
-            {"name": source, "task": task, "seed": seed, "score": float(score)}
+            {"name": source, "task": task, "seed": run["seed"], "score": float(score)}
             for source, scores in self.scores.items()
-            for (task, own), column in zip(self.tasks.items(), scores.T, strict=True)
-            for seed, score in zip(own[source].by_seed, column, strict=False)
+            for (task, own), column in zip(self.tasks.items(), scores, strict=True)
+            for run, score in zip(own[source].runs.values(), column, strict=True)
         ]
 
     def cautions(self) -> list[str]:
         """What was left out, and whether the scale is the runs' own."""
         notes = [self.scale.meaning] if self.scale.is_relative and self.scores else []
-        if partial := [source for source in self._counts if source not in self.scores]:
+        if partial := [source for source in self._sources if source not in self.scores]:
             notes.append(
                 f"Left out of the scores over all tasks, for want of a score on each: "
                 f"{', '.join(partial)}."
             )
-        if uneven := [source for source in self.scores if len(set(self._counts[source])) > 1]:
-            notes.append(
-                f"{', '.join(uneven)} scored more seeds on some tasks than on others. Over all "
-                "tasks, each task gives only as many of its first seeds as the scarcest has."
-            )
         return notes
+
+
+def _evened(columns: Sequence[np.ndarray]) -> np.ndarray:
+    """Each task's `[..., runs, 1]`, repeated to one length so that the tasks weigh the same."""
+    counts = [column.shape[-2] for column in columns]
+    length = min(math.lcm(*counts), _MOST_REPEATS * max(counts))
+    return np.concatenate(
+        [x[..., np.arange(length) * n // length, :] for x, n in zip(columns, counts, strict=True)],
+        -1,
+    )
 
 
 def finite(value: Any) -> float | None:

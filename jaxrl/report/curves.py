@@ -25,7 +25,7 @@ def plot_curves(
 ) -> Figure:
     """A Matplotlib figure of one column of `metrics.csv`: the IQM over seeds and its 95% interval.
 
-    A diverged run is drawn apart. It counts at the lowest return seen, and not in other metrics.
+    A diverged run is drawn apart. In a return or a success rate, it counts as the lowest.
 
     Args:
         folders: A run folder for each label. A sweep shows its best setting, on its fresh seeds.

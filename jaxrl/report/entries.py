@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from jaxrl.errors import UsageError, unknown
 from jaxrl.report.entry import Entry, View
 from jaxrl.report.folders import entries_of, run_folders
 from jaxrl.report.names import source_names, task_names
+from jaxrl.runs.benchmarks.suites import all_suites
 from jaxrl.runs.store.curves import EPISODE
 from jaxrl.runs.store.folder import KEY_COLUMNS, read_metrics
 from jaxrl.settings import CUSTOM
@@ -67,28 +69,39 @@ def _labels_by_folder(named: Sequence[tuple[str, Place]]) -> dict[Path, str]:
 
 
 def _named(entries: list[Entry], labels: Mapping[Path, str], view: View) -> list[Entry]:
-    tasks = task_names([*{entry.folder: entry for entry in entries}.values()])
-    entries = [replace(entry, task=tasks[entry.folder]) for entry in entries]
-    own = {
-        folder: labels[place]
-        for folder in tasks
-        for place in (folder.resolve(), *folder.resolve().parents[1:2])  # Or a sweep's, two above.
-        if place in labels
-    }
-    sources = source_names([*{entry.folder: entry for entry in entries}.values()], own)
-    lowest: dict[str, float] = {}
-    for one in entries:
-        seen = lowest.get(one.task, np.nan), one.lowest, *one.finals.values()
-        lowest[one.task] = np.fmin.reduce(seen)
-    return [
-        replace(
-            one,
-            source=sources[one.folder],
-            lowest=lowest[one.task],
-            floor=lowest[one.task] if view.is_return else np.nan,
-        )
-        for one in entries
-    ]
+    entries = [replace(x, task=task) for x, task in zip(entries, task_names(entries), strict=True)]
+    own = {x.owner: labels[x.owner.resolve()] for x in entries if x.owner.resolve() in labels}
+    sources = source_names([*{(x.owner, x.task): x for x in entries}.values()], own)
+    return with_floors([replace(one, source=sources[one.owner]) for one in entries], view)
+
+
+def with_floors(
+    entries: Sequence[Entry], view: View, random: Mapping[str, float] | None = None
+) -> list[Entry]:
+    """The entries, with what a run without a score counts as on each task.
+
+    That is the least of all that was seen there and of a random policy's score, which is the one
+    in `random`, or else a suite's.
+    """
+    of_suites = {env: x for suite in all_suites().values() for env, (x, _) in suite.scores.items()}
+    found: dict[str, dict[str, Any]] = {}
+    for task, own in by_task(entries).items():
+        lowest = np.fmin.reduce([x for one in own for x in (one.lowest, *one.finals.values())])
+        returns = [run["eval_return"] for one in own for run in one.runs.values()]
+        known = 0.0 if view.is_success else np.nan
+        if view.is_return:
+            known = (random or {}).get(
+                task, of_suites.get(own[0].env.removeprefix("gymnasium:"), np.nan)
+            )
+        floor = np.fmin(lowest, known) if view.is_return or view.is_success else np.nan
+        least = np.fmin.reduce(np.array(returns, float))
+        found[task] = {
+            "lowest": lowest,
+            "lowest_return": floor if view.is_return else least,
+            "floor": floor,
+            "is_floor_known": not np.isnan(known),
+        }
+    return [replace(one, **found[one.task]) for one in entries]
 
 
 def by_task(entries: Sequence[Entry]) -> dict[str, list[Entry]]:
@@ -110,15 +123,15 @@ def leaders(entries: Sequence[Entry]) -> dict[str, dict[str, Entry]]:
 
 def cautions(entries: Sequence[Entry], view: View) -> list[str]:
     """What a reader must know before trusting the numbers."""
-    notes = []
+    notes, fate = [], f"They have no final {view.noun}, and count as the lowest over all tasks."
+    if view.is_return or view.is_success:
+        fate = f"Each counts as the lowest {view.noun} seen on its task, or as random play if less."
     if few := [len(entry.runs) for entry in entries if len(entry.runs) < ENOUGH_SEEDS]:
         notes.append(
             f"Too few seeds: {len(few)} of {len(entries)} settings have under {ENOUGH_SEEDS} "
             f"(as few as {min(few)}). Their intervals are too narrow, and one seed gives none."
         )
     if diverged := sum(entry.count("diverged") for entry in entries):
-        fate = "Each scores the lowest return seen on its task."
-        fate = fate if view.is_return else f"They have no final {view.noun}, and are left out."
         notes.append(f"{diverged} run(s) diverged. {fate}")
     runs = [run for entry in entries for run in entry.runs.values()]
     bare = sum(run["status"] == "finished" and run["eval_return"] is None for run in runs)
@@ -127,8 +140,8 @@ def cautions(entries: Sequence[Entry], view: View) -> list[str]:
     if len({one.folder for one in entries if one.task.startswith(CUSTOM)}) > 1:
         notes.append("Version 0.1 recorded no more of a task built in Python than its spaces.")
     if waiting := sum(entry.count("running", "interrupted", "failed") for entry in entries):
-        notes.append(f"{waiting} run(s) have not finished. They have curves but no final score.")
-    if len(entries) > len({entry.folder for entry in entries}):
+        notes.append(f"{waiting} run(s) have not finished. {fate}")
+    if len(entries) > len({(entry.folder, entry.task) for entry in entries}):
         notes.append("The top score of a sweep is biased upwards. Compare fresh seeds with --best.")
     return notes + _unlike_footing(entries, view)
 

@@ -39,6 +39,11 @@ class View:
         return plain_name(self.metric) in (RETURN, "return", "eval_return")
 
     @property
+    def is_success(self) -> bool:
+        """Whether the metric says how often the task was achieved."""
+        return self.noun.endswith("success")
+
+    @property
     def noun(self) -> str:
         """The metric, in words."""
         return plain_name(self.metric).replace("_", " ")
@@ -56,10 +61,12 @@ class Entry:
     """The seeds of one setting, as a `View` shows them.
 
     Attributes:
-        source: What the report calls its folder: a label, or its agent and what sets it apart.
-        task: `env`, and its settings where they differ among the folders.
+        owner: Its folder, or the sweep's if these are its fresh seeds.
+        source: What the report calls its owner: a label, or its agent and what sets it apart.
+        task: `env`, and its settings and data set where they differ among the entries.
+        config: Its folder's, with the task's settings that a sweep gave it.
         benchmark: The labels and the suite that a benchmark gave it.
-        point: What a sweep varied.
+        point: What a sweep varied in the agent.
         runs: Their entries in the summary, by index. Of a population, only its winner.
         members: Every run of the folder, if they trained as populations.
         column: The metric's in `metrics.csv`, if the folder logged it.
@@ -68,12 +75,15 @@ class Entry:
         finals: The metric at the end of each run that has it, by index.
         is_evaluated: Whether those are from the final evaluation, or else from training.
         together: The sizes of the groups that its runs trained in.
-        best: The summary's `best`, if this is the setting that its sweep chose.
-        lowest: The lowest value seen on the task.
-        floor: What a diverged run scores: the lowest return, and nothing in any other metric.
+        best: The summary's record of its fresh seeds, if this is the setting that its sweep chose.
+        lowest: The lowest value of the metric that was seen on the task.
+        lowest_return: The same of final returns, or the floor if that is a return.
+        floor: What a run without a score counts as. Only returns and success rates have one.
+        is_floor_known: It is as low as random play, so it can stand for a whole entry.
     """
 
     folder: Path
+    owner: Path
     source: str = ""
     agent: str
     env: str
@@ -91,12 +101,20 @@ class Entry:
     together: frozenset[int]
     best: Mapping[str, Any] | None
     lowest: float
+    lowest_return: float = np.nan
     floor: float = np.nan
+    is_floor_known: bool = False
 
     @property
     def name(self) -> str:
         """Its source and its point."""
         return f"{self.source} ({describe_point(self.point)})" if self.point else self.source
+
+    @property
+    def dataset(self) -> str | None:
+        """The hash of the data set, if the runs learned from nothing else."""
+        is_offline = budget_name(self.config) == "updates"
+        return self.config["provenance"]["dataset"] if is_offline else None
 
     @property
     def steps(self) -> int:
@@ -107,19 +125,23 @@ class Entry:
         """How many runs have one of these statuses."""
         return sum(run["status"] in statuses for run in self.runs.values())
 
+    @property
+    def has_outcome(self) -> bool:
+        """Whether any run has a score, or has gone wrong. Else there is nothing to judge yet."""
+        return bool(self.finals or self.count("diverged", "failed"))
+
     @cached_property
-    def by_seed(self) -> dict[int, float]:
-        """The final scores there are. Leaving a diverged run out would flatter the rest."""
-        every = {
-            run["seed"]: self.floor if run["status"] == "diverged" else self.finals.get(i, np.nan)
-            for i, run in self.runs.items()
-        }
-        return {seed: float(score) for seed, score in sorted(every.items()) if np.isfinite(score)}
+    def by_run(self) -> dict[int, float]:
+        """Each run's score, or else the floor: leaving it out would flatter the rest."""
+        if not (self.finals or (self.has_outcome and self.is_floor_known)):
+            return {}
+        every = {index: float(self.finals.get(index, self.floor)) for index in self.runs}
+        return {index: score for index, score in every.items() if np.isfinite(score)}
 
     @cached_property
     def scores(self) -> np.ndarray:
-        """`by_seed` as an array."""
-        return np.array([*self.by_seed.values()], float)
+        """`by_run` as an array."""
+        return np.array([*self.by_run.values()], float)
 
     @cached_property
     def interval(self) -> Interval:
@@ -129,12 +151,11 @@ class Entry:
     @cached_property
     def merit(self) -> float:
         """The IQM of its returns, whatever the metric, since a higher loss is not a better one."""
-        worst = -np.inf if np.isnan(self.floor) else self.floor
-        returns = [
-            worst if x["status"] == "diverged" else x["eval_return"] for x in self.runs.values()
-        ]
-        known = [np.nan_to_num(x, neginf=-1e300) for x in returns if x is not None]
-        return float(iqm(known)) if known else -np.inf
+        returns = [run["eval_return"] for run in self.runs.values()]
+        if not (known := [x for x in returns if x is not None]):
+            return -np.inf
+        worst = np.fmin(self.lowest_return, min(known))
+        return float(iqm([worst if x is None else x for x in returns]))
 
 
 def iqm_interval(scores: np.ndarray) -> Interval:

@@ -57,9 +57,11 @@ def draw(
         first, *rivals = [entry for entry in best if entry.scores.size > 1] or best[:1]
         if rivals and len(tasks) == 1:  # With more tasks, the overview compares over them all.
             pairs = {rival.name: (first.scores, rival.scores) for rival in rivals}
-            yield chances(
-                task, f"Chance that {first.source} scores above", pairs, "drawn at random", own
+            intervals = analysis.bootstrap_interval(
+                analysis.probability_of_improvement, pairs, resamples=1000, vectorized=True
             )
+            title = f"Chance that {first.source} scores above"
+            yield chances(task, title, intervals, "drawn at random", own)
         for leader in best:
             yield from _sweep(task, [one for one in ranked if one.source == leader.source], view)
             yield from _schedules(task, leader)
@@ -69,14 +71,11 @@ def draw(
 def chances(
     section: str,
     title: str,
-    pairs: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    intervals: Mapping[str, Interval],
     where: str,
     colors: Mapping[str, str],
 ) -> Drawing:
-    """The probability of improvement of each pair's first scores over its second."""
-    intervals = analysis.bootstrap_interval(
-        analysis.probability_of_improvement, pairs, resamples=1000, vectorized=True
-    )
+    """Probabilities of improvement, each under the name of its pair."""
     figure = plots.intervals(
         intervals, title=title, x_label="Probability", reference=0.5, colors=colors
     )

@@ -1,5 +1,6 @@
 """The run folders under a path, and the entries that each gives for one metric."""
 
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -10,6 +11,7 @@ import numpy as np
 
 from jaxrl.errors import UsageError
 from jaxrl.report.entry import Entry, View
+from jaxrl.runs.spec.search import TASK, of_task
 from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.curves import (
     EPISODE,
@@ -21,8 +23,10 @@ from jaxrl.runs.store.curves import (
     lines_by_run,
 )
 from jaxrl.runs.store.folder import (
+    CHECKPOINTS,
     CONFIRMATION,
     SUMMARY,
+    bests,
     describe_point,
     read_config,
     read_metrics,
@@ -32,13 +36,13 @@ from jaxrl.runs.store.lineage import ancestry, winners
 
 
 def run_folders(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """The run folders at any depth under a path. What lies inside a run folder is part of it."""
+    """The run folders at any depth under a path. A sweep's fresh seeds are part of it."""
     seen = set()
     for name, inner, files in os.walk(Path(path).expanduser(), followlinks=True):
         is_new = (real := Path(name).resolve()) not in seen  # Links may form a loop.
         seen.add(real)
-        goes_on = is_new and SUMMARY not in files
-        inner[:] = sorted(one for one in inner if goes_on and not one.startswith("."))
+        own = (CONFIRMATION, CHECKPOINTS) if SUMMARY in files else ()
+        inner[:] = sorted(x for x in inner if is_new and x not in own and not x.startswith("."))
         if is_new and SUMMARY in files:
             yield Path(name)
 
@@ -71,11 +75,12 @@ def entries_of(path: Path, view: View, *, best: bool) -> list[Entry]:
         by_point.setdefault(describe_point(run["settings"]), {}).setdefault(run["seed"], index)
     groups = [[*by_seed.values()] for by_seed in by_point.values()]
     entries = [_entry(folder, view, own, summary["runs"][own[0]]["settings"]) for own in groups]
-    return _confirmed(entries, view) if best and any(one.point for one in entries) else entries
+    has_choice = any(run["settings"] for run in summary["runs"])
+    return _confirmed(folder, view) if best and has_choice else entries
 
 
 def _entry(folder: _Folder, view: View, indices: Sequence[int], point: Mapping[str, Any]) -> Entry:
-    summary, best = folder.summary, folder.summary.get("best")
+    summary, of_tasks = folder.summary, folder.config["env_settings"] | of_task(point)
     runs = {index: _marked(summary["runs"][index]) for index in indices}
     lines = {index: folder.lines[index] for index in indices if index in folder.lines}
     window = view.window or default_window({**folder.config, **point})
@@ -100,11 +105,12 @@ def _entry(folder: _Folder, view: View, indices: Sequence[int], point: Mapping[s
     is_averaged = any(np.isfinite(own.episodes).all() for own in lines.values())
     return Entry(
         folder=folder.path,
+        owner=folder.path,
         agent=summary["agent"],
         env=summary["env"],
-        config=folder.config,
+        config={**folder.config, "env_settings": of_tasks},
         benchmark=summary.get("benchmark") or {},
-        point=point,
+        point={name: x for name, x in point.items() if not name.startswith(TASK)},
         runs=runs,
         column=folder.column,
         curves=curves,
@@ -112,7 +118,7 @@ def _entry(folder: _Folder, view: View, indices: Sequence[int], point: Mapping[s
         finals={index: x for index, x in finals.items() if x is not None},
         is_evaluated=is_evaluated,
         together=frozenset(len(groups[index]["runs"]) for index in runs if index in groups),
-        best=best if best and best["settings"] == point else None,
+        best=next((one for one in bests(summary) if one["settings"] == point), None),
         lowest=min((np.nanmin(own.values) for own in lines.values()), default=np.nan),
     )
 
@@ -150,14 +156,19 @@ def _winners(folder: _Folder, view: View) -> Entry:
     return replace(entry, members=members)
 
 
-def _confirmed(entries: list[Entry], view: View) -> list[Entry]:
-    """A sweep's best setting on its fresh seeds, in place of all its entries."""
-    folder = entries[0].folder
-    chosen = [entry for entry in entries if entry.best and "seeds" in entry.best]
-    for summary in sorted(folder.glob(f"{CONFIRMATION}/*/{SUMMARY}")):
-        fresh = entries_of(summary.parent, view, best=False)
-        if chosen and [one.point for one in fresh] == [chosen[0].point]:
-            return fresh
-    raise UsageError(
-        f"{folder} has no best setting on fresh seeds; finish the sweep with confirm_seeds above 0"
-    )
+def _confirmed(folder: _Folder, view: View) -> list[Entry]:
+    """A sweep's best setting for each task on its fresh seeds, in place of all its entries."""
+    chosen = [one["settings"] for one in bests(folder.summary) if "seeds" in one]
+    fresh = [
+        path.parent
+        for path in sorted(folder.path.glob(f"{CONFIRMATION}/*/{SUMMARY}"))
+        if any(run["settings"] in chosen for run in read_summary(path.parent)["runs"])
+    ]
+    axes = [x for name, x in folder.config.get("grid", {}).items() if name.startswith(TASK)]
+    if len(fresh) < math.prod(map(len, axes)):
+        raise UsageError(
+            f"{folder.path} has no best setting on fresh seeds{' for each task' * bool(axes)}; "
+            "finish the sweep with confirm_seeds above 0"
+        )
+    entries = [entry for path in fresh for entry in entries_of(path, view, best=False)]
+    return [replace(entry, owner=folder.path) for entry in entries]

@@ -1,4 +1,4 @@
-"""What a report calls each task and each run folder. Every entry here stands for its folder."""
+"""What a report calls each task and each run folder."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Any
 from jaxrl.fingerprints import digest, split
 from jaxrl.report.entry import Entry
 from jaxrl.runs.spec.options import FREE_OPTIONS
+from jaxrl.runs.spec.search import TASK
 from jaxrl.runs.store.folder import RECORDS, describe_point
 from jaxrl.runs.store.policy_file import describe_spec, policy_path, read_policy
 from jaxrl.settings import CUSTOM
@@ -18,39 +19,39 @@ _MOST_SETTINGS_NAMED = 3
 _BY_TASK = "by task"
 
 
-def task_names(entries: Sequence[Entry]) -> dict[Path, str]:
-    """The label that a benchmark gave the task, or else its name and the settings that differ."""
-    plain = {entry.folder: _task_name(entry, entries) for entry in entries}
-    given = {one.folder: one.benchmark["task"] for one in entries if "task" in one.benchmark}
-    borrowed = {
-        plain[folder]: label for folder, label in given.items()
-    }  # For a run from elsewhere.
-    labels = {
-        folder: given.get(folder) or borrowed.get(name, name) for folder, name in plain.items()
-    }
-    meanings = Counter(label for label, _ in {(labels[folder], x) for folder, x in plain.items()})
+def task_names(entries: Sequence[Entry]) -> list[str]:
+    """The label that a benchmark gave each one's task, or else its name and what sets it apart."""
+    keys = [(entry.folder, repr(entry.config["env_settings"])) for entry in entries]
+    heads = dict(zip(keys, entries, strict=True))
+    by_env = _grouped([*heads.values()], lambda entry: entry.env)
+    plain = {key: _task_name(entry, by_env[entry.env]) for key, entry in heads.items()}
+    given = {key: one.benchmark["task"] for key, one in heads.items() if "task" in one.benchmark}
+    borrowed = {plain[key]: label for key, label in given.items()}  # For a run from elsewhere.
+    labels = {key: given.get(key) or borrowed.get(name, name) for key, name in plain.items()}
+    meanings = Counter(label for label, _ in {(labels[key], x) for key, x in plain.items()})
 
     def unambiguous(label: str, name: str) -> str:
         return label if meanings[label] == 1 else name if label in name else f"{label}: {name}"
 
-    return {folder: _one_line(unambiguous(labels[folder], x)) for folder, x in plain.items()}
+    return [_one_line(unambiguous(labels[key], plain[key])) for key in keys]
 
 
 def source_names(entries: Sequence[Entry], labels: Mapping[Path, str]) -> dict[Path, str]:
-    """A name that no other folder on the task has, and that the same variant has on every task."""
-    names = {}
-    for stem, alike in _grouped(entries, lambda x: labels.get(x.folder) or _stem(x)).items():
+    """A name that no other owner on the task has, and that the same variant has on every task.
+
+    There is one entry for each owner on each of its tasks.
+    """
+    names, suffixes = {}, {}
+    for stem, alike in _grouped(entries, lambda x: labels.get(x.owner) or _stem(x)).items():
         for entry, differing in zip(alike, _differences(alike), strict=True):
-            names[entry.folder] = _one_line(
-                f"{stem} ({describe_point(differing)})" if differing else stem
-            )
-    for twins in _grouped(entries, lambda x: (x.task, names[x.folder])).values():
+            names[entry.owner] = f"{stem} ({describe_point(differing)})" if differing else stem
+    for twins in _grouped(entries, lambda x: (x.task, _one_line(names[x.owner]))).values():
         if len(twins) > 1:
-            places = [entry.folder.absolute().parts for entry in twins]
+            places = [entry.owner.absolute().parts for entry in twins]
             for entry, parts in zip(twins, places, strict=True):
                 own = [part for part in parts if not all(part in other for other in places)]
-                names[entry.folder] += f" [{_one_line('/'.join(own) or entry.folder)}]"
-    return names
+                suffixes[entry.owner] = f" [{'/'.join(own) or entry.owner}]"
+    return {owner: _one_line(name + suffixes.get(owner, "")) for owner, name in names.items()}
 
 
 def _one_line(text: Any) -> str:
@@ -104,27 +105,34 @@ def _fingerprint(entry: Entry) -> tuple[str, str]:
 def _base_name(entry: Entry, entries: Sequence[Entry]) -> str:
     """The task's name, with as much of its fingerprint as tells it from the others."""
     own = _fingerprint(entry)
-    alike = {
-        _fingerprint(one)
-        for one in entries
-        if one.env == entry.env and one.config["env_settings"] == entry.config["env_settings"]
-    } - {("", "")}
+    settings = entry.config["env_settings"]
+    alike = {_fingerprint(x) for x in entries if x.config["env_settings"] == settings} - {("", "")}
     if not own[1] or (entry.env != CUSTOM and len(alike) == 1):
         return entry.env
     name = own[0] if entry.env == CUSTOM else f"{entry.env} {own[0]}"
     return f"{name} #{own[1][:6]}" if sum(label == own[0] for label, _ in alike) > 1 else name
 
 
+def _conditions(entry: Entry) -> dict[str, Any]:
+    """The settings that decide what a score on the task means."""
+    own = {k: x for k, x in entry.config["env_settings"].items() if TASK + k not in FREE_OPTIONS}
+    limit = entry.config.get("eval_max_steps")
+    return own | ({"eval_max_steps": limit} if limit else {})
+
+
+def _data_names(entries: Sequence[Entry]) -> dict[str, str]:
+    """A name for each offline data set, by its hash."""
+    places = {one.dataset: str(one.config["dataset"]) for one in entries if one.dataset}
+    short = {key: Path(place).name for key, place in places.items()}
+    uses = Counter(short.values())
+    return {key: name + f" #{key[:6]}" * (uses[name] > 1) for key, name in short.items()}
+
+
 def _task_name(entry: Entry, entries: Sequence[Entry]) -> str:
-    others = [one.config["env_settings"] for one in entries if one.env == entry.env]
-    own = entry.config["env_settings"]
-    swept = {name.removeprefix("env.") for one in entries for name in one.point}
-    differing = {
-        name: value
-        for name, value in own.items()
-        if name not in swept
-        and f"env.{name}" not in FREE_OPTIONS
-        and any(other.get(name) != value for other in others)
-    }
+    """With what tells it from the other `entries`, which are those of its `env`."""
+    others = [*map(_conditions, entries)]
+    differing = {k: x for k, x in _conditions(entry).items() if any(y.get(k) != x for y in others)}
+    if entry.dataset and len(datasets := _data_names(entries)) > 1:
+        differing["dataset"] = datasets[entry.dataset]
     name = _base_name(entry, entries)
     return f"{name} ({describe_point(differing)})" if differing else name

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _MOST_ROWS, _MOST_AGENTS_PAIRED = 30, 4
 
 def draw(aggregate: Aggregate, view: View, colors: Mapping[str, str]) -> Iterator[Drawing]:
     """The aggregates, every task's curves, and the comparisons of whole distributions."""
-    iqms = {name: analysis.iqm(scores) for name, scores in aggregate.scores.items()}
+    iqms = {name: interval.estimate for name, interval in aggregate.intervals["iqm"].items()}
     ranked = sorted(iqms, key=lambda name: -iqms[name])
     if ranked:
         rows = {
@@ -33,11 +34,12 @@ def draw(aggregate: Aggregate, view: View, colors: Mapping[str, str]) -> Iterato
     if len(aggregate.tasks) > 1:
         yield _curves(aggregate, ranked, view, colors)
     if ranked:
-        yield _profiles({name: aggregate.scores[name] for name in ranked}, colors)
+        yield _profiles(aggregate, ranked, colors)
     pairs = list(itertools.combinations(ranked, 2))
     if len(ranked) > _MOST_AGENTS_PAIRED:
         pairs = pairs[: min(len(ranked) - 1, _MOST_ROWS)]
-    scores = {f"{x} over {y}": (aggregate.scores[x], aggregate.scores[y]) for x, y in pairs}
+    chance = partial(aggregate.interval, analysis.probability_of_improvement, resamples=1000)
+    scores = {f"{x} over {y}": chance(x, y) for x, y in pairs}
     if scores:
         own = {name: colors[x] for name, (x, _) in zip(scores, pairs, strict=False) if x in colors}
         yield chances(SECTION, "Chance of a higher score", scores, "on a task drawn at random", own)
@@ -66,19 +68,14 @@ def _curves(
     return Drawing(SECTION, "all-curves", caption, figure, is_wide=True)
 
 
-def _profiles(scores: Mapping[str, np.ndarray], colors: Mapping[str, str]) -> Drawing:
-    shown = dict(itertools.islice(scores.items(), MOST_LINES))
-    pooled = np.concatenate([own.ravel() for own in shown.values()])
+def _profiles(aggregate: Aggregate, ranked: list[str], colors: Mapping[str, str]) -> Drawing:
+    shown = ranked[:MOST_LINES]
+    pooled = np.concatenate([own for name in shown for own in aggregate.scores[name]])
     # A few huge scores, as on Atari, would squeeze the rest into a corner.
     low, high = min(np.quantile(pooled, 0.02), 0), max(np.quantile(pooled, 0.95), 1)
     levels = np.linspace(low - 0.03 * (high - low), high + 0.03 * (high - low), 101)
-    intervals = analysis.bootstrap_interval(
-        lambda own: analysis.performance_profile(own, levels),
-        shown,
-        resamples=1000,
-        vectorized=True,
-    )
-    profiles = {name: (levels, interval) for name, interval in intervals.items()}
+    profile = partial(analysis.performance_profile, thresholds=levels)
+    profiles = {name: (levels, aggregate.interval(profile, name, resamples=1000)) for name in shown}
     figure = plots.performance_profiles(profiles, title="Performance profiles", colors=colors)
     caption = "The share of all runs that score above each level, and its 95% interval."
-    return Drawing(SECTION, "profiles", caption + _only(MOST_LINES, [*scores]), figure)
+    return Drawing(SECTION, "profiles", caption + _only(MOST_LINES, ranked), figure)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from jaxrl.errors import UsageError
 from jaxrl.report.baselines import is_task, read_references
 from jaxrl.report.entry import Entry, View
@@ -35,7 +37,7 @@ def scale_for(tasks: Leaders, reference: str | os.PathLike[str] | None, view: Vi
         return _given(tasks, Path(reference).expanduser(), view)
     if len(tasks) == 1:
         return None
-    if view.noun.endswith("success") and all(_is_rate(own) for own in tasks.values()):
+    if view.is_success and all(_is_rate(own) for own in tasks.values()):
         return Scale(dict.fromkeys(tasks, (0, 1)), "Success is a rate from 0 to 1 on every task.")
     return (_of_suites(tasks) if view.is_return else None) or _seen(tasks, view)
 
@@ -92,8 +94,9 @@ def _of_suites(tasks: Leaders) -> Scale | None:
 def _seen(tasks: Leaders, view: View) -> Scale:
     ends = {}
     for task, own in tasks.items():
-        low = next(iter(own.values())).lowest
-        high = max((score for entry in own.values() for score in entry.scores), default=low)
+        scores = [score for entry in own.values() for score in entry.scores]
+        low = np.fmin.reduce([next(iter(own.values())).lowest, *scores])
+        high = max(scores, default=low)
         ends[task] = low, high if high > low else low + 1
     meaning = (
         f"There is no reference, so on each task 0 is the lowest {view.noun} seen and 1 the "

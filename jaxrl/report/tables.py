@@ -12,7 +12,8 @@ from jaxrl.report.aggregates import HEADINGS, Aggregate, finite
 from jaxrl.report.baselines import Baseline
 from jaxrl.report.entries import by_task, leaders
 from jaxrl.report.entry import Entry
-from jaxrl.runs.spec.options import FREE_OPTIONS
+from jaxrl.runs.spec.options import FREE_OPTIONS, uses_dataset
+from jaxrl.runs.store.curves import RETURN
 from jaxrl.runs.store.files import replacing, write_rows, write_table
 
 Row = dict[str, Any]
@@ -20,6 +21,7 @@ Cell = str | Interval
 
 _COLUMNS = ("task", "name", "agent", "steps", "seeds", "diverged", "unfinished")
 _COLUMNS += ("iqm", "low", "high", "mean", "median", "fresh_seeds_mean", "published", "folder")  # type: ignore[assignment]
+_RETURNS = RETURN, "eval_return"
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # After a line break they would be its options.
@@ -57,6 +59,7 @@ def write_all(
     rows, by_agent = _comparison(entries, published), _tasks_by_agents(entries)
     written = {"table": _readable(rows), "tasks": by_agent}
     write_table(folder / "table.csv", rows)
+    write_table(folder / "runs.csv", _runs(entries))
     ends = [f"{name}{end}" for name in by_agent.headings[1:] for end in ("", " low", " high")]
     numbers = [[task, *(finite(x) for cell in own for x in cell)] for task, *own in by_agent.rows]
     write_rows(folder / "tasks.csv", [["task", *ends], *numbers])
@@ -71,6 +74,19 @@ def write_all(
         with replacing(folder / f"{stem}.tex") as file:
             file.write(_latex(table))
     return written
+
+
+def _runs(entries: Sequence[Entry]) -> list[Row]:
+    """A row for each run, with the score that it counts as."""
+    return [
+        {"task": entry.task, "name": entry.name, "agent": entry.agent}
+        | {"dataset": entry.config["dataset"] if uses_dataset(entry.config) else None}
+        | {"budget": entry.point.get("steps", entry.config.get("steps"))}
+        | {name: run[name] for name in ("steps", "seed", "status")}
+        | {"score": entry.by_run.get(index), "folder": str(entry.folder), "run": index}
+        for entry in entries
+        for index, run in entry.runs.items()
+    ]
 
 
 def _tasks_by_agents(entries: Sequence[Entry]) -> Table:
@@ -105,7 +121,7 @@ def _row(entry: Entry) -> Row:
         entry.count("diverged"),
         entry.count("running", "interrupted", "failed"),
         *map(finite, numbers),
-        entry.best["eval_return"] if entry.best and np.isfinite(entry.floor) else None,
+        entry.best["eval_return"] if entry.best and entry.column in _RETURNS else None,
         None,
         str(entry.folder),
     )

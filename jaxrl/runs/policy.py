@@ -17,7 +17,7 @@ from jaxrl.envs.host.outputs import convert_observation
 from jaxrl.errors import UsageError
 from jaxrl.learner.keys import with_keys, without_keys
 from jaxrl.runs.spec.search import Point
-from jaxrl.runs.store.folder import read_summary
+from jaxrl.runs.store.folder import chosen_run, read_summary
 from jaxrl.runs.store.policy_file import policy_of_run, read_policy
 from jaxrl.runs.store.schema import filled
 from jaxrl.spaces import array_dtype, mask_size, space_tree, to_env_action, zero_timestep
@@ -209,19 +209,27 @@ class Policy:
         )
 
 
+def _are_like_boxes(first: Any, second: Any) -> bool:
+    return all(isinstance(x, spaces.Box) for x in (first, second)) and first.shape == second.shape
+
+
 def stored_policy(
     folder: Path,
-    run: int,
+    run: int | None,
     agent_for: Callable[[EnvSpec, Point], Agent],
     other: EnvSpec | None = None,
 ) -> Policy:
     """A run's policy, for its own task or an `other`. `agent_for` takes its varied settings."""
-    arrays, spec = read_policy(policy_of_run(folder, run))
+    run = chosen_run(folder, run)
+    arrays, own = read_policy(policy_of_run(folder, run))
+    spec = built_for = own
     if other is not None:
-        limit = other.max_episode_steps or spec.max_episode_steps  # REINFORCE is built with one.
-        spec = dataclasses.replace(other, max_episode_steps=limit)
+        limit = other.max_episode_steps or own.max_episode_steps  # REINFORCE is built with one.
+        spec = built_for = dataclasses.replace(other, max_episode_steps=limit)
+        if _are_like_boxes(own.action_space, other.action_space):  # Its actions keep their units.
+            built_for = dataclasses.replace(spec, action_space=own.action_space)
     entry = read_summary(folder)["runs"][run]
-    agent = agent_for(spec, entry.get("final_settings", entry["settings"]))
+    agent = agent_for(built_for, entry.get("final_settings", entry["settings"]))
     init = partial(agent.init, jax.random.key(0))
     shapes = jax.eval_shape(lambda: without_keys(agent.policy(init(zero_timestep(spec, 1)))))
     try:

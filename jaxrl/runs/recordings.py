@@ -45,10 +45,12 @@ class Collected:
     Attributes:
         folder: The data set, as `dataset=` takes it.
         returns: Each episode's, in the order of writing.
+        whole: Whether each was played to its end. A policy's last may run out of steps first.
     """
 
     folder: Path
     returns: np.ndarray
+    whole: np.ndarray
 
 
 def collect(
@@ -58,7 +60,7 @@ def collect(
     steps: int,
     noise: float = 0.0,
     seed: int = 0,
-    run: int = 0,
+    run: int | None = None,
     env: Any = None,
     agent: Any = None,
     imports: Collection[str] = (),
@@ -72,7 +74,7 @@ def collect(
         noise: For continuous actions, the deviation of Gaussian noise in half-widths of their
             bounds. For discrete ones, the chance of a random legal action.
         seed: Of the episodes and the noise.
-        run: Which of each folder's runs.
+        run: Which of each folder's runs, as in `load_policy`.
         env: The task to play; by default that of the first folder.
         agent: As in `load_policy`.
         imports: As in `load_policy`.
@@ -98,21 +100,23 @@ def collect(
             cause = str(error).partition(";")[0]
             raise UsageError(f"{one} cannot play this task: {cause}; leave it out") from None
     returns: list[float] = []
+    whole: list[bool] = []
 
-    def episodes() -> Iterator[dict[str, Any]]:
+    def episodes() -> Iterator[tuple[dict[str, Any], bool]]:
         total, count = options.steps or 0, len(policies)
         for number, policy in enumerate(policies):
             share = total * (number + 1) // count - total * number // count
             generator = np.random.default_rng([options.seed, number])
             for rows, actions in _play(policy, env, share, options.noise, generator):
                 returns.append(float(sum(row.reward for row in rows)))
-                yield _as_episode(rows, actions, spec)
+                whole.append(bool(rows[-1].last))
+                yield _as_episode(rows, actions, spec), whole[-1]
 
     players = ", ".join(policy.agent.name for policy in policies)
     with compilation_cache():
         about = f"Played by jaxrl's {players} with noise {options.noise:g}."
         write_episodes(folder, dataset_id, episodes(), spec, _task_record(env), about)
-    return Collected(folder, np.array(returns))
+    return Collected(folder, np.array(returns), np.array(whole))
 
 
 def _task_record(env: Any) -> dict[str, Any] | None:

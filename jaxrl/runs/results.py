@@ -15,6 +15,7 @@ from jaxrl.runs.store.curves import RETURN, averaged, default_window, lines_by_r
 from jaxrl.runs.store.files import replacing
 from jaxrl.runs.store.folder import (
     PICTURE,
+    bests,
     describe_point,
     read_config,
     read_metrics,
@@ -50,8 +51,8 @@ class Result:
         """Each run's final score, `[runs]`; NaN if it diverged."""
         return np.array([run["eval_return"] for run in self.summary["runs"]], float)
 
-    def policy(self, run: int = 0) -> Policy:
-        """A run's final policy."""
+    def policy(self, run: int | None = None) -> Policy:
+        """A run's final policy; by default the first seed's. For a sweep, name the run."""
         return stored_policy(self.folder, run, self._agent_for)
 
 
@@ -89,6 +90,11 @@ class SweepResult(Result):
         of the best one.
         """
         return self.summary.get("best")
+
+    @property
+    def best_by_task(self) -> list[dict[str, Any]]:
+        """`best` for each task, where the grid varies the task's settings; else only `best`."""
+        return bests(self.summary)
 
 
 def tidy_table(summary: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -11,19 +11,19 @@ from jaxrl.errors import UsageError
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.results import Result, SweepResult
 from jaxrl.runs.spec.builders import custom_parts, is_agent
-from jaxrl.runs.spec.differences import check_acts_alike
 from jaxrl.runs.spec.experiment import agent_settings
 from jaxrl.runs.spec.identity import check_built_for
+from jaxrl.runs.spec.meaning import check_acts_alike
 from jaxrl.runs.spec.resolve import builder_of_run, read_task, stored_task
 from jaxrl.runs.spec.search import Point, of_task
 from jaxrl.runs.spec.values import respell
-from jaxrl.runs.store.folder import is_sweep, read_config, read_summary
+from jaxrl.runs.store.folder import chosen_run, is_sweep, read_config, read_summary
 from jaxrl.types import Agent, EnvSpec
 
 
 def load_policy(
     folder: str | os.PathLike[str],
-    run: int = 0,
+    run: int | None = None,
     *,
     env: Any = None,
     agent: Any = None,
@@ -34,7 +34,8 @@ def load_policy(
 
     Args:
         folder: A run folder.
-        run: An index into the `runs` of its summary.
+        run: An index into the `runs` of its summary. It is the first seed by default, and must be
+            given for a sweep.
         env: Another task that the parameters fit, or its name.
         agent: The agent, or the function that builds it, if it was not a built-in one as it comes.
         risk: Act with this attitude to risk, such as "cvar:0.25", instead of the trained one.
@@ -96,11 +97,12 @@ def _stored_agent(
 
 def load_task(
     folder: str | os.PathLike[str],
-    run: int,
+    run: int | None,
     settings: Mapping[str, Any] | None = None,
     imports: Collection[str] = (),
 ) -> Any:
     """The task that a run trained on, with any of its `settings` changed."""
-    config, point = read_config(folder), read_summary(folder)["runs"][run]["settings"]
+    config = read_config(folder)
+    point = read_summary(folder)["runs"][chosen_run(folder, run)]["settings"]
     stored = config["env_settings"] | of_task(point)
     return read_task(stored_task(config, imports), stored | respell(settings or {}, stored))

@@ -7,7 +7,7 @@ from typing import Any
 
 from jaxrl.runs.launch.execution import Execution, Launch
 from jaxrl.runs.results import Result, SweepResult, point_scores, tidy_table
-from jaxrl.runs.spec.search import Search
+from jaxrl.runs.spec.search import TASK, Point, Search
 from jaxrl.runs.store.files import write_table
 from jaxrl.runs.store.folder import CONFIRMATION, LINEAGE, read_summary
 from jaxrl.runs.store.ledger import Ledger
@@ -108,13 +108,15 @@ def run_sweep(execution: Execution) -> bool:
     """Train a sweep and record its outcome, and say whether either was left to do."""
     worked, folder, options = execution.run(), execution.folder, execution.experiment.options
     summary = read_summary(folder)
-    if not worked and summary.get("best_at_steps") == options.steps:
+    axes = [name for name in execution.experiment.search.grid if name.startswith(TASK)]
+    is_recorded = summary.get("best_at_steps") == options.steps
+    if not worked and is_recorded and (not axes or "best_by_task" in summary):
         return False
     runs = summary["runs"]
-    is_population = options.sampler == "pbt"
-    best = _winners(runs) if is_population else _confirmed_best(execution, runs)
+    found = _winners(runs) if options.sampler == "pbt" else _confirmed(execution, runs, axes)
     with Ledger(folder).summary() as summary:
-        summary |= {"best": best, "best_at_steps": options.steps}
+        summary |= {"best": next(iter(found), None), "best_at_steps": options.steps}
+        summary |= {"best_by_task": found} if axes else {}
         write_table(folder / _TABLE, tidy_table(summary))
         if copies := lineage_table(runs):
             write_table(folder / LINEAGE, copies)
@@ -129,31 +131,37 @@ def _scores_of(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _winners(runs: Sequence[Mapping[str, Any]]) -> dict[str, Any] | None:
+def _winners(runs: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     """Training returns chose each population's winner, so its evaluation needs no confirming."""
     places = winners(runs)
     chosen = [runs[place] for place in places]
     best = chosen[winners([{**run, "seed": 0} for run in chosen])[0]]
     if best["status"] == "diverged":
-        return None
+        return []
     head = {"settings": best["final_settings"], "sweep_return": best["recent_return"]}
-    return head | _scores_of(chosen) | {"runs": places}
+    return [head | _scores_of(chosen) | {"runs": places}]
 
 
-def _confirmed_best(
-    execution: Execution, runs: Sequence[Mapping[str, Any]]
-) -> dict[str, Any] | None:
-    """Train the best point on fresh seeds: the largest of many noisy scores is too high."""
+def _confirmed(
+    execution: Execution, runs: Sequence[Mapping[str, Any]], axes: Sequence[str]
+) -> list[dict[str, Any]]:
+    """The best point on each task, highest first. The `axes` of the grid make the tasks."""
+    points = point_scores(runs, execution.experiment.options.seeds)
+    ranked = sorted((-score, index) for index, (_, score) in enumerate(points) if score is not None)
+    by_task: dict[str, int] = {}
+    for _, index in ranked:
+        by_task.setdefault(repr([points[index][0][name] for name in axes]), index)
+    return [_on_fresh_seeds(execution, index, *points[index]) for index in by_task.values()]
+
+
+def _on_fresh_seeds(
+    execution: Execution, index: int, point: Point, score: float | None
+) -> dict[str, Any]:
+    """Train a winning point again, since the largest of many noisy scores is too high."""
     experiment, options = execution.experiment, execution.experiment.options
-    points = point_scores(runs, options.seeds)
-    scored = [(score, -index) for index, (_, score) in enumerate(points) if score is not None]
-    if not scored:
-        return None
-    score, index = max(scored)
-    point, count = points[-index][0], options.confirm_seeds
-    best = {"settings": point, "sweep_return": score, "eval_return": None}
+    best, count = {"settings": point, "sweep_return": score}, options.confirm_seeds
     if count == 0:
-        return best
+        return best | {"eval_return": None}
     fresh = dataclasses.replace(
         options, seed=options.seed + options.seeds, seeds=count or options.seeds
     )
@@ -162,6 +170,6 @@ def _confirmed_best(
         options=dataclasses.replace(fresh, sampler="random", wandb=None),
         search=Search(grid={name: [value] for name, value in point.items()}, random={}),
     )
-    inner = execution.folder / CONFIRMATION / f"setting-{-index}"
+    inner = execution.folder / CONFIRMATION / f"setting-{index}"
     Execution(alone, inner, dataclasses.replace(execution.launch, callback=None)).run()
     return best | _scores_of(read_summary(inner)["runs"])

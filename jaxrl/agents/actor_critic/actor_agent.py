@@ -104,7 +104,7 @@ class ActorAgent(NetworkAgent):
         return replace(state, **changed)
 
     def with_dataset(self, state: Any, dataset: Dataset) -> Any:
-        weights, rollout = self.weights(state), dataset.as_rollout()
+        weights, rollout = self.weights(state), self.loop.shown(dataset.as_rollout())
         primed = {name: one.primed(weights[name], rollout) for name, one in self.networks.items()}
         return replace(
             self.with_weights(state, primed),
@@ -145,7 +145,7 @@ class ActorAgent(NetworkAgent):
 
     def learn(self, key: Array, state: Any, rollout: Rollout, step: Step) -> tuple[Any, Metrics]:
         observed = {
-            name: replace(own, weights=network.observe(own.weights, rollout))
+            name: replace(own, weights=network.observe(own.weights, self.loop.shown(rollout)))
             for name, network in self.networks.items()
             for own in [getattr(state, name)]
         }

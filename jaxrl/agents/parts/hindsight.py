@@ -1,5 +1,6 @@
 """Hindsight experience replay (Andrychowicz et al., 2017): learning from the goals reached."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -10,11 +11,25 @@ from jax import Array
 from jaxrl import settings
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
+from jaxrl.losses import masked_mean
 from jaxrl.replay import Replay, ReplayState
-from jaxrl.types import EnvSpec, Goals, Step, TimeStep
+from jaxrl.types import EnvSpec, Goals, Rollout, Step, TimeStep, valid_transitions
 
 Strategy: TypeAlias = Literal["future", "final", "episode"]
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
+MISMATCH = "goal_reward_mismatch"
+_TOLERANCE = 1e-3
+_MOST_MISMATCH = 2e-3  # Rounding to float32 can carry a goal across a threshold.
+
+
+def check_mismatch(metrics: Mapping[str, Any]) -> None:
+    """Refuse to go on if hindsight would teach another reward than the task's."""
+    if (share := metrics.get(MISMATCH) or 0) > _MOST_MISMATCH:
+        raise UsageError(
+            f"on {share:.1%} of the replayed steps, the reward is not what compute_reward("
+            "achieved_goal, desired_goal, {}) gives, so hindsight would learn another task; make "
+            "the two agree, without info or a wrapper that changes rewards, or leave hindsight out"
+        )
 
 
 @dataclass(frozen=True)
@@ -62,8 +77,11 @@ class Hindsight:
         index: Array,
         step: Step,
         rows: TimeStep,
-    ) -> TimeStep:
-        """The `rows`, `[window, batch]`, of the windows at `index`, with new goals and rewards."""
+    ) -> tuple[TimeStep, Array]:
+        """The `rows`, `[window, batch]`, of the windows at `index`, with new goals and rewards.
+
+        The second result is the share of steps that the task paid otherwise than it judges them.
+        """
         if self.goals is None:
             raise UsageError(
                 "hindsight needs a task with compute_reward(achieved_goal, desired_goal); "
@@ -77,17 +95,33 @@ class Hindsight:
         achieved, before = rows.obs[ACHIEVED], rows.obs[DESIRED]
         desired = jnp.where(jnp.expand_dims(changes, range(2, before.ndim)), goal[None], before)
 
-        def judged(judge: Any, desired: Array) -> Array:
-            return jax.vmap(jax.vmap(judge))(achieved, desired).reshape(changes.shape)
+        def judged(judge: Any) -> Array:
+            """Under the old goals and under the new ones, `[2, window, batch]`."""
+            both = jax.vmap(jax.vmap(jax.vmap(judge)), (None, 0))
+            return both(achieved, jnp.stack([before, desired])).reshape(2, *changes.shape)
 
         changes &= ~rows.first
-        reward = jnp.where(changes, judged(self.goals.reward, desired), rows.reward)
-        discount = rows.discount
-        if (ends := self.goals.terminated) is not None:
+        owed, earned = judged(self.goals.reward)
+        reward, discount = jnp.where(changes, earned, rows.reward), rows.discount
+        if self.goals.terminated is not None:
             # An end that the old goal does not explain, such as a fall, stays an end.
-            goes_on = jnp.where(judged(ends, before), 1.0, discount)
-            discount = jnp.where(changes, jnp.where(judged(ends, desired), 0.0, goes_on), discount)
-        return replace(rows, obs=rows.obs | {DESIRED: desired}, reward=reward, discount=discount)
+            ended, ends = judged(self.goals.terminated)
+            goes_on = jnp.where(ended, 1.0, discount)
+            discount = jnp.where(changes, jnp.where(ends, 0.0, goes_on), discount)
+        # A task that moves its goal may have paid for the one before.
+        same_goal = (before[1:] == before[:-1]).all(range(2, before.ndim))
+        differs = ~jnp.isclose(owed, rows.reward, _TOLERANCE, _TOLERANCE)
+        mismatch = masked_mean(1.0 * differs[1:], same_goal & valid_transitions(rows))
+        obs = rows.obs | {DESIRED: desired}
+        return replace(rows, obs=obs, reward=reward, discount=discount), mismatch
+
+    def with_new_goals(self, rollout: Rollout) -> Rollout:
+        """The rollout, and beside it the same with the goals that it achieved, `[T + 1, 2 * B]`."""
+        rows = rollout.timestep
+        reached = rows.obs | {DESIRED: rows.obs[ACHIEVED].astype(rows.obs[DESIRED].dtype)}
+        pair = (rows, rollout.action), (replace(rows, obs=reached), rollout.action)
+        rows, action = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *pair)
+        return Rollout(timestep=rows, action=action)
 
     def _goal(
         self, key: Array, replay: Replay, ring: ReplayState, index: Array, step: Step

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxrl import losses
 from jaxrl.agents.parts.batch import Batch, TransitionReader
-from jaxrl.agents.parts.hindsight import Hindsight
+from jaxrl.agents.parts.hindsight import MISMATCH, Hindsight
 from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.agents.parts.updates import repeat
 from jaxrl.cpu import random
@@ -56,6 +56,10 @@ class ReplayLoop:
     def warming_up(self, step: Step) -> Array:
         """Whether actions should still be uniformly random."""
         return ~step.reached(self.warmup_steps + 1)
+
+    def shown(self, rollout: Rollout) -> Rollout:
+        """What the networks will see of a rollout, and so what their normalisers must."""
+        return self.hindsight.with_new_goals(rollout) if self.hindsight else rollout
 
     def ring_beside(self, ring: ReplayState | None, dataset: Dataset) -> ReplayState | None:
         """The ring that is needed with a data set, which offline is none."""
@@ -108,12 +112,13 @@ class ReplayLoop:
             if logged:
                 own_key = random.fold_in(key, _DATASET_KEY)
                 parts.append(step.dataset.sample(own_key, logged, self.best_fraction, first_core))
-            batch = self.reader(self.replay, *self._joined(key, parts, step), rewards_of)
+            joined, of_hindsight = self._joined(key, parts, step)
+            batch = self.reader(self.replay, *joined, rewards_of)
             state, errors, metrics = update(state, batch, key, step, number)
             if current is not None:
                 priorities = jnp.where(ready, self._priorities(errors, batch)[:own], jnp.nan)
                 sampler = self.replay.update(current, parts[0][1], priorities).sampler
-            return (state, sampler), metrics
+            return (state, sampler), metrics | of_hindsight
 
         updates, draws = 1, None
         ready: Any = None
@@ -132,18 +137,19 @@ class ReplayLoop:
             return 0
         return self.batch_size if dataset.share is None else round(dataset.share * self.batch_size)
 
-    def _joined(self, key: Array, parts: Sequence[Drawn], step: Step) -> Drawn:
+    def _joined(self, key: Array, parts: Sequence[Drawn], step: Step) -> tuple[Drawn, Metrics]:
         """The sampled windows after hindsight and the wrappers' hooks, as a ring of their own."""
         if len(parts) == 1 and not step.batch_hooks and self.hindsight is None:
-            return parts[0]
+            return parts[0], {}
         window, size = self.replay.window, self.batch_size
-        offsets = range(-window.before, window.after + 1)
+        offsets, mismatches = range(-window.before, window.after + 1), []
 
         def read(number: int, ring: ReplayState, sample: Sample) -> PyTree:
             rows, action = self.replay.read(ring, sample.index, offsets)
             if self.hindsight is not None:
                 own_key = random.fold_in(key, _HINDSIGHT_KEY + number)
-                rows = self.hindsight(own_key, self.replay, ring, sample.index, step, rows)
+                rows, wrong = self.hindsight(own_key, self.replay, ring, sample.index, step, rows)
+                mismatches.append(wrong)
             in_time = rows, action, self.replay.probabilities(ring, sample.index, offsets)
             return in_time, (self.replay.memory(ring, sample), sample.weights)
 
@@ -158,8 +164,10 @@ class ReplayLoop:
             probability=merge_time(probability),
             memory=memory,
             num_envs=size,
+            end=None,
         )
-        return ring, Sample(jnp.arange(size), weights, window.before * size + jnp.arange(size))
+        sample = Sample(jnp.arange(size), weights, window.before * size + jnp.arange(size))
+        return (ring, sample), {MISMATCH: jnp.stack(mismatches).max()} if mismatches else {}
 
     def _priorities(self, errors: Array, batch: Batch) -> Array:
         """For each window, a mix of its worst and its mean error; for one transition, its own."""

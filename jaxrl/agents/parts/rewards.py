@@ -79,7 +79,7 @@ class Rewards:
         if self.return_span is None:
             seen = self.observe(replace(state, running=jnp.zeros(1)), dataset.as_rollout()) or state
         else:
-            spread = dataset.returns[0] - dataset.returns[-1]
+            spread = dataset.whole_returns[0] - dataset.whole_returns[-1]
             size = jnp.where(spread > 0, spread / self.return_span, 1.0)
             seen = replace(state, moments=Moments(jnp.ones(()), jnp.zeros(()), size**2))
         return replace(seen, running=state.running, moments=state.moments.or_else(seen.moments))

@@ -222,13 +222,14 @@ class PolicyGradient(NetworkAgent):
         each = {
             "policy_loss": self.surrogate(log_prob, samples.log_prob, advantages),
             "entropy": per_row(choice.entropy()),
-            # Unbiased for KL(old || new) and never negative. The bound keeps it finite.
-            "kl": jnp.expm1(jnp.minimum(log_ratio, 20.0)) - log_ratio,
         }
         for name, values in self.actions.describe(choice).items():
             each[name] = values.reshape(len(values), -1).mean(-1)
-        if self.clip is not None:
-            each["clip_fraction"] = 1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip)
+        if self.epochs.epochs * self.epochs.minibatches > 1:  # Else the policy has not yet moved.
+            # Unbiased for KL(old || new) and never negative. The bound keeps it finite.
+            each["kl"] = jnp.expm1(jnp.minimum(log_ratio, 20.0)) - log_ratio
+            if self.clip is not None:
+                each["clip_fraction"] = 1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip)
         if "value" in outputs:
             each["value_loss"] = self.critic.loss(outputs["value"], samples.target, samples.value)
         metrics = masked_means(each, samples.valid)

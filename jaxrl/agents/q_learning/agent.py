@@ -65,7 +65,7 @@ class QLearning(ValueAgent):
         )
 
     def with_dataset(self, state: QState, dataset: Dataset) -> QState:
-        weights = self.network.primed(state.weights, dataset.as_rollout())
+        weights = self.network.primed(state.weights, self.loop.shown(dataset.as_rollout()))
         return replace(
             state.with_weights(weights, self.optimizer),
             returns=self.rewards.primed(state.returns, dataset),
@@ -98,7 +98,7 @@ class QLearning(ValueAgent):
         state = replace(
             state,
             replay=self.loop.add(state.replay, rollout, step, *rollout.extras or ()),
-            weights=self.network.observe(state.weights, rollout),
+            weights=self.network.observe(state.weights, self.loop.shown(rollout)),
             returns=self.rewards.observe(state.returns, step.on_batch(key, rollout)),
         )
         rewards_of, core = partial(self.rewards.of, state.returns), self.initial_memory(1).core

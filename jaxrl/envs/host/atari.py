@@ -1,8 +1,8 @@
 """Atari through ale-py's vector environment, with the protocol of Machado et al. (2018).
 
 Actions are sticky with probability 0.25 and last 4 frames; the observation is the maximum of the
-last two, as one 84x84 grey frame; episodes are cut at 108,000 frames. There are no no-op starts
-and no automatic FIRE. Stacking frames and clipping rewards are the agent's business.
+last two, as one 84x84 grey frame; episodes are cut at 108,000 frames. There is no automatic FIRE,
+and by default no no-op start. Stacking frames and clipping rewards are the agent's business.
 """
 
 from collections.abc import Mapping, Sequence
@@ -35,6 +35,9 @@ class Atari(CommonSettings):
     sticky_actions: Annotated[
         float, About("The chance that a frame repeats the previous action", at_least=0, at_most=1)
     ] = 0.25
+    noop_max: Annotated[
+        int, About("Start episodes with up to this many no-op frames", at_least=0, at_most=1000)
+    ] = 0
     full_action_space: Annotated[bool, About("All 18 actions, not the game's own")] = False
     life_loss: Annotated[bool, About("Give a lost life discount 0; the game goes on")] = False
 
@@ -50,7 +53,7 @@ class Atari(CommonSettings):
             frameskip=_FRAME_SKIP,
             maxpool=True,
             stack_num=1,
-            noop_max=0,
+            noop_max=self.noop_max,
             use_fire_reset=False,
             reward_clipping=False,
             **{"img_height": _SIDE, "img_width": _SIDE, "grayscale": True} | screen,

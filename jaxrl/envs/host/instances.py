@@ -1,5 +1,6 @@
 """Plain Gymnasium environments, stepped in one tight loop."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,11 +10,11 @@ from typing import Any, cast
 import numpy as np
 from gymnasium import spaces
 
+from jaxrl.envs.host.gate import spec_of
 from jaxrl.envs.host.goals import goals_of
-from jaxrl.envs.host.layers import GymnasiumEnv, fingerprint_of, is_thread_free
+from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers, fingerprint_of, is_thread_free
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
 from jaxrl.envs.host.outputs import Batch, failure, stack_rewards
-from jaxrl.envs.host.spec import spec_of
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import is_users
@@ -27,7 +28,8 @@ class GymnasiumBatch(Batch):
         super().__init__(spec, envs, seeds)
         self._asks = [mask_method(env) for env in envs]
         self._scalar_actions = isinstance(spec.action_space, spaces.Discrete)
-        self._last = [True] * len(envs)
+        self._last, self._time, self._began = [True] * len(envs), 0, [0] * len(envs)
+        self._limit = spec.settings.get("max_episode_steps") or 0
         self._ones, self._falses = np.ones(len(envs), np.float32), np.zeros(len(envs), bool)
 
     def reset(self) -> TimeStep:
@@ -44,18 +46,20 @@ class GymnasiumBatch(Batch):
         restarts, self._last = self._last, [False] * self._size
         discount, first, last = self._ones.copy(), self._falses.copy(), self._falses.copy()
         observations, rewards, infos, endings = [], [], [], {}
-        resetting = False
+        resetting, self._time = False, self._time + 1
         try:
             for index, env in enumerate(self._envs):
                 if resetting := restarts[index]:
                     obs, info = env.reset(seed=self._seeds[index] if self._seeds else None)
                     reward: Any = 0.0
-                    first[index] = True
+                    first[index], self._began[index] = True, self._time
                 else:
                     obs, reward, terminated, truncated, info = env.step(actions[index])
                     if terminated or truncated:
                         self._last[index] = last[index] = True
                         discount[index], endings[index] = not terminated, info
+                        if not terminated and self._time - self._began[index] < self._limit:
+                            self._warn_of_limit(self._time - self._began[index])
                 observations.append(obs)
                 rewards.append(reward)
                 infos.append(info)
@@ -72,6 +76,14 @@ class GymnasiumBatch(Batch):
             )
         except Exception as error:
             raise failure(self._spec.name, "reset" if resetting else "step", error) from error
+
+    def _warn_of_limit(self, length: int) -> None:
+        limit, self._limit = self._limit, 0
+        warnings.warn(
+            f"{self._spec.name} truncated an episode after {length} steps, before its "
+            f"max_episode_steps of {limit}; if it has a limit of its own, raise that one too",
+            stacklevel=1,
+        )
 
     def _masks(self, observations: list[Any], infos: list[Any], discount: np.ndarray) -> np.ndarray:
         """An environment in a terminal state is not asked for its mask."""
@@ -95,6 +107,8 @@ def gymnasium_task(
         envs = [make(first + index, render) for index in range(len(seeds))]
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise UsageError("the factory returned one environment twice; make a new one each call")
+        for env in envs:  # The members of a vector environment may differ.
+            check_wrappers(env)
         return GymnasiumBatch(spec, envs, seeds)
 
     is_own = is_users(type(example.unwrapped))

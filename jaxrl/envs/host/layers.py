@@ -1,17 +1,16 @@
 """The layers of a Gymnasium environment: what its wrappers and their attributes say of it."""
 
-import copy
+import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import partial
 from typing import Any
 
 import gymnasium
-import numpy as np
 from gymnasium import wrappers
 
 from jaxrl import fingerprints
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
+from jaxrl.envs.wrappers import checked_limit
 from jaxrl.errors import UsageError
 
 GymnasiumEnv = gymnasium.Env[Any, Any]
@@ -21,6 +20,8 @@ _NORMALIZERS = {
     "normalize_observations": (wrappers.NormalizeObservation, wrappers.vector.NormalizeObservation),
     "normalize_rewards": (wrappers.NormalizeReward, wrappers.vector.NormalizeReward),
 }
+# By name, since Stable-Baselines3's wrappers are often copied into a project.
+_CLIPPERS, _LIFE_ENDERS = ("ClipReward", "ClipRewardEnv"), ("EpisodicLifeEnv",)
 _THREAD_FREE = tuple(
     f"gymnasium.envs.{x}" for x in ("classic_control", "box2d", "mujoco", "toy_text")
 )
@@ -56,19 +57,62 @@ def check_wrappers(env: Any) -> None:
                     f"{type(layer).__name__} keeps running statistics that neither an evaluation "
                     f"nor a saved policy would have; remove it, and give {setting}=True"
                 )
-    if isinstance(env.unwrapped, gymnasium.vector.SyncVectorEnv):
-        check_wrappers(env.unwrapped.envs[0])
+        names = {kind.__name__ for kind in type(layer).__mro__}
+        check_true_score(
+            type(layer).__name__,
+            clips=bool(names & {*_CLIPPERS}),
+            ends_lives=bool(names & {*_LIFE_ENDERS} or vars(layer).get("terminal_on_life_loss")),
+        )
+        if isinstance(layer, wrappers.Autoreset):
+            raise UsageError("jaxrl resets environments itself; remove the Autoreset wrapper")
+
+
+def check_true_score(cause: str, *, clips: bool = False, ends_lives: bool = False) -> None:
+    """Refuse a task whose returns would not be those of whole episodes, unclipped."""
+    if clips:
+        raise UsageError(
+            f"{cause} clips rewards, and so the score; turn that off, and give the agent "
+            "clip_rewards=True"
+        )
+    if ends_lives:
+        raise UsageError(
+            f"{cause} ends an episode at each lost life, so the score would be that of one life; "
+            "turn that off, or use an ALE/ task with life_loss=True"
+        )
+
+
+def _is_minigrid(base: Any) -> bool:
+    module = sys.modules.get("minigrid.minigrid_env")
+    return module is not None and isinstance(base, module.MiniGridEnv)
 
 
 def time_limit(env: GymnasiumEnv) -> int | None:
-    """The shortest limit among an environment's wrappers."""
+    """The shortest limit that is known to hold for all of an environment's episodes."""
     *around, base = layers(env)
-    if any(isinstance(layer, wrappers.Autoreset) for layer in around):
-        raise UsageError("jaxrl resets environments itself; remove the Autoreset wrapper")
     limits = [x._max_episode_steps for x in around if isinstance(x, wrappers.TimeLimit)]
     if isinstance(base, AsGymnasium) and base.task.spec.max_episode_steps is not None:
         limits.append(base.task.spec.max_episode_steps)
+    if _is_minigrid(base) and getattr(base, "fixed_max_steps", True):  # Else each mission has one.
+        limits.append(base.max_steps)
     return min(limits, default=None)
+
+
+def with_limit(env: GymnasiumEnv, limit: int | None) -> GymnasiumEnv:
+    """A fresh environment with the user's limit in place of every one that it is known to have."""
+    if limit is None:
+        return env
+    *around, base = layers(env)
+    if isinstance(base, AsGymnasium):
+        checked_limit(base.task.spec, limit)
+    if _is_minigrid(base) and (base.max_steps < limit or not getattr(base, "fixed_max_steps", 1)):
+        base.max_steps, base.fixed_max_steps = limit, True
+    for layer in (own := [x for x in around if isinstance(x, wrappers.TimeLimit)]):
+        layer._max_episode_steps = max(layer._max_episode_steps, limit)
+    return (
+        env
+        if own and own[0] is env and time_limit(env) == limit
+        else wrappers.TimeLimit(env, limit)
+    )
 
 
 def fingerprint_of(makers: Sequence[Callable[[], Any]], recipe: Any = None) -> str:
@@ -105,31 +149,3 @@ def _facts(make: Callable[[], Any]) -> tuple[Callable[[Mapping[Any, str]], str],
             return entry or fingerprints.label_of(base, kept)
 
         return label, {name: fingerprints.digest(x) for name, x in facts.items()}
-
-
-def member_makers(vector: Any) -> Iterator[Callable[[], GymnasiumEnv]]:
-    """What makes each member of a vector environment, with all that was set on it since."""
-    fresh = [_plain_attributes(make) for make in vector.env_fns]
-    names = {name for own in fresh for name in own}
-    held = {x: vector.get_attr(x) for x in names if all(vector.call("has_wrapper_attr", x))}
-    for index, (make, own) in enumerate(zip(vector.env_fns, fresh, strict=True)):
-        differ = [x for x in own if x in held and fingerprints.digest(held[x][index]) != own[x]]
-        again = _plain_attributes(make) if differ else {}
-        yield partial(_changed, make, {x: held[x][index] for x in differ if again.get(x) == own[x]})
-
-
-def _changed(make: Callable[[], GymnasiumEnv], changes: Mapping[str, Any]) -> GymnasiumEnv:
-    env = make()
-    for name, value in changes.items():
-        env.set_wrapper_attr(name, copy.deepcopy(value))
-    return env
-
-
-def _plain_attributes(make: Callable[[], Any]) -> dict[str, str]:
-    """A digest of each public setting of a fresh environment that is plain data."""
-    plain = bool | int | float | str | tuple | list | np.ndarray | np.generic | None
-    with closing(make()) as env:
-        names = {name for layer in layers(env) for name in fingerprints.settings_in(layer)}
-        names |= fingerprints.class_settings(type(env.unwrapped))
-        values = {name: env.get_wrapper_attr(name) for name in names - {"spec"} if name[0] != "_"}
-        return {name: fingerprints.digest(x) for name, x in values.items() if isinstance(x, plain)}

@@ -51,7 +51,13 @@ def best_count(trial: Trial, instances: int, steps: int) -> int:
 
 
 def in_workers(
-    task: Any, count: int | None, *, instances: int, steps: int, timeout: float | None = None
+    task: Any,
+    count: int | None,
+    *,
+    instances: int,
+    steps: int,
+    timeout: float | None = None,
+    has_callback: bool = False,
 ) -> tuple[Any, int]:
     """The task with its instances in worker processes, if it takes them, and how many those are.
 
@@ -61,6 +67,7 @@ def in_workers(
         instances: How many will be stepped together.
         steps: How many steps they will take in all.
         timeout: As in `Pool`.
+        has_callback: The user's code runs during training, and may change the task.
     """
     if count == 0 or not takes_workers(task) or (count is None and instances == 1):
         return task, 0
@@ -72,6 +79,13 @@ def in_workers(
         trial = None
     chosen = count or (best_count(trial, instances, steps) if trial else 0)
     if not chosen:
+        return task, 0
+    if count is None and trial and (reason := _why_workers_differ(trial, has_callback)):
+        warnings.warn(
+            f"{task.spec.name} is slow, but is stepped without workers, since {reason}; to use "
+            f"them all the same, give env_workers={chosen}",
+            stacklevel=1,
+        )
         return task, 0
     if trial and trial.draws_globally:
         warnings.warn(
@@ -91,6 +105,15 @@ def in_workers(
             return task.open(seeds)
 
     return replace(task, start=start, divisible=False), min(chosen, instances)
+
+
+def _why_workers_differ(trial: Trial, has_callback: bool) -> str | None:
+    """Why a result might not be the same in workers, which get copies of all that a task holds."""
+    if trial.draws_globally:
+        return "it draws from a global random generator and not from self.np_random"
+    if trial.shares_state:
+        return "its instances write to something that they share"
+    return "nothing that the callback changes would reach them" if has_callback else None
 
 
 def _checked_pool(

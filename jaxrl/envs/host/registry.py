@@ -10,7 +10,7 @@ from gymnasium.envs import registration
 
 from jaxrl.envs.host.as_gymnasium import OWN_FAMILIES, register_tasks
 from jaxrl.envs.host.instances import gymnasium_task
-from jaxrl.envs.host.layers import GymnasiumEnv
+from jaxrl.envs.host.layers import GymnasiumEnv, with_limit
 from jaxrl.envs.host.outputs import failure
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError, import_extra, missing_extra, one_line, unknown
@@ -55,11 +55,13 @@ def registered_task(name: str, settings: Mapping[str, Any]) -> HostTask:
         creator: Any = registration.load_env_creator(str(entry.entry_point))
         entry = replace(entry, entry_point=creator)
     keywords = {key: value for key, value in settings.items() if key not in ("hide", "log_info")}
+    limit = settings.get("max_episode_steps")
 
     def make(index: int, render: bool) -> GymnasiumEnv:
         drawn: dict[str, Any] = {"render_mode": "rgb_array"} if render else {}
         try:
-            return gymnasium.make(entry, **keywords | drawn)
+            env = gymnasium.make(entry, **keywords | drawn)
+            return with_limit(env, limit)
         except UsageError:
             raise
         except (gymnasium.error.DependencyNotInstalled, ImportError) as error:

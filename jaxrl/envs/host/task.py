@@ -19,6 +19,7 @@ class HostTask:
         divisible: `start` also takes the index of the first instance, so that a share of them can
             be made alone.
         thread_free: Any thread may step it, which is not so of one that holds a graphics context.
+        original: The `Original` that its instances are copies of, if the user gave a ready one.
     """
 
     spec: EnvSpec
@@ -27,6 +28,7 @@ class HostTask:
     vectorized: bool = False
     divisible: bool = False
     thread_free: bool = False
+    original: Any = None
 
     def open(self, seeds: Sequence[int], *, render: bool = False) -> Any:
         """Make one instance for each seed.

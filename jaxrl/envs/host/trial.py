@@ -3,11 +3,12 @@
 import random
 import statistics
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+import cloudpickle
 import jax
 import numpy as np
 
@@ -28,6 +29,7 @@ class Trial:
         waits: Most of that time passed without work on a core.
         rows: A digest of all that it returned.
         draws_globally: It used the random generator of NumPy's or Python's module.
+        shares_state: It changed something that the function which makes it holds.
     """
 
     steps: int
@@ -35,6 +37,7 @@ class Trial:
     waits: bool
     rows: str
     draws_globally: bool
+    shares_state: bool
 
 
 def random_action(space: Any, mask: Any) -> Any:
@@ -56,6 +59,13 @@ def _global_digest() -> str:
     return digest([random.getstate(), np.random.get_state()])
 
 
+def _held_by(task: HostEnv) -> bytes | None:
+    """All that a worker would get a copy of."""
+    with suppress(Exception):
+        return bytes(cloudpickle.dumps(getattr(task, "start", None)))
+    return None
+
+
 def try_out(task: HostEnv, steps: int | None = None) -> Trial:
     """Take `steps` seeded random steps, or as many as fit in a moment."""
     space = deepcopy(task.spec.action_space)
@@ -67,7 +77,7 @@ def try_out(task: HostEnv, steps: int | None = None) -> Trial:
         stack.callback(np.random.set_state, np.random.get_state())
         seed_globally(0)
         instance = stack.enter_context(closing(task.open([0])))
-        untouched, rows = _global_digest(), [instance.reset()]
+        untouched, held, rows = _global_digest(), _held_by(task), [instance.reset()]
         while len(walls) < (steps or _MOST_STEPS):
             if steps is None and len(walls) >= _LEAST_STEPS and sum(walls) > _MOST_SECONDS:
                 break
@@ -76,11 +86,12 @@ def try_out(task: HostEnv, steps: int | None = None) -> Trial:
             rows.append(instance.step(np.asarray(action)[None]))
             works.append(time.process_time() - work)
             walls.append(time.perf_counter() - wall)
-        draws_globally = _global_digest() != untouched
+        draws_globally, shares_state = _global_digest() != untouched, _held_by(task) != held
     return Trial(
         steps=len(walls),
         seconds=statistics.median(walls),
         waits=statistics.median(works) < statistics.median(walls) / 2,
         rows=digest(jax.tree.leaves(rows)),
         draws_globally=draws_globally,
+        shares_state=shares_state,
     )

@@ -6,15 +6,21 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import iterate
 
-from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers
+from jaxrl.envs.host.autoreset import check_autoreset
+from jaxrl.envs.host.gate import spec_of
+from jaxrl.envs.host.layers import (
+    GymnasiumEnv,
+    WithMembers,
+    check_true_score,
+    check_wrappers,
+    time_limit,
+)
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
 from jaxrl.envs.host.outputs import Batch, blamed, stack_rewards
-from jaxrl.envs.host.spec import spec_of
 from jaxrl.envs.host.task import HostTask
-from jaxrl.errors import UsageError
 from jaxrl.types import EnvSpec, TimeStep
 
 Vector = VectorEnv[Any, Any, Any]
@@ -94,33 +100,57 @@ def _member_info(info: Any, member: int) -> dict[str, Any]:
     }
 
 
-class _FirstMember(GymnasiumEnv):
-    """A vector environment's first member, as far as `spec_of` needs it."""
+class FirstMember(GymnasiumEnv):
+    """A vector environment's first member, as far as the gate needs it."""
 
-    def __init__(self, vector: Vector) -> None:
-        self._vector, self.action_space = vector, vector.single_action_space
-        self.observation_space = vector.single_observation_space
+    def __init__(self, observation_space: Any, action_space: Any, first: tuple[Any, Any]) -> None:
+        self.observation_space, self.action_space = observation_space, action_space
+        self._first = first
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        obs, info = self._vector.reset(seed=seed)
-        asked = {MASK: ask()[0]} if (ask := mask_method(self._vector)) else {}
-        return next(iterate(self._vector.observation_space, obs)), asked | _member_info(info, 0)
+        return self._first
 
 
 def vector_task(make: Callable[[], Vector], *, name: str, settings: Mapping[str, Any]) -> HostTask:
     """A task from a function that makes vector environments in next-step reset mode."""
     with closing(make()) as vector:
         check_wrappers(vector)
-        mode = AutoresetMode(vector.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP))
-        if mode is not AutoresetMode.NEXT_STEP:
-            raise UsageError(
-                f"the vector environment's autoreset mode is {mode.name}; "
-                "make it with autoreset_mode=AutoresetMode.NEXT_STEP"
-            )
-        limit, width = getattr(vector.spec, "max_episode_steps", None), vector.num_envs
-        spec = replace(spec_of(_FirstMember(vector), name, settings), max_episode_steps=limit)
+        _check_atari(vector)
+        limit, width = _members_limit(vector), vector.num_envs
+        with blamed(name, "reset"):
+            obs, info = vector.reset(seed=0)
+            asked = {MASK: ask()[0]} if (ask := mask_method(vector)) else {}
+            first = next(iterate(vector.observation_space, obs)), asked | _member_info(info, 0)
+        member = FirstMember(vector.single_observation_space, vector.single_action_space, first)
+        spec = replace(spec_of(member, name, settings), max_episode_steps=limit)
+        with blamed(name, "step"):
+            check_autoreset(vector)
 
     def start(seeds: Sequence[int], render: bool) -> VectorBatch:
         return VectorBatch(spec, [make() for _ in seeds[::width]], seeds)
 
     return HostTask(spec, start, vectorized=True)
+
+
+def _members_limit(vector: Vector) -> int | None:
+    """The longest time limit of its members, whose wrappers are checked on the way."""
+    if not isinstance(base := vector.unwrapped, WithMembers):
+        usual = getattr(vector.spec, "max_episode_steps", None)
+        return getattr(vector.spec, "kwargs", {}).get("max_episode_steps", usual)
+    limits = []
+    for make in base.env_fns:
+        with closing(make()) as member:
+            check_wrappers(member)
+            limits.append(time_limit(member))
+    return None if None in limits else max(filter(None, limits))
+
+
+def _check_atari(vector: Vector) -> None:
+    """ale-py's vector environment clips by default, and only `make_vec` records its keywords."""
+    if any(kind.__name__ == "AtariVectorEnv" for kind in type(vector.unwrapped).__mro__):
+        given = getattr(vector.unwrapped.spec, "kwargs", {})
+        check_true_score(
+            "unless gymnasium.make_vec gives it reward_clipping=False, ale-py's vector environment",
+            clips=given.get("reward_clipping", True),
+        )
+        check_true_score("episodic_life", ends_lives=given.get("episodic_life", False))

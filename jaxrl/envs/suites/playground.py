@@ -10,13 +10,12 @@ from gymnasium import spaces
 from jax import Array
 
 from jaxrl.envs.suites.adapter import RAW_KEY, Adapter, in_dtypes_of, numbers_in, raw_key, space_of
-from jaxrl.envs.wrappers import COMMON_SETTINGS, jax_task
+from jaxrl.envs.wrappers import COMMON_SETTINGS, jax_task, privileged_entries
 from jaxrl.errors import UsageError
 from jaxrl.settings import CUSTOM, check_settings
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
 _PRECISION = "highest"  # A GPU would otherwise compute the physics with 10 bits of mantissa.
-_PRIVILEGED = "privileged_state"
 
 
 def from_playground(env: Any, *, max_episode_steps: int | None = None) -> Env:
@@ -57,7 +56,7 @@ def _adapted(env: Any) -> tuple["_Playground", int | None]:
     spec = EnvSpec(
         observation_space=space,
         action_space=spaces.Box(-1, 1, (env.action_size,)),
-        critic_only=(_PRIVILEGED,) if _PRIVILEGED in getattr(space, "spaces", ()) else (),
+        critic_only=privileged_entries(space),
     )
     return _Playground(env, spec, repeat), limit
 

@@ -10,7 +10,7 @@ from jaxrl.names import AGENTS, builtin_name
 from jaxrl.runs.spec.values import Bare, plain_name, split_list
 from jaxrl.runs.store.folder import describe_point
 
-_ITEM = re.compile(r"(?:([^=()]++)=)?([^=()]++)(?:\((.*)\))?", re.DOTALL)
+_ITEM = re.compile(r"(?:((?:[^=()]|\([^()]*+\))++)=)?([^=()]++)(?:\((.*)\))?", re.DOTALL)
 _EXAMPLES = {
     "agent": "ppo,short=ppo(gae_lambda=0.5,epochs=2)",
     "env": "CartPole-v1,heavy=CartPole-v1(gravity=20)",
@@ -81,7 +81,8 @@ def _parse(kind: str, text: str) -> tuple[str | None, str, dict[str, Any]]:
     pairs = [part.partition("=") for part in split_list(match[3] or "")] if match else []
     if not match or not all(equals for _, equals, _ in pairs):
         raise UsageError(
-            f"cannot read {text!r}; write {kind}s as in {_EXAMPLES[kind]}, and lists as [1,2]"
+            f"cannot read {text!r}; write {kind}s as in {_EXAMPLES[kind]}, with lists as [1,2], "
+            "and close each bracket of a name before you open another"
         )
     settings = {name.strip().replace("-", "_"): Bare(value.strip()) for name, _, value in pairs}
     if len(settings) < len(pairs):

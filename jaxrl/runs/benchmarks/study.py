@@ -16,6 +16,7 @@ from jaxrl.runs.spec.keywords import decoded, encoded
 from jaxrl.runs.spec.options import DATA_OPTIONS, FREE_OPTIONS, OPTIONS, SWEEP_OPTIONS
 from jaxrl.runs.spec.resolve import stored_builder, stored_task
 from jaxrl.runs.spec.values import guess, plain_name, respell, split_list
+from jaxrl.runs.store.config_migrations import migrated_benchmark
 from jaxrl.runs.store.folder import FORMAT_VERSION, read_json
 from jaxrl.settings import CUSTOM
 
@@ -141,7 +142,7 @@ def _stored(folder: Path) -> dict[str, Any]:
             raise UsageError(
                 f"{folder / RECORD} is damaged; restore it, or choose a new out folder"
             )
-        return stored
+        return migrated_benchmark(stored)
     if folder.exists() and not folder.is_dir():
         raise UsageError(f"{folder} is a file; choose a new out folder")
     if folder.exists() and any(not path.name.startswith(".") for path in folder.iterdir()):

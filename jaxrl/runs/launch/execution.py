@@ -24,7 +24,7 @@ from jaxrl.runs.launch.loggers import check_loggers, open_loggers
 from jaxrl.runs.launch.machines import Machines
 from jaxrl.runs.launch.watcher import Watcher
 from jaxrl.runs.results import Result, SweepResult, draw_learning_curve, point_scores
-from jaxrl.runs.spec.data import Shelf
+from jaxrl.runs.spec.data import NO_TASK, Shelf
 from jaxrl.runs.spec.differences import check_unchanged
 from jaxrl.runs.spec.experiment import Experiment
 from jaxrl.runs.spec.resolve import resolve
@@ -41,7 +41,7 @@ from jaxrl.runs.store.folder import (
     read_summary,
 )
 from jaxrl.runs.store.ledger import Ledger, unfinished_groups
-from jaxrl.runs.store.policy_file import is_whole_policy, policy_path
+from jaxrl.runs.store.policy_file import is_whole_policy, policy_path, stored_spec
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,6 +85,7 @@ def prepare(
     may_add_seeds: bool = False,
     shelf: Shelf | None = None,
     programs: Programs | None = None,
+    has_callback: bool = False,
 ) -> Experiment:
     """The experiment that `given` asks for in a folder, checked before anything is written.
 
@@ -93,7 +94,10 @@ def prepare(
     stored = stored_config(folder)
     if (folder / SUMMARY).exists():
         read_summary(folder, to_train=True)
-    experiment = resolve(given, stored, imports, shelf, programs.program if programs else None)
+    learned_on = stored_spec(folder) if stored and stored["env"] == NO_TASK else None
+    trace = programs.program if programs else None
+    experiment = resolve(given, stored, imports, shelf, trace, learned_on)
+    experiment = replace(experiment, has_callback=has_callback)
     if stored is not None:
         if may_add_seeds and stored.get("seeds") in range(experiment.options.seeds):
             stored["seeds"] = experiment.options.seeds
@@ -122,7 +126,7 @@ class Execution:
         self._machines = Machines.current(folder, launch.process, share_runs=share_runs)
         if self._machines.count > 1 and self._options.sampler == "optuna":
             raise UsageError("optuna needs a single process; leave out distributed")
-        on_host = is_sweep and experiment.on_host
+        on_host = is_sweep and experiment.on_host and not experiment.has_callback
         self._dispatcher = Dispatcher.of(
             self._machines, launch.slurm, self._options.workers, on_host=on_host
         )
@@ -146,7 +150,9 @@ class Execution:
             out, launch = temporary.name, replace(launch, keep=False)
         folder = Path(out).expanduser()
         programs = launch.programs if launch.keep else None
-        experiment = prepare(given, folder, imports, programs=programs)
+        experiment = prepare(
+            given, folder, imports, programs=programs, has_callback=bool(launch.callback)
+        )
         if sweeping and not experiment.search.names:
             raise UsageError("the sweep is empty; give it a grid, as in --grid gamma=0.9,0.99")
         if experiment.search.names and not sweeping:
@@ -262,6 +268,9 @@ class Execution:
         if launch.slurm is None and (notice := idle_gpu_notice()):
             warnings.warn(notice, stacklevel=1)
         listeners = [launch.callback] if launch.callback else []
+        original = getattr(self.experiment.env, "original", None)
+        if original and self.experiment.has_callback:
+            listeners.append(original.watch())
         if machines.writes:
             listeners[:0] = open_loggers(stack, self._options, self.folder, self.experiment.config)
         shows = launch.progress and machines.index == 0

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxrl.agents.parts.hindsight import check_mismatch
 from jaxrl.learner.players import Scores
 from jaxrl.learner.tally import Report
 
@@ -23,6 +24,7 @@ def line_and_totals(
 
     If the run has just diverged, the totals record that, and the user is warned.
     """
+    check_mismatch(report.metrics)
     counts = {name: totals[name] + getattr(report, name) for name in COUNTS}
     line, after = {**place, **report.metrics, **counts}, {**totals, **counts}
     if report.divergence:

@@ -89,6 +89,7 @@ def _wandb(stack: ExitStack, place: str, folder: Path, config: Mapping[str, Any]
             dir=folder,
             config=dict(config),
             allow_val_change=True,
+            reinit="create_new",  # A run that the caller has open stays theirs.
         )
     except wandb.Error as error:
         raise UsageError(

@@ -34,6 +34,7 @@ class Member:
         seed: That of its population.
         earlier: Its recent return at the last ranking.
         total: The sum of the returns of the `episodes` that have ended since.
+        is_untried: It has ended no episode since it took another's state.
         copies: Each time that it took another's state.
     """
 
@@ -43,6 +44,7 @@ class Member:
     earlier: float | None = None
     total: float = 0.0
     episodes: int = 0
+    is_untried: bool = False
     copies: list[dict[str, Any]] = field(default_factory=list)
 
     def recent_return(self, num_envs: int) -> float | None:
@@ -50,7 +52,7 @@ class Member:
 
         Else a good member would be judged by its few failures while its long episodes go on.
         """
-        if self.earlier is None:
+        if self.earlier is None or self.is_untried:
             return self.total / self.episodes if self.episodes else None
         waiting = max(num_envs - self.episodes, 0)
         return (self.total + waiting * self.earlier) / (self.episodes + waiting)
@@ -91,8 +93,8 @@ class Populations:
         def counted(one: Member, report: Report) -> Member:
             if (mean := report.metrics["episode_return"]) is None:
                 return one
-            total = one.total + mean * report.episodes
-            return replace(one, total=total, episodes=one.episodes + report.episodes)
+            total, episodes = one.total + mean * report.episodes, one.episodes + report.episodes
+            return replace(one, total=total, episodes=episodes, is_untried=False)
 
         return replace(self, members=list(map(counted, self.members, reports)))
 
@@ -101,8 +103,8 @@ class Populations:
     ) -> tuple["Populations", dict[int, int]]:
         """The populations after a ranking, and for each place that copies, the place it copies.
 
-        A diverged member is always replaced. One with no episode yet is left alone, and so is one
-        that did as well as the member drawn for it.
+        A diverged member is always replaced. One that has ended no episode with its present
+        weights takes no part, and one that did as well as the member drawn for it is left alone.
         """
         returns = [one.recent_return(self.num_envs) for one in self.members]
         merits = {
@@ -111,7 +113,7 @@ class Populations:
             if diverged[place] or score is not None
         }
         members = [
-            replace(one, earlier=score, total=0.0, episodes=0)
+            one if score is None else replace(one, earlier=score, total=0.0, episodes=0)
             for one, score in zip(self.members, returns, strict=True)
         ]
         sources = {}
@@ -127,9 +129,13 @@ class Populations:
                     "from_return": returns[source],
                     "settings": settings,
                 }
-                copies = [*members[place].copies, copy]
-                members[place] = replace(
-                    members[place], settings=settings, earlier=returns[source], copies=copies
+                members[place] = Member(
+                    run=members[place].run,
+                    seed=seed,
+                    settings=settings,
+                    earlier=returns[source],
+                    is_untried=True,
+                    copies=[*members[place].copies, copy],
                 )
                 sources[place] = source
         return replace(self, members=members, ranked_at=step), sources

@@ -1,5 +1,6 @@
 """Training in the jobs of a Slurm array, through submitit."""
 
+import os
 import signal
 import subprocess
 import tempfile
@@ -18,6 +19,7 @@ from jaxrl.runs.launch.workers import Errand
 from jaxrl.runs.store.folder import describe_point
 
 _POLL_SECONDS = 30.0
+_MOST_IN_ARRAY = 1000  # Slurm's usual MaxArraySize admits no more.
 _MOST_REQUEUES = 1000
 _SECONDS_FOR_SECOND_SIGNAL = 120.0
 
@@ -31,15 +33,19 @@ class SlurmJob:
     def __call__(self) -> None:
         """Train, and on a signal save first and then let submitit requeue.
 
-        A time limit sends SIGUSR2. A pre-emption sends SIGTERM and then SIGUSR2. A cancellation
-        sends SIGTERM alone, and Slurm kills the job while it waits for the second signal.
+        A time limit sends submitit's signal, which is usually SIGUSR2. A pre-emption sends
+        SIGTERM, and that signal too only where the cluster has `preempt_send_user_signal`; else
+        Slurm's own policy requeues the job. After SIGTERM alone, the job waits to be killed.
         """
-        interrupts = Interrupts(signal.SIGUSR2)
+        import submitit
+
+        requeue = signal.Signals[f"SIG{submitit.JobEnvironment.USR_SIG}"]
+        interrupts = Interrupts(requeue)
         try:
             self.errand.run(interrupts)
         except SystemExit:
-            if signal.SIGUSR2 in interrupts.received:
-                signal.raise_signal(signal.SIGUSR2)
+            if requeue in interrupts.received:
+                signal.raise_signal(requeue)
             time.sleep(_SECONDS_FOR_SECOND_SIGNAL)  # submitit's own handler is back in place.
             raise
 
@@ -62,11 +68,16 @@ def _executor(folder: Path, cluster: str, parameters: Mapping[str, Any]) -> Any:
     named = {
         name if name in shared else f"slurm_{name}": value for name, value in parameters.items()
     }
+    flags = named.get("slurm_additional_parameters", {})
+    if not isinstance(flags, Mapping):
+        raise UsageError("Slurm's additional_parameters must be a dict; give it from Python")
+    if not {"no-requeue", "no_requeue"} & flags.keys():  # A cluster may not allow it unasked.
+        named["slurm_additional_parameters"] = {"requeue": True, **flags}
     requeues = {f"{one}_max_num_timeout": _MOST_REQUEUES for one in ("slurm", "local")}
     try:
         executor = submitit.AutoExecutor(folder, cluster=cluster, **requeues)
         executor.update_parameters(**named)
-    except (RuntimeError, ValueError, NameError, AssertionError) as error:
+    except (RuntimeError, ValueError, TypeError, NameError, AssertionError) as error:
         raise UsageError(f"cannot use Slurm: {' '.join(str(error).split())[:300]}") from error
     return executor
 
@@ -79,20 +90,11 @@ def submitted(
     logs: Path,
     watcher: Watcher,
 ) -> Iterator[Callable[[], bool]]:
-    """Submit an array, and give a function that says if any of it is left. An error cancels it."""
+    """Submit arrays, and give a function that says if any job is left. An error cancels them."""
     import submitit
 
-    executor = _executor(logs.absolute(), request.cluster, parameters)
-    try:
-        handles = executor.submit_array(list(map(SlurmJob, errands)))
-    except submitit.core.utils.FailedJobError as error:
-        raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
-    array = handles[0].job_id.partition("_")[0]
-    watcher.say(
-        f"submitted {len(handles)} jobs as {array}, each with {describe_point(parameters)}; "
-        f"their logs are in {logs}"
-    )
-    asked_at = time.monotonic()
+    executor, asked_at = _executor(logs.absolute(), request.cluster, parameters), time.monotonic()
+    handles: list[Any] = []
 
     def is_queued() -> bool:
         nonlocal asked_at
@@ -100,14 +102,33 @@ def submitted(
             return not all(one.done() for one in handles)
         if time.monotonic() - asked_at < _POLL_SECONDS:
             return True
-        # submitit would ask the accounting service, which many clusters do not run.
         asked_at = time.monotonic()
-        queue = subprocess.run(["squeue", "-h", "-j", array], capture_output=True, text=True)
-        return bool(queue.stdout) or (bool(queue.returncode) and "Invalid job" not in queue.stderr)
+        return any(map(_is_in_queue, arrays))
 
     try:
+        for start in range(0, len(errands), _MOST_IN_ARRAY):
+            jobs = list(map(SlurmJob, errands[start : start + _MOST_IN_ARRAY]))
+            try:
+                handles += executor.submit_array(jobs)
+            except (submitit.core.utils.FailedJobError, TypeError, ValueError) as error:
+                raise UsageError(
+                    f"Slurm refused the jobs: {' '.join(str(error).split())}"
+                ) from error
+        arrays = [one.job_id.partition("_")[0] for one in handles[::_MOST_IN_ARRAY]]
+        watcher.say(
+            f"submitted {len(handles)} jobs as {' and '.join(arrays)}, each with "
+            f"{describe_point(parameters)}; their logs are in {logs}"
+        )
         yield is_queued
     except BaseException:
         for one in handles:
             one.cancel(check=False)
         raise
+
+
+def _is_in_queue(array: str) -> bool:
+    """submitit would ask the accounting service, which many clusters do not run."""
+    unfiltered = {name: x for name, x in os.environ.items() if not name.startswith("SQUEUE_")}
+    command = ["squeue", "-h", "-j", array]
+    queue = subprocess.run(command, capture_output=True, text=True, env=unfiltered)
+    return bool(queue.stdout) or (bool(queue.returncode) and "Invalid job" not in queue.stderr)

@@ -15,6 +15,7 @@ from jaxrl.learner.plan import Plan
 from jaxrl.runs.launch.memory import GB, USABLE_SHARE, Room
 
 _GPU_NAMES = "gpus_per_node", "gpus_per_task", "num_gpus", "gres"
+_LISTS = "setup", "teardown", "srun_args"
 _BASE_GB = 4  # For Python, the libraries and the compiler.
 _USUAL_HOST_GB, _SMALL_GPU_GB = 32, 9  # JAX takes 9 GB of a card with 12.
 _MOST_CORES, _CORES_WITH_A_GPU = 8, 4
@@ -44,6 +45,13 @@ class Request:
         """A partition gets a GPU if `sinfo` says that it has some, or else if its name does."""
         given = {name.removeprefix("slurm_"): value for name, value in parameters.items()}
         cluster, partition = given.pop("cluster", "slurm"), str(given.get("partition", ""))
+        for name in given.keys() & _LISTS:
+            given[name] = [given[name]] if isinstance(given[name], str) else given[name]
+        if "time" in given:  # submitit requeues a job only if it has its limit in minutes.
+            minutes = _minutes(str(time := given.pop("time")))
+            if not minutes or "timeout_min" in given:
+                raise UsageError(f"give Slurm one time limit, like time=4:00:00, not {time!r}")
+            given["timeout_min"] = minutes
         resources, limit = _ask_sinfo(partition) if cluster == "slurm" else ("", None)
         gpus = int(
             cluster == "slurm" and "gpu" in (partition if resources is None else resources).lower()
@@ -83,11 +91,7 @@ class Request:
                 math.ceil(_BASE_GB + held / USABLE_SHARE / GB),
                 ["mem", "mem_per_cpu", "mem_per_gpu"],
             ),
-            (
-                "timeout_min",
-                min(math.ceil(_START_MINUTES + minutes), self.longest_minutes),
-                ["time"],
-            ),
+            ("timeout_min", min(math.ceil(_START_MINUTES + minutes), self.longest_minutes), []),
         ]
         ours = {
             name: value
@@ -122,6 +126,16 @@ class Request:
         return float(size[1]) * {"K": 1e-6, "G": 1, "T": 1e3}.get(size[2], 1e-3) or None
 
 
+def _minutes(text: str) -> int | None:
+    """A time in any of Slurm's forms: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", text.strip())):
+        return None
+    parts = [int(part) for part in match[2].split(":")]
+    units = (60, 1, 1 / 60) if match[1] or len(parts) == 3 else (1, 1 / 60)
+    within_day = sum(part * unit for part, unit in zip(parts, units, strict=False))
+    return math.ceil(24 * 60 * int(match[1] or 0) + within_day) or None
+
+
 def _ask_sinfo(partition: str) -> tuple[str | None, int | None]:
     """A partition's generic resources and its time limit in minutes, where they can be found."""
     if shutil.which("sinfo") is None:
@@ -139,9 +153,7 @@ def _ask_sinfo(partition: str) -> tuple[str | None, int | None]:
     ]
     if not found:
         return None, None
-    time = re.fullmatch(r"(?:(\d+)-)?(?:(\d+):)?(\d+):\d+", found[0][1])
-    limit = time and 24 * 60 * int(time[1] or 0) + 60 * int(time[2] or 0) + int(time[3])
     # A partition that also has nodes without GPUs is not one that people choose for its GPUs.
     with_gpus = ["gpu" in line[2] for line in found]
     is_for_gpus = all(with_gpus) or (any(with_gpus) and "gpu" in partition.lower())
-    return "gpu" * is_for_gpus, limit or None
+    return "gpu" * is_for_gpus, _minutes(found[0][1])

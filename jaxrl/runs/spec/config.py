@@ -4,17 +4,18 @@ import json
 import os
 import re
 import tomllib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from bs4 import UnicodeDammit
 
 from jaxrl.errors import UsageError
+from jaxrl.imports import check_trusted
 from jaxrl.runs.spec.options import budget_name
 from jaxrl.runs.spec.values import Bare, plain_name
 from jaxrl.runs.store.config_migrations import migrated_config
-from jaxrl.runs.store.folder import CONFIG, POLICIES, RECORDS, check_format
+from jaxrl.runs.store.folder import CONFIG, POLICIES, RECORDS, SUMMARY, check_format
 
 MOST_BYTES = 256 * 1024
 MOST_DEPTH = 8
@@ -35,13 +36,21 @@ _LOOSE_NUMBER = re.compile(
 _LONG_DOTTED_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){64}""")
 
 
-def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
+def read_config_file(
+    path: str | os.PathLike[str], imports: Collection[str] = (), replaced: Collection[str] = ()
+) -> dict[str, Any]:
     """A config file's entries under plain names; a run folder stands for its own config.
 
     Values may still be text: the setting that receives one decides its type. Task settings,
     also those written as `env.NAME`, are gathered under `env_settings`.
+
+    Args:
+        path: The file or the folder.
+        imports: The modules that a run's config may name. One that the user wrote may name any.
+        replaced: The entries that the user gives in another way.
     """
     path = Path(path).expanduser()
+    is_stored = path.is_dir() or (path.name == CONFIG and path.with_name(SUMMARY).exists())
     if path.is_dir():
         path /= CONFIG
     parse = _PARSERS.get(path.suffix.lower())
@@ -59,12 +68,25 @@ def read_config_file(path: str | os.PathLike[str]) -> dict[str, Any]:
         raise UsageError(f"cannot read the config {path}: {_TOO_DEEP}") from error
     except ValueError as error:
         raise UsageError(f"cannot read the config {path}: {error}") from error
-    if "format_version" in config:  # A run stored it.
+    if is_stored or "format_version" in config:
+        _check_names_no_code({k: x for k, x in config.items() if k not in replaced}, imports)
+    if "format_version" in config:
         check_format(config["format_version"], path)
         config = migrated_config(config, path.with_name(POLICIES))
     if budget_name(config) != "steps":  # It records its budget under both names.
         config.pop("steps", None)
     return {name: value for name, value in config.items() if name not in RECORDS}
+
+
+def _check_names_no_code(stored: dict[str, Any], imports: Collection[str]) -> None:
+    if "agents" in stored or "envs" in stored:
+        raise UsageError("a benchmark's record is no config; to go on with it, give --out FOLDER")
+    if ":" in (agent := str(stored.get("agent")).strip()):
+        check_trusted("agent", agent, agent.rpartition(":")[0], imports)
+    if ":" in (env := str(stored.get("env")).strip()):
+        from jaxrl.envs.make import module_of_task  # Late, since it imports JAX.
+
+        check_trusted("env", env, module_of_task(env), imports)
 
 
 def read_text(path: Path) -> str:

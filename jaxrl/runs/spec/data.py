@@ -6,12 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import jax
-
 from jaxrl.datasets.logs import Source
-from jaxrl.datasets.sources import open_dataset, read_dataset
+from jaxrl.datasets.sources import open_dataset, read_episodes
 from jaxrl.errors import UsageError
-from jaxrl.fingerprints import digest, digest_of_arrays
+from jaxrl.fingerprints import digest
 from jaxrl.replay import Dataset
 from jaxrl.runs.spec.options import DATA_OPTIONS, DataOptions, uses_dataset
 from jaxrl.runs.spec.values import read_values, respell
@@ -58,10 +56,12 @@ class Logged:
     @cached_property
     def dataset(self) -> Dataset:
         """Its episodes, as a learner takes them."""
-        arrays = self.arrays or read_dataset(open_dataset(self.given), self.spec)
-        if self.arrays is None and digest_of_arrays(jax.tree.leaves(arrays)) != self.fingerprint:
+        if self.arrays is not None:
+            return replace(self.arrays, share=self.share)
+        episodes = read_episodes(open_dataset(self.given), self.spec)
+        if episodes.fingerprint() != self.fingerprint:
             raise UsageError(f"{self.location} has changed since this run began; restore it")
-        return replace(arrays, share=self.share)
+        return replace(episodes.dataset(), share=self.share)
 
     def entries(self, steps: int | None) -> dict[str, Any]:
         """The entries of a config that give it to a run with this budget."""
@@ -84,12 +84,14 @@ class Shelf:
 
     def logged(self, given: Any, spec: EnvSpec, share: float | None) -> Logged:
         """The data set, read and checked for a task."""
-        key = _key(given), digest([spec.observation_space, spec.action_space, spec.masked])
+        read_for = spec.observation_space, spec.action_space, spec.masked, spec.max_episode_steps
+        key = _key(given), digest(read_for)
         if key not in self._read:
-            arrays, place = read_dataset(self.source(given), spec), self.source(given).location
+            episodes, place = read_episodes(self.source(given), spec), self.source(given).location
             given = given if place == CUSTOM else place
-            fingerprint = digest_of_arrays(jax.tree.leaves(arrays))
-            self._read[key] = Logged(given, place, spec, fingerprint, None, arrays)
+            self._read[key] = Logged(
+                given, place, spec, episodes.fingerprint(), None, episodes.dataset()
+            )
         return replace(self._read[key], share=share)
 
 

@@ -1,28 +1,22 @@
-"""How a command, or an agent, differs from the run that a folder holds."""
+"""How a command differs from the run that a folder holds."""
 
 import json
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from jaxrl.errors import UsageError
-from jaxrl.fingerprints import split
 from jaxrl.runs.spec.builders import declared_by
 from jaxrl.runs.spec.experiment import Experiment, versions
-from jaxrl.runs.spec.identity import ACTING, PROGRAM, agent_fingerprints, differing
+from jaxrl.runs.spec.identity import ACTING, PROGRAM, differing, relabelled
 from jaxrl.runs.spec.options import FREE_OPTIONS, OPTIONS, uses_dataset
 from jaxrl.runs.spec.search import TASK
 from jaxrl.runs.store.files import jsonable
 from jaxrl.runs.store.folder import CONFIG, RECORDS, SUMMARY, is_sweep, read_summary
 from jaxrl.runs.store.policy_file import policy_path, read_policy
-from jaxrl.types import Agent
 
-_ACTING_PARTS = ("torso", "core", "head", "actor")
-# These change what a policy does, though its arrays keep their shapes.
-_ACTING_SETTINGS = ("activation", "memory_window", "support_min", "support_max", "rescale_values")
-_ACTS_OTHERWISE = "if so, its policy will act otherwise"
 _DIGEST = re.compile(r' #[0-9a-f]{12}(?="})')  # Of an object among a task's keywords.
 
 
@@ -45,32 +39,6 @@ def check_unchanged(stored: Mapping[str, Any], experiment: Experiment, folder: P
     for name, code in experiment.config["provenance"]["code"].items():
         if stored["provenance"].get("code", {}).get(name, code) != code:
             _warn(f"the code of {name} has changed since the run began; it keeps its settings")
-
-
-def check_acts_alike(stored: Mapping[str, Any], agent: Agent, *, is_built_in: bool) -> None:
-    """Refuse an agent in which the weights of the `stored` run would not act as they did.
-
-    Changed code earns only a warning, since tidying it must not lock a policy away.
-    """
-    found = [
-        f"{name}: {stored[name]} -> {agent.settings[name]}"
-        for name in _ACTING_SETTINGS
-        if stored.get(name) is not None and agent.settings.get(name, stored[name]) != stored[name]
-    ]
-    if (old := stored.get("fingerprints")) is not None and not found:
-        new = agent_fingerprints(agent, is_built_in=is_built_in)
-        parts = () if is_sweep(stored) else _ACTING_PARTS  # A sweep's stand for many points.
-        found = _relabelled(old, new, parts)
-        if ACTING in old and "agent" not in new:
-            found.append(f"it acted through {split(old[ACTING])[0]}")
-        changed = [name for name in parts if old.get(name) != new.get(name)]
-        if not found and (changed := changed + ["the agent"] * (ACTING in new.keys() - old.keys())):
-            _warn(f"{' or '.join(changed)} may have changed since the run began; {_ACTS_OTHERWISE}")
-    if found:
-        raise UsageError(
-            f"the run was trained with another agent ({'; '.join(found)}); "
-            "pass that one as agent=, or give --agent module:function"
-        )
 
 
 def _warn(sentence: str) -> None:
@@ -108,20 +76,6 @@ def _changed_settings(stored: Mapping[str, Any], experiment: Experiment) -> list
     return changes
 
 
-def _relabelled(
-    old: Mapping[str, str], new: Mapping[str, str], names: Iterable[str], *, by_class: bool = False
-) -> list[str]:
-    """The fingerprints with another label; `by_class`, only those of another class."""
-
-    def label(text: str) -> str:
-        return split(text)[0].partition("(")[0] if by_class else split(text)[0]
-
-    pairs = {name: (old.get(name, "built in"), new.get(name, "built in")) for name in names}
-    return [
-        f"{name}: {was} -> {now}" for name, (was, now) in pairs.items() if label(was) != label(now)
-    ]
-
-
 def _changed_code(
     stored: Mapping[str, Any], new: Mapping[str, str], *, is_repair: bool
 ) -> list[str]:
@@ -131,7 +85,7 @@ def _changed_code(
     if not names or (PROGRAM in old and old[PROGRAM] == new.get(PROGRAM)):
         return []
     other = _other_version(stored)
-    if found := _relabelled(old, new, names, by_class=is_repair or is_sweep(stored)):
+    if found := relabelled(old, new, names, by_class=is_repair or is_sweep(stored)):
         return found
     suspects = " or ".join([name for name in names if old[name] != new[name]] or names)
     if not (is_repair or other):

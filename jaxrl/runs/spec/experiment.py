@@ -89,6 +89,7 @@ class Experiment:
         logged: The data set, if there is one.
         notices: A sentence for each setting that was found to have no effect.
         trace: Gives the programs to hash. It is None for a temporary run, which cannot resume.
+        has_callback: The user's code runs during training, so the task stays in this process.
     """
 
     builder: Builder
@@ -102,6 +103,7 @@ class Experiment:
     logged: Logged | None
     notices: tuple[str, ...]
     trace: Trace | None
+    has_callback: bool = False
     _by_point: dict[str, Built] = field(default_factory=dict, repr=False)
 
     def __getstate__(self) -> dict[str, Any]:
@@ -176,6 +178,7 @@ class Experiment:
             policy_lag=self.options.policy_lag,
             env_workers=self.options.env_workers,
             env_timeout=self.options.env_timeout,
+            has_callback=self.has_callback,
             dataset=dataset,
         )
 
@@ -183,8 +186,8 @@ class Experiment:
         """What the runs with these seeds take from the folder of `init_from`, `[runs]`."""
         if self.options.init_from is None:
             return None
-        env, agent, *_ = self.built(point)
-        return read_starts(self.options, self.provenance["init_from"], seeds, agent, env.spec)
+        (env, agent, *_), fingerprint = self.built(point), self.provenance["init_from"]
+        return read_starts(self.options, fingerprint, seeds, agent, env.spec, self.split(point)[1])
 
     def steps(self, point: Point) -> int:
         """The budget at a point."""

@@ -1,7 +1,7 @@
 """Telling an agent or a task that its name makes from one that was built or changed in Python."""
 
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from jaxrl import agents
@@ -9,7 +9,7 @@ from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.make import module_of_task, with_settings
 from jaxrl.envs.wrappers import JaxTask
 from jaxrl.errors import UsageError
-from jaxrl.fingerprints import digest, fingerprint, is_users, label_of, labelled
+from jaxrl.fingerprints import digest, fingerprint, is_users, label_of, labelled, split
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec.program_hash import task_hash
 from jaxrl.settings import CUSTOM
@@ -91,6 +91,20 @@ def agent_fingerprints(agent: Agent, *, is_built_in: bool = False) -> dict[str, 
         if stock is not None and digest(acting) != digest([stock.act, stock.initial_memory]):
             found[ACTING] = labelled(type(agent).__name__, acting)
     return found
+
+
+def relabelled(
+    old: Mapping[str, str], new: Mapping[str, str], names: Iterable[str], *, by_class: bool = False
+) -> list[str]:
+    """The fingerprints with another label; `by_class`, only those of another class."""
+
+    def label(text: str) -> str:
+        return split(text)[0].partition("(")[0] if by_class else split(text)[0]
+
+    pairs = {name: (old.get(name, "built in"), new.get(name, "built in")) for name in names}
+    return [
+        f"{name}: {was} -> {now}" for name, (was, now) in pairs.items() if label(was) != label(now)
+    ]
 
 
 def task_fingerprints(env: Any, name: str) -> dict[str, str]:

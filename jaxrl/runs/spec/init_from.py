@@ -1,30 +1,39 @@
 """`init_from`: the weights that a run takes from an earlier run folder."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from gymnasium import spaces
 
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest_of_arrays
 from jaxrl.learner.start import Start
 from jaxrl.networks import Moments
+from jaxrl.runs.spec.meaning import READ_BY, changed_meanings
 from jaxrl.runs.spec.options import RunOptions
-from jaxrl.runs.store.folder import read_config, read_summary
+from jaxrl.runs.store.folder import chosen_run, read_config, read_summary
 from jaxrl.runs.store.policy_file import policy_of_run, read_policy
 from jaxrl.runs.store.schema import Arrays, map_named, named_arrays, networks_of_policy
-from jaxrl.spaces import zero_timestep
+from jaxrl.spaces import array_dtype, space_tree, zero_timestep
 from jaxrl.types import EnvSpec, PyTree
 
-_NORMALISERS = "normalize_observations", "normalize_rewards"
+_INHERITED = "normalize_observations", "normalize_rewards", "activation"
+_KINDS_OF_VALUES = "num_atoms", "num_quantiles"
 
 
-def normalisers_of(folder: Path) -> dict[str, bool]:
-    """The settings without which a folder's weights would read or give numbers of another scale."""
-    config = read_config(folder)
-    return {name: config[name] for name in _NORMALISERS if name in config}
+def _stored(options: RunOptions) -> dict[str, Any]:
+    """The config of the runs that the weights come from."""
+    folder = Path(str(options.init_from))
+    run = read_summary(folder)["runs"][chosen_run(folder, options.init_run, "init_run")]
+    return read_config(folder) | run["settings"]
+
+
+def inherited_settings(options: RunOptions) -> dict[str, Any]:
+    """The settings that come with the weights, unless the user gives others."""
+    return {name: x for name, x in _stored(options).items() if name in _INHERITED}
 
 
 def fingerprint_of_policies(folder: Path) -> str:
@@ -36,10 +45,18 @@ def fingerprint_of_policies(folder: Path) -> str:
 
 
 def read_starts(
-    options: RunOptions, fingerprint: str, seeds: Sequence[int], agent: Any, spec: EnvSpec
+    options: RunOptions,
+    fingerprint: str,
+    seeds: Sequence[int],
+    agent: Any,
+    spec: EnvSpec,
+    traced: Collection[str],
 ) -> Start:
-    """What `agent` takes for each seed, `[runs]`, if the weights fit and have that fingerprint."""
-    folder, keep = Path(str(options.init_from)), options.init_keep
+    """What `agent` takes for each seed, `[runs]`, if the weights fit and have that fingerprint.
+
+    The `traced` settings have other values in the other runs that share its program.
+    """
+    folder, keep, config = Path(str(options.init_from)), options.init_keep, _stored(options)
     if fingerprint_of_policies(folder) != fingerprint:
         raise UsageError(f"{folder} has changed since this run began; choose a new out folder")
     if not (hasattr(agent, "weights") and hasattr(agent, "with_weights")):
@@ -50,10 +67,13 @@ def read_starts(
         return agent.weights(state), getattr(agent.policy(state), "reward_scale", None)
 
     (weights, scale), entries, starts = jax.eval_shape(shapes), read_summary(folder)["runs"], {}
-    runs = [(seed - options.seed) % len(entries) for seed in seeds]
-    is_cloned = read_config(folder)["agent"] == "bc"
+    runs = [(seed - entries[0]["seed"]) % len(entries) for seed in seeds]
+    runs = runs if options.init_run is None else [options.init_run] * len(seeds)
+    is_cloned = config["agent"] == "bc"
+    parts = [*(keep or ("torso", "core", "head", "actor"))]
+    parts += ["values"] * ("head" in parts and not is_cloned)
     for run in set(runs):
-        arrays, returns = read_policy(policy_of_run(folder, run))[0], None
+        (arrays, learned_on), returns = read_policy(policy_of_run(folder, run)), None
         if scale is not None and "reward_scale" in arrays:
             # The scale is a root mean square, which these moments go on from exactly.
             count = entries[run].get("transitions") or entries[run].get("updates") or 1
@@ -65,12 +85,50 @@ def read_starts(
             wanted = {name: x for name, x in weights.items() if name in stored or not is_cloned}
             fresh = jax.tree.map(lambda _: None, weights)
             starts[run] = Start(fresh | _taken(wanted or weights, stored, keep), returns)
+            _check_spaces(learned_on, spec, parts)
+            _check_meaning(config, agent, parts, traced)
         except ValueError as error:
             raise UsageError(
                 f"the weights of run {run} in {folder} do not fit {agent.name} on {spec.name}: "
                 f"{error}"
             ) from None
     return jax.tree.map(lambda *arrays: np.stack(arrays), *(starts[run] for run in runs))
+
+
+def _check_spaces(old: EnvSpec, new: EnvSpec, parts: Collection[str]) -> None:
+    def form(spec: EnvSpec) -> Any:
+        def kind(space: Any) -> Any:
+            return type(space), space.shape, array_dtype(space) == np.uint8
+
+        return jax.tree.map(kind, space_tree(spec.observation_space))
+
+    if "torso" in parts and form(old) != form(new):
+        raise ValueError(
+            f"they read {old.observation_space}, and not {new.observation_space}; leave the torso "
+            "out of --init-keep"
+        )
+    is_scaled = isinstance(new.action_space, spaces.Box) and "head" in parts
+    if is_scaled and old.action_space != new.action_space:
+        raise ValueError(
+            f"they act in {old.action_space}, and not {new.action_space}; train them on a task "
+            "with these bounds, or leave the head out of --init-keep"
+        )
+
+
+def _check_meaning(
+    stored: Mapping[str, Any], agent: Any, parts: Collection[str], traced: Collection[str]
+) -> None:
+    found = changed_meanings(stored, agent, parts)
+    found += [f"{name} is varied" for part in parts for name in READ_BY[part] if name in traced]
+    if "values" in parts:
+        found += [
+            f"only one has {x}" for x in _KINDS_OF_VALUES if (x in stored) != (x in agent.settings)
+        ]
+    if found:
+        raise ValueError(
+            f"they would compute something else ({'; '.join(found)}); give the settings that they "
+            "were trained with, or take fewer parts with --init-keep"
+        )
 
 
 def _part_of(name: str) -> str:

@@ -31,6 +31,9 @@ class RunOptions:
         False
     )
     init_from: Annotated[str | None, About("Start from the weights in this run folder")] = None
+    init_run: Annotated[
+        int | None, About("The run there to start from; by default that of each seed", at_least=0)
+    ] = None
     init_keep: Annotated[
         tuple[Literal["torso", "core", "head"], ...] | None,
         About("The parts to take from it; by default all"),
@@ -134,7 +137,7 @@ class CollectOptions:
         ),
     ] = 0.0
     seed: Annotated[int, About("Of the episodes and the noise", at_least=0)] = 0
-    run: Annotated[int, About("Which of each folder's runs", at_least=0)] = 0
+    run: Annotated[int | None, About("Use this one of each folder's runs", at_least=0)] = None
 
 
 OPTIONS = settings_of(RunOptions)

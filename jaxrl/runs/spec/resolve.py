@@ -12,19 +12,23 @@ from typing import Any
 from jaxrl.agents.recipes.tuned import PRESETS, default_steps, tuned_settings
 from jaxrl.datasets.logs import Source
 from jaxrl.envs import make_env, task_settings
+from jaxrl.envs.host.registry import PREFIX
 from jaxrl.envs.make import is_named, module_of_task, settings_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
+from jaxrl.imports import check_trusted
 from jaxrl.names import AGENTS, OFFLINE_AGENTS
 from jaxrl.runs.spec import builders, identity
 from jaxrl.runs.spec.builders import Builder, custom_parts, find_builder
 from jaxrl.runs.spec.data import NO_TASK, ONLY_ONLINE, NoSimulator, Shelf, split_data_options
 from jaxrl.runs.spec.experiment import NOT_SETTINGS, Experiment, Trace, agent_settings
-from jaxrl.runs.spec.init_from import fingerprint_of_policies, normalisers_of
+from jaxrl.runs.spec.init_from import fingerprint_of_policies, inherited_settings
 from jaxrl.runs.spec.keywords import decoded
 from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS, SWEEP_OPTIONS, RunOptions, uses_dataset
 from jaxrl.runs.spec.search import TASK, Search, flat_names
 from jaxrl.runs.spec.values import guess, plain_name, read_values, respell
+from jaxrl.runs.store.folder import describe_point
 from jaxrl.settings import CUSTOM, Setting
+from jaxrl.types import EnvSpec
 
 _OFFLINE_EVALUATIONS = 10
 
@@ -40,15 +44,6 @@ def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
     return make_env(task.strip(), **read_values(declared, settings, owner=task), **others)
 
 
-def _check_trusted(what: str, name: str, module: str | None, imports: Collection[str]) -> None:
-    """A stored file must not make jaxrl run code that the user did not name."""
-    if module is not None and module not in imports:
-        raise UsageError(
-            f"the run's {what} is {name}; if you trust that code, give --import {module} "
-            f"(from Python, pass {what}=)"
-        )
-
-
 def stored_builder(config: Mapping[str, Any], imports: Collection[str]) -> Builder:
     """The builder of a stored run's agent, from a module only if the user named it."""
     name = config["agent"]
@@ -61,7 +56,7 @@ def stored_builder(config: Mapping[str, Any], imports: Collection[str]) -> Build
             f"the run's {parts or 'agent'} was built in Python, and no file holds it; "
             "pass agent=, or give --agent module:function"
         )
-    _check_trusted("agent", name, module, imports)
+    check_trusted("agent", name, module, imports)
     return find_builder(name)
 
 
@@ -72,7 +67,7 @@ def stored_task(config: Mapping[str, Any], imports: Collection[str]) -> str:
         raise UsageError("the run learned without a simulator; pass env=, or give --env")
     if name == CUSTOM:
         raise UsageError("the run's task was built in Python; pass env=, or give --env")
-    _check_trusted("env", name, module_of_task(name), imports)
+    check_trusted("env", name, module_of_task(name), imports)
     return str(name)
 
 
@@ -108,8 +103,12 @@ def resolve(
     imports: Collection[str] = (),
     shelf: Shelf | None = None,
     trace: Trace | None = None,
+    learned_on: EnvSpec | None = None,
 ) -> Experiment:
-    """The experiment with the `given` entries of a config, and for the rest the `stored` ones."""
+    """The experiment with the `given` entries of a config, and for the rest the `stored` ones.
+
+    A stored run without a simulator keeps the spaces that it has `learned_on`.
+    """
     stored, shelf, agent = stored or {}, shelf or Shelf(), given.get("agent")
     builder = builder_of_run(agent, stored, imports)
     grid, random = (given.get(name, stored.get(name)) for name in ("grid", "random"))
@@ -123,6 +122,8 @@ def resolve(
     is_offline = dataset is not None and data.dataset_share is None
     source = None if dataset is None else partial(shelf.source, dataset)
     env = _task(given, stored, imports, source, is_needed=not is_offline)
+    if learned_on and isinstance(env, NoSimulator):
+        env = NoSimulator(learned_on)
     env_name = _recorded_name(env, is_object=not isinstance(given.get("env"), str | None))
     for what, name in {"agent": builder.name, "env": env_name}.items():
         if stored.get(what, name) != name:
@@ -142,7 +143,7 @@ def resolve(
     _check_names(builder, flat if builder.built is None else explicit)
     builder = dataclasses.replace(builder, tuned=builder.tuned and options.tuned)
     if options.init_from is not None and not stored:
-        inherited = normalisers_of(Path(options.init_from))
+        inherited = inherited_settings(options)
         flat = {k: x for k, x in inherited.items() if k in builder.own} | respell(flat, builder.own)
         builder = dataclasses.replace(builder, defaults=inherited if builder.forwards else {})
     declared = _declared(builder, env, [table for table in (grid, random) if table])
@@ -283,6 +284,8 @@ def _task(
         task = stored_task(stored, imports) if task is None else task
         if isinstance(task, str) and task.strip().lower() == stored.get("env", "").lower():
             settings = stored["env_settings"] | respell(settings, stored["env_settings"])
+        elif isinstance(task, str) and open_source is not None:
+            return _as_it_was_logged(task, settings, open_source())
         return read_task(task, settings)
     source = open_source()
     stand_in = NoSimulator(dataclasses.replace(source.spec, name=source.name))
@@ -290,7 +293,7 @@ def _task(
         return stand_in
     try:
         name, own = source.task()
-        _check_trusted("env", name, module_of_task(name), imports)
+        check_trusted("env", name, module_of_task(name), imports)
         return read_task(name, {**own, **respell(settings, own)})
     except UsageError as error:
         cause = f"the task of the data set {source.name} cannot be made ({error})"
@@ -305,6 +308,24 @@ def _task(
         return stand_in
 
 
+def _as_it_was_logged(task: str, settings: Mapping[str, Any], source: Source) -> Any:
+    """A named task, with the settings that a data set from it records under those given."""
+    own: Mapping[str, Any] = {}
+    with suppress(UsageError):
+        name, logged = source.task()
+        if len({one.strip().removeprefix(PREFIX).lower() for one in (name, task)}) == 1:
+            own = logged
+    try:
+        return read_task(task, {**own, **respell(settings, own)})
+    except UsageError as error:
+        if not own:
+            raise
+        raise UsageError(
+            f"the data set {source.name} was logged on {name} with {describe_point(own)}, but "
+            f"{error}; or leave the task out"
+        ) from None
+
+
 def _with_source(
     options: RunOptions, stored: Mapping[str, Any], *, is_given: bool
 ) -> tuple[RunOptions, dict[str, str]]:
@@ -313,8 +334,9 @@ def _with_source(
     A run that has begun no longer needs that folder, so it may have gone.
     """
     if options.init_from is None:
-        if options.init_keep is not None:
-            raise UsageError("init_keep has no effect without init_from; remove it")
+        for name in "init_keep", "init_run":
+            if getattr(options, name) is not None:
+                raise UsageError(f"{name} has no effect without init_from; remove it")
         return options, {}
     if options.init_keep == ():
         raise UsageError("init_keep is empty; name torso, core or head, or leave it out for all")

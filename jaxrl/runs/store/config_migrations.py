@@ -1,11 +1,8 @@
 """Reading the configs of earlier formats. No code above the store knows of formats."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
-
-from jaxrl.errors import UsageError
 
 _INPUTS = "dataset", "init_from"
 
@@ -30,15 +27,29 @@ def migrated_config(config: Mapping[str, Any], policies: Path) -> dict[str, Any]
     if version < 3 and isinstance(prints := config.get("fingerprints"), dict):
         config["provenance"] = {name: x for name, x in prints.items() if name in _INPUTS}
         config["fingerprints"] = {name: x for name, x in prints.items() if name not in _INPUTS}
+    if version < 3 and isinstance(settings := config.get("env_settings"), dict):
+        config["env_settings"] = settings | _as_it_was_made(str(config.get("env")))
     return config
+
+
+def migrated_benchmark(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A stored `benchmark.json`, whose tasks keep the settings that their suite gave them then."""
+    suites = record["suites"] if int(record["format_version"]) < 3 else {}
+    was_plain = {task: {"noop_max": 0} for task, suite in suites.items() if suite == "atari-100k"}
+    envs = {task: entry | was_plain.get(task, {}) for task, entry in record["envs"].items()}
+    return {**record, "envs": envs}
+
+
+def _as_it_was_made(task: str) -> dict[str, Any]:
+    if task.startswith(("EnvPool/MiniGrid-", "EnvPool/BabyAI-")):
+        return {"raw_bytes": True}
+    return {"noop_max": 0} if task.startswith("ALE/") else {}
 
 
 def _may_stack_channels_first(policies: Path, frames: int) -> bool:
     # Late, since they import JAX, which reading any other config does not need.
     from jaxrl.networks.observations import stacks_channels_first
-    from jaxrl.runs.store.policy_file import read_policy
+    from jaxrl.runs.store.policy_file import stored_spec
 
-    for path in policies.glob("*.npz"):
-        with suppress(UsageError):  # The next command makes a damaged one again.
-            return stacks_channels_first(read_policy(path)[1].observation_space, frames)
-    return True
+    spec = stored_spec(policies.parent)
+    return spec is None or stacks_channels_first(spec.observation_space, frames)

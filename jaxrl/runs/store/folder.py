@@ -30,7 +30,7 @@ KEY_COLUMNS = ("run", "seed", "step")
 _SCORE = int | float | None
 _RUN = {"seed": int, "settings": dict, "status": str, "steps": int, "eval_return": _SCORE}
 _TRAINING_RUN = {"updates": int, "parameters": int}
-_OPTIONAL = {"batches": list, "best": dict | None, "benchmark": dict}
+_OPTIONAL = {"batches": list, "best": dict | None, "best_by_task": list, "benchmark": dict}
 _OPTIONAL_OF_RUN = {"divergence": dict, "eval_info": dict, "copies": list, "final_settings": dict}
 _TIMES = {"compile_seconds": _SCORE, "train_seconds": _SCORE}
 _MEND = "restore it from a copy, or train again in a new out folder"
@@ -82,6 +82,34 @@ def is_sweep(config: Mapping[str, Any]) -> bool:
     return "grid" in config or "random" in config
 
 
+def bests(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The winners in a sweep's summary, one for each task of its grid."""
+    return summary.get("best_by_task") or ([summary["best"]] if summary.get("best") else [])
+
+
+def chosen_run(folder: str | os.PathLike[str], run: int | None, flag: str = "run") -> int:
+    """The run that a folder means: the one that is named, or the first if all have one setting.
+
+    Args:
+        folder: A run folder.
+        run: What the user gave, if anything.
+        flag: The keyword that they give it by.
+    """
+    summary = read_summary(folder)
+    runs, best = summary["runs"], summary.get("best") or {}
+    option = f"--{flag.replace('_', '-')}"
+    if run is None and len({describe_point(one["settings"]) for one in runs}) > 1:
+        winners = [i for i, one in enumerate(runs) if one["settings"] == best.get("settings")]
+        hint = "".join(f", and run {i} has the best" for i in best.get("runs", winners)[:1])
+        raise UsageError(
+            f"{folder} is a sweep; say which run with {option} N (from Python, "
+            f"{flag}=N). Its {SUMMARY} lists their settings{hint}"
+        )
+    if not isinstance(run or 0, int | np.integer) or not 0 <= (run or 0) < len(runs):
+        raise UsageError(f"{option} must be from 0 to {len(runs) - 1} in {folder}, not {run}")
+    return int(run or 0)
+
+
 def read_summary(folder: str | os.PathLike[str], *, to_train: bool = False) -> dict[str, Any]:
     """`summary.json`, whose `runs` gives each run's seed, varied settings, status and score.
 
@@ -98,8 +126,8 @@ def read_summary(folder: str | os.PathLike[str], *, to_train: bool = False) -> d
     for group in summary.get("batches", ()):
         of_training = {"process": int, **_TIMES} if to_train else {}
         _check_entries(path, "a batch", group, {"runs": list, **of_training})
-    if summary.get("best"):
-        _check_entries(path, "its best", summary["best"], {"settings": dict, "eval_return": _SCORE})
+    for best in bests(summary):
+        _check_entries(path, "its best", best, {"settings": dict, "eval_return": _SCORE})
     if to_train:
         _check_entries(path, "it", summary, {"batches": list, **_TIMES})
         grouped = [index for group in summary["batches"] for index in group["runs"]]

@@ -25,8 +25,6 @@ def policy_path(folder: Path, run: int) -> Path:
 def policy_of_run(folder: Path, run: int) -> Path:
     """The file of a run's policy, or an error that says why there is none."""
     runs = read_summary(folder)["runs"]
-    if not isinstance(run, int | np.integer) or not 0 <= run < len(runs):
-        raise UsageError(f"run must be from 0 to {len(runs) - 1} in {folder}, not {run}")
     in_training = runs[run].get("divergence", {}).get("quantity") != "eval_return"
     if runs[run]["status"] == "diverged" and in_training:
         raise UsageError(f"run {run} in {folder} diverged, so it has no policy; choose another")
@@ -76,6 +74,12 @@ def read_policy(path: Path) -> tuple[dict[str, np.ndarray], EnvSpec]:
             f"{path} is damaged or is no policy: {reason}; "
             "run the training command again to make it from the checkpoint"
         ) from error
+
+
+def stored_spec(folder: Path) -> EnvSpec | None:
+    """The spec beside any of a folder's policies. The next command makes a damaged one again."""
+    whole = filter(is_whole_policy, sorted((folder / POLICIES).glob("*.npz")))
+    return next((read_policy(path)[1] for path in whole), None)
 
 
 def is_whole_policy(path: Path) -> bool:

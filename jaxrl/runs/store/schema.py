@@ -52,7 +52,7 @@ STORED_NAMES: dict[type, str] = {
     AdamState: "adam/count adam/mean adam/square",
     ReturnStatistics: "running moments largest",
     PolicyState: "weights reward_scale",
-    ReplayState: "timestep action memory sampler arrival probability",
+    ReplayState: "timestep action memory sampler arrival probability end",
     Priorities: "tree largest",
     WrappedState: "inner own",
     QState: "weights target optimizer returns replay",

@@ -1,4 +1,4 @@
-"""The spec of a Gymnasium task: the spaces that an agent is shown, and what a reset reveals."""
+"""The one gate of host tasks. Whatever the route, a task's spec is read and checked here."""
 
 import functools
 import sys
@@ -10,17 +10,18 @@ import jax
 import numpy as np
 from gymnasium import Space, spaces
 
-from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers, time_limit
+from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers, layers, time_limit
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, warn_of_mask
 from jaxrl.envs.host.outputs import USUAL_INFO, BadOutput, blamed, observation_stacker
-from jaxrl.envs.wrappers import checked_info_names
+from jaxrl.envs.wrappers import checked_info_names, privileged_entries
 from jaxrl.errors import UsageError
 from jaxrl.spaces import space_tree
 from jaxrl.types import EnvSpec
 
 _ACTION_SPACES = (spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary)
 _LARGEST_CODE, _WIDEST_GRID = 15, 35
-_MINIGRID_STATES = 4  # A door has three, and in a full view the agent has four directions.
+# MiniGrid's objects, colours and states. In a full view, the agent's states are four directions.
+_MINIGRID_CODES = 11, 6, 4
 
 
 def spec_of(env: GymnasiumEnv, name: str, settings: Mapping[str, Any]) -> EnvSpec:
@@ -35,11 +36,11 @@ def spec_of(env: GymnasiumEnv, name: str, settings: Mapping[str, Any]) -> EnvSpe
                 mask = find_mask(obs, info, mask_method(env))
             case _:
                 raise BadOutput("something other than (observation, info), where info is a dict,")
-        if space is not env.observation_space and _is_minigrid(env):
+        if space is not env.observation_space:
             space = _with_minigrid_codes(space, obs)  # type: ignore[arg-type]
-            limit = limit or env.unwrapped.max_steps  # type: ignore[attr-defined]
         jax.tree.map(_warn_of_values, space_tree(space), observation_stacker(space)([obs]))
     warn_of_mask(env.action_space, mask)
+    ported = getattr(getattr([*layers(env)][-1], "task", None), "spec", None)
     return EnvSpec(
         observation_space=space,
         action_space=env.action_space,
@@ -48,6 +49,7 @@ def spec_of(env: GymnasiumEnv, name: str, settings: Mapping[str, Any]) -> EnvSpe
         masked=(MASK in info or mask is not None) and not isinstance(env.action_space, spaces.Box),
         settings=settings,
         info=checked_info_names([*USUAL_INFO, *settings.get("log_info", ())]),
+        critic_only=getattr(ported, "critic_only", privileged_entries(space)),
     )
 
 
@@ -77,21 +79,16 @@ def without_text(space: Space[Any], name: str) -> Space[Any]:
     return space if is_same else spaces.Dict(list(kept.items()))
 
 
-def _is_minigrid(env: GymnasiumEnv) -> bool:
-    """Whether this is one of MiniGrid's tasks, or is built on them."""
-    module = sys.modules.get("minigrid.minigrid_env")
-    return module is not None and isinstance(env.unwrapped, module.MiniGridEnv)
-
-
 def _with_minigrid_codes(space: spaces.Dict, obs: Mapping[str, Any]) -> Space[Any]:
     """The space with MiniGrid's image as what it is: each cell's object, colour and state.
 
     MiniGrid declares these codes as pixels. An image that a wrapper has made of real ones stays.
     """
-    constants = sys.modules["minigrid.core.constants"]
-    counts = len(constants.OBJECT_TO_IDX), len(constants.COLOR_TO_IDX), _MINIGRID_STATES
-    image = np.asarray(obs.get("image"))
-    if image.shape[2:] != (len(counts),) or image.dtype != np.uint8 or (image >= counts).any():
+    image, counts = np.asarray(obs.get("image")), _MINIGRID_CODES
+    is_minigrids = (
+        "mission" in obs and image.shape[2:] == (len(counts),) and image.dtype == np.uint8
+    )
+    if not is_minigrids or (image >= counts).any():
         return space
     codes = spaces.MultiDiscrete(np.broadcast_to(counts, image.shape))
     return spaces.Dict(list((space.spaces | {"image": codes}).items()))
