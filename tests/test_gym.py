@@ -42,7 +42,7 @@ def test_any_env_can_be_wrapped():
 
 def test_probes_run_in_the_host_loop_with_their_masks_and_limits():
     on_host = make_env("gymnasium:Probe/MaskedRecall-v0", actions="multibinary", length=3)
-    assert (on_host.gate.masked, on_host.spec.max_episode_steps) == (True, 3)
+    assert (on_host.spec.masked, on_host.spec.max_episode_steps) == (True, 3)
     batch = on_host.open(range(20))
     row = batch.reset()
     arm = row.obs["cue"] - 1

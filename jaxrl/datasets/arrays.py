@@ -168,11 +168,13 @@ def _episodes(arrays: Mapping[str, Any], with_masks: bool) -> Log:
     ends = terminal | timed_out | jumps
     ends[-1], kept = True, np.ones(len(ends), bool)
     masks = arrays.get(_MASKS) if with_masks else None
-    rows, arrivals = (obs, masks), (after, None if masks is None else arrays.get(_NEXT_MASKS))
-    if len(jax.tree.leaves(arrivals)) < len(jax.tree.leaves(rows)):
-        # Where a time limit led is unknown, so that step's own observation is the episode's last.
-        # What follows a terminal step is never used.
-        arrivals, kept = rows, terminal | ~ends
+    next_masks = None if masks is None else arrays.get(_NEXT_MASKS)
+    if after is None or (masks is not None and next_masks is None):
+        # Where a time limit led is unknown, so that step's own row is the episode's last. No value
+        # is read from what follows a terminal step.
+        kept, next_masks = terminal | ~ends, masks
+        after = obs if after is None else jax.tree.map(partial(_where, terminal), after, obs)
+    rows, arrivals = (obs, masks), (after, next_masks)
     lasts = np.flatnonzero(ends)
     lengths = np.diff(np.cumsum(kept)[lasts], prepend=0)
     lasts, lengths = lasts[lengths > 0], lengths[lengths > 0]
@@ -189,6 +191,10 @@ def _episodes(arrays: Mapping[str, Any], with_masks: bool) -> Log:
         timed_out=timed_out[lasts] & ~terminal[lasts],
         played=lengths + ~kept[lasts],
     )
+
+
+def _where(rows: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.where(rows.reshape(-1, *[1] * (first.ndim - 1)), first, second)
 
 
 def _differ(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The HTML page. It has no script and asks the network for nothing."""
 
 import base64
+import io
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib import resources
@@ -80,8 +81,10 @@ def save_all(drawings: Iterable[Drawing], files: Path) -> Pictures:
     for number, drawing in enumerate(drawings, 1):
         pdf, png = (files / f"figure-{number}-{drawing.kind}.{kind}" for kind in ("pdf", "png"))
         for path in pdf, png:
+            # In memory first, since Matplotlib hides a full disk behind an error of its own.
+            plots.save(drawing.figure, drawn := io.BytesIO(), path.suffix[1:])
             with replacing(path, "wb") as file:
-                plots.save(drawing.figure, file, path.suffix[1:])
+                file.write(drawn.getbuffer())
         data, caption = base64.b64encode(png.read_bytes()).decode(), escape(drawing.caption)
         place = drawing.section, drawing.is_wide
         pictures[place] = pictures.get(place, "") + (

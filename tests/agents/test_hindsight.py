@@ -42,7 +42,7 @@ def relabelled(row, strategy, share=1.0, goals=GOALS):
         hindsight = Hindsight(goals=goals, strategy=strategy, share=share, horizon=6)
         return hindsight(KEY, replay, ring, index, step, replay.read(ring, index, range(-1, 3))[0])
 
-    return jax.device_get(run())
+    return jax.device_get(run()[0])
 
 
 @pytest.mark.parametrize(
@@ -115,6 +115,24 @@ def test_a_gymnasium_tasks_reward_is_called_from_the_update_and_its_policy_loads
     # One transition in three is its episode's last, and so reaches the final goal.
     assert result.metrics["loss"][-1] == pytest.approx(-2 / 3, abs=0.1)
     assert result.policy().act(Line().reset()[0])[0].shape == (2,)
+
+
+@pytest.mark.parametrize("paid", [lambda x: 10 * x, lambda x: x - 0.5])
+def test_a_reward_that_the_task_would_not_judge_so_is_refused(paid):
+    env = jaxrl.make_env(
+        lambda: gymnasium.wrappers.TransformReward(Line(), paid), max_episode_steps=3
+    )
+    small = {"warmup_steps": 20, "hidden": (4,), "replay_capacity": 100, "eval_episodes": 0}
+    with pytest.raises(UsageError, match=r"on 100\.0% .* not what compute_reward"):
+        jaxrl.train("td3", env, hindsight="final", steps=60, **small)
+
+
+def test_the_normaliser_knows_the_goals_that_hindsight_gives():
+    small = {"warmup_steps": 99, "hidden": (4,), "replay_capacity": 100, "eval_episodes": 0}
+    env, small["normalize_observations"] = jaxrl.make_env(Line, max_episode_steps=3), True
+    policy = jaxrl.train("td3", env, hindsight="final", steps=60, **small).policy()
+    seen = policy.parameters.weights["actor"].moments["desired_goal"]
+    assert abs(seen.normalize(np.full(2, 0.5))).max() < 1.5, "the task's own goal is always 9"
 
 
 def test_gymnasium_robotics_judges_batches_of_goals():

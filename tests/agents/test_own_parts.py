@@ -71,8 +71,9 @@ def test_the_users_optimizer_sees_only_the_networks(name):
 def test_ppos_first_ratio_is_one_under_parameter_noise():
     torso = nn.Sequential([NoisyDense(8), nn.tanh])
     agent, state, metrics = trained("ppo", torso=torso, learning_rate=0.1)
+    assert not metrics.keys() & {"kl", "clip_fraction"}, "one update cannot show a move"
+    _, still, metrics = trained("ppo", torso=torso, learning_rate=0.0, epochs=2)
     np.testing.assert_allclose(metrics["kl"], 0, atol=1e-9)
-    _, still, _ = trained("ppo", torso=torso, learning_rate=0.0)
     moved = jax.tree.map(
         lambda a, b: (a != b).any(), *(agent.parameters(x)[0] for x in (state, still))
     )

@@ -1,4 +1,5 @@
 from dataclasses import dataclass, replace
+from functools import partial
 
 import flax.linen as nn
 import jax.numpy as jnp
@@ -6,7 +7,9 @@ import numpy as np
 import pytest
 
 import jaxrl
+from jaxrl.checks.probing import Prober
 from jaxrl.networks import GRUCore
+from jaxrl.runs.spec.builders import find_builder
 from tests.tiny import Corridor, linear
 
 
@@ -110,3 +113,15 @@ def test_large_observations_get_advice_but_are_not_wrong():
     assert findings
     assert "reach 50, so try --normalize-observations" in str(findings)
     assert "normalize" not in str(jaxrl.check(env="CartPole-v1"))
+
+
+def test_the_agent_that_is_probed_keeps_what_its_user_chose():
+    def with_default(spec, kappa=5.0, **settings):
+        return jaxrl.agents.qrdqn(spec, kappa=kappa, **settings)
+
+    def probed(agent):
+        prober = Prober.of(find_builder(agent), {}, None, steps=None, seed=0, host=False)
+        return prober.agent(prober.probe("Value").spec).settings["kappa"]
+
+    agents = "qrdqn", with_default, partial(jaxrl.agents.qrdqn, kappa=1.0)
+    assert list(map(probed, agents)) == [0, 5, 1]

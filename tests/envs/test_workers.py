@@ -150,7 +150,8 @@ def test_the_number_of_workers_suits_the_task(monkeypatch):
     monkeypatch.setattr("jaxrl.envs.host.pool.count_cores", lambda: 4)
 
     def count(seconds, waits, steps=10**6):
-        trial = Trial(steps=3, seconds=seconds, waits=waits, rows="", draws_globally=False)
+        harmless = {"rows": "", "draws_globally": False, "shares_state": False}
+        trial = Trial(steps=3, seconds=seconds, waits=waits, **harmless)
         return best_count(trial, 16, steps)
 
     assert [count(1e-5, False), count(1e-3, False), count(4e-3, True)] == [0, 4, 16]

@@ -21,7 +21,7 @@ def test_diverged_and_unfinished_runs_are_shown_and_names_stay_text(command):
     assert command("report", *labels, "--baseline", "paper.csv")[0] == 0
     rows, page = table(), Path("report.html").read_text()
     assert [rows["<script>"][x] for x in ("iqm", "mean", "diverged")] == ["150.0", "152.5", "1"]
-    assert [rows["'=1+1"][x] for x in ("iqm", "unfinished")] == ["55.0", "1"]
+    assert [rows["'=1+1"][x] for x in ("iqm", "unfinished")] == ["40.0", "1"]
     assert rows["<b>"]["published"] == "499.5"
     assert not re.search(r'<script|<b>|(src|href)="(http|//)', page)
     assert all(

@@ -12,6 +12,7 @@ from jaxrl import UsageError
 from jaxrl.report import plot_curves
 from jaxrl.report.baselines import read_references
 from jaxrl.report.entries import gather
+from jaxrl.runs.benchmarks.suites import all_suites
 from tests.report.folders import edit_summary, rows_of, table, write_run
 
 
@@ -79,13 +80,14 @@ def test_unlike_scales_are_never_averaged_silently(command):
     for text in err, Path("report.html").read_text():
         assert "There is no reference" in text
         assert "for want of a score on each: ppo" in text
-        assert "dqn scored more seeds on some tasks" in text
-    assert values("mean") == {"dqn": (0.5 + 0) / 2}
+    assert values("mean") == {"dqn": pytest.approx((0.5 + 1 / 3) / 2)}
 
+    random = all_suites()["classic"].scores["Acrobot-v1"][0]
+    beyond = (2 + random / (random + 76.6)) / 3
     for name in "ab":
         edit_summary(f"runs/{name}", benchmark={"suite": "classic"})
     assert "no reference" not in command("report", "runs")[2]
-    assert values("mean") == {"dqn": pytest.approx(((110 - 22.3) / (500 - 22.3) + 1) / 2)}
+    assert values("mean") == {"dqn": pytest.approx(((110 - 22.3) / (500 - 22.3) + beyond) / 2)}
 
     assert command("report", "runs/a")[0] == 0
     assert not Path("report_files/aggregate.csv").exists()

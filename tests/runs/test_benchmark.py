@@ -11,6 +11,7 @@ import pytest
 import jaxrl
 from jaxrl import UsageError
 from jaxrl.report.entries import gather
+from jaxrl.runs.benchmarks.choices import read_choices
 from jaxrl.runs.benchmarks.study import folder_name, read_study
 from jaxrl.runs.benchmarks.suites import all_suites
 from jaxrl.runs.spec.config import read_config_file
@@ -154,3 +155,19 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path):
     (tmp_path / "notes.txt").touch()
     with pytest.raises(UsageError, match="is not a benchmark"):
         jaxrl.benchmark("ppo", suite="classic", out=tmp_path)
+
+
+def test_a_variants_name_may_have_brackets():
+    choices = read_choices("agent", "A2C (ours)=a2c(hidden=[8]),B (n=3, big)=dqn,ppo(epochs=2)")
+    assert [*choices] == ["A2C (ours)", "B (n=3, big)", "ppo (epochs=2)"]
+    assert [one.what for one in choices.values()] == ["a2c", "dqn", "ppo"]
+
+
+@pytest.mark.parametrize(("version", "noop_max"), [(2, 0), (3, 30)])
+def test_a_stored_atari_100k_benchmark_keeps_its_starts(version, noop_max, tmp_path):
+    record = {"format_version": version, "agents": {"dqn": {"agent": "dqn"}}, "options": {}}
+    record |= {"envs": {"ALE/Pong-v5": {"env": "ALE/Pong-v5"}}}
+    record |= {"suites": {"ALE/Pong-v5": "atari-100k"}}
+    (tmp_path / "benchmark.json").write_text(json.dumps(record))
+    config = read_study({}, tmp_path, ()).config("dqn", "ALE/Pong-v5")
+    assert config["env_settings"] == {"sticky_actions": 0, "noop_max": noop_max}

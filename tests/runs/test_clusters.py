@@ -16,7 +16,9 @@ from jaxrl import UsageError, limits
 from jaxrl.cli.distributed import own_gpus
 from jaxrl.learner.footprint import Footprint
 from jaxrl.learner.trainer import Trainer
-from jaxrl.runs.launch import hardware, memory
+from jaxrl.runs.launch import hardware, memory, slurm
+from jaxrl.runs.launch.slurm_request import Request
+from jaxrl.runs.launch.watcher import Watcher
 from jaxrl.runs.store.folder import read_metrics, read_summary
 from tests import tiny
 
@@ -150,6 +152,11 @@ def test_the_ranks_of_mpirun_inside_sbatch_get_a_gpu_each(rank, more, monkeypatc
             {"gres": "gpu:a100:2", "mem": "64G", "timeout_min": 7},
             ["--gres=gpu:a100:2", "--mem=64G", "--time=7"],
         ),
+        (
+            {"time": "1-04:00", "setup": "module load x"},
+            ["--time=1680", "module load x", "--requeue"],
+        ),
+        ({"time": "04:00:30"}, ["--time=241"]),
     ],
 )
 def test_slurm_is_asked_for_what_the_plan_needs(given, asked, tmp_path, monkeypatch):
@@ -170,6 +177,25 @@ def test_slurm_is_asked_for_what_the_plan_needs(given, asked, tmp_path, monkeypa
     lines = [line.removeprefix("#SBATCH ") for line in (tmp_path / "job").read_text().splitlines()]
     assert set(asked) <= set(lines)
     assert sum("gpu" in line for line in lines if line.startswith("--g")) == 1
+
+
+def test_many_jobs_go_in_several_arrays_and_the_users_squeue_filters_are_ignored(
+    tmp_path, monkeypatch
+):
+    programs = {
+        "sbatch": f"echo >> {tmp_path}/count; echo Submitted batch job $(wc -l < {tmp_path}/count)",
+        "squeue": '[ "$3" = 2 ] && [ -z "$SQUEUE_STATES" ] && echo pending; true',
+        "srun": "",
+    }
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    monkeypatch.setenv("SQUEUE_STATES", "RUNNING")
+    monkeypatch.setattr(slurm, "_POLL_SECONDS", 0)
+    with slurm.submitted([None] * 1002, Request.of({}), {}, tmp_path, Watcher()) as is_queued:
+        assert is_queued()
+    assert (tmp_path / "count").read_text() == "\n\n"
 
 
 @pytest.mark.extended

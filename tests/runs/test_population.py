@@ -1,5 +1,6 @@
 import csv
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -38,6 +39,16 @@ def test_the_diverged_are_all_replaced_and_the_equal_and_the_unscored_are_not():
     assert population([9, 9, 9, 1]).ranked(1, [True] * 3 + [False], RATES)[1] == {0: 3, 1: 3, 2: 3}
     assert population([5, 5, 5, None]).ranked(1, [False] * 4, RATES)[1] == {}
     assert population([1, 2]).ranked(1, [True, True], RATES)[1] == {}
+
+
+def test_a_copy_takes_no_part_until_it_has_ended_an_episode():
+    after, sources = population([1, 2, 3, 4]).ranked(1, [False] * 4, RATES)
+    assert (sources, after.entries()[0]["recent_return"]) == ({0: 3}, None)
+    assert {frozenset(after.ranked(x, [False] * 4, RATES)[1].items()) for x in range(2, 20)} == {
+        frozenset({(1, 3)})
+    }
+    reports = [SimpleNamespace(metrics={"episode_return": 0.0}, episodes=1)] * 4
+    assert after.after(reports).entries()[0]["recent_return"] == 3
 
 
 def test_a_few_early_failures_do_not_outweigh_the_episodes_still_under_way():

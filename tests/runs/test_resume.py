@@ -178,7 +178,12 @@ def test_seeds_run_in_waves_and_a_run_too_large_is_refused(tmp_path, unbroken):
 def test_tensorboard_and_wandb_get_the_metrics(tmp_path, monkeypatch):
     for name in "CONFIG", "CACHE", "DATA":
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
-    train(out=tmp_path / "run", tensorboard=True, wandb="tests")
+    import wandb
+
+    with wandb.init(project="mine", dir=tmp_path) as mine:
+        train(out=tmp_path / "run", tensorboard=True, wandb="tests")
+        mine.log({"is_still_open": 1})
+        assert wandb.run is mine
     (events,) = (tmp_path / "run/tensorboard/run-1").iterdir()
     assert events.read_bytes().count(b"episode_return") == 10
     (offline,) = (tmp_path / "run/wandb").glob("offline-*/*.wandb")

@@ -29,7 +29,7 @@ def test_each_run_starts_from_its_own_cyclically_with_the_normalisers(tmp_path):
     env = jaxrl.make_env("CartPole-v1", gravity=3)
     go_on = partial(still, "dqn", env, frame_stack=2, seeds=3, seed=7, out=tmp_path / "new")
     result = go_on(init_from=source)
-    for run, origin in enumerate([0, 1, 0]):
+    for run, origin in enumerate([1, 0, 1]):
         old, new = jaxrl.load_policy(source, origin), result.policy(run)
         chex.assert_trees_all_equal(weights_of(new).params, weights_of(old).params)
         assert weights_of(new).moments.count == weights_of(old).moments.count + 2
@@ -123,7 +123,7 @@ def test_load_result_gives_what_sweep_returned(tmp_path):
     for name in "scores", "table", "best", "metrics":
         np.testing.assert_equal(getattr(loaded, name), getattr(made, name))
     with pytest.raises(UsageError, match=r"--import tests\.tiny"):
-        loaded.policy()
+        loaded.policy(0)
     policy = jaxrl.load_result(tmp_path, agent=linear).policy(3)
     np.testing.assert_array_equal(policy.parameters, made.policy(3).parameters)
     assert type(jaxrl.load_result(FIXTURES / "dqn")) is jaxrl.Result

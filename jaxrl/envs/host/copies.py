@@ -16,6 +16,7 @@ from jaxrl.errors import UsageError
 from jaxrl.fingerprints import class_settings, digest, settings_in
 
 _FIX = "pass make_env a function that makes it"
+_FIXED = int | float | str | tuple | None
 _LINKS = {"env", "envs", "env_fns", "spec", "_cached_spec"}  # To other layers, or made from them.
 
 
@@ -85,7 +86,7 @@ def _copied(env: Any) -> tuple[Any, list[str]]:
 def member_makers(vector: Any) -> Iterator[Callable[[], GymnasiumEnv]]:
     """What makes each member of a vector environment anew, and then changes it as the user did."""
     fresh = [_fresh_settings(make) for make in vector.env_fns]
-    held = _held(vector, {name for own in fresh for name in own})
+    held = _held(vector, {name: x for own in fresh for name, x in own.items()})
     for make, own, now in zip(vector.env_fns, fresh, held, strict=True):
         changes = {name: x for name, x in now.items() if _signs(x) != _signs(own.get(name, ...))}
         again = _fresh_settings(make) if changes else {}
@@ -116,13 +117,15 @@ def _settings(env: Any) -> dict[str, Any]:
 
 def _fresh_settings(make: Callable[[], Any]) -> dict[str, Any]:
     with closing(make()) as env:
-        return {name: x for name, x in _settings(env).items() if _signs(x)[1] is not None}
+        return _settings(env)
 
 
-def _held(vector: Any, names: set[str]) -> list[dict[str, Any]]:
-    """Each member's settings. One in another process can only be asked for these `names`."""
+def _held(vector: Any, fresh: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Each member's settings. One in another process is asked for those that a `fresh` one has."""
     if hasattr(vector, "envs"):
         return list(map(_settings, vector.envs))
+    # Asking for a function would call it, and an answer that cannot be sent ends the member.
+    names = [name for name, x in fresh.items() if not callable(x) and _signs(x)[1] is not None]
     held = {x: vector.get_attr(x) for x in names if all(vector.call("has_wrapper_attr", x))}
     return [{name: x[index] for name, x in held.items()} for index in range(vector.num_envs)]
 
@@ -150,14 +153,14 @@ class Original:
 
         return check
 
-    def _not_shared(self) -> set[str]:
+    def _not_shared(self) -> dict[str, Any]:
         """The settings of a vector environment's members that a new member would not follow."""
         if not isinstance(self.env, WithMembers) or self.env.closed:
-            return set()
+            return {}
         first, second = (_fresh_settings(self.env.env_fns[0]) for _ in range(2))
-        return {k for k, x in first.items() if x is not second.get(k) or copy.copy(x) is x}
+        return {k: x for k, x in first.items() if x is not second.get(k) or isinstance(x, _FIXED)}
 
-    def _digest(self, names: set[str]) -> str:
+    def _digest(self, names: Mapping[str, Any]) -> str:
         if isinstance(self.env, WithMembers):
             held = _held(self.env, names) if names else []
             return digest([{k: x for k, x in own.items() if k in names} for own in held])

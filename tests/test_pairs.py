@@ -1,0 +1,181 @@
+"""Every pair of features gives the known value on one task, or is refused with the reason.
+
+A new feature joins by an entry in `FEATURES`, and by one in `REFUSED` for each that it excludes.
+"""
+
+import random
+from contextlib import suppress
+from functools import partial
+from itertools import combinations, product
+
+import jax
+import numpy as np
+import pytest
+
+import jaxrl
+from jaxrl.runs.export import export_policy
+from tests import fork
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+GAMMA, STEPS = 0.5, 4000
+_REPLAY = {"warmup_steps": 100, "replay_capacity": 2000, "batch_size": 32, "updates_per_rollout": 4}
+AGENTS = {
+    "dqn": _REPLAY | {"target_period_steps": 32},
+    "sac": _REPLAY | {"polyak_rate": 0.1, "tune_temperature": False, "temperature": 0.02},
+    "ppo": {"epochs": 2, "minibatches": 2, "learning_rate": 3e-3},
+    "pqn": {"epochs": 2, "minibatches": 2},
+}
+# For each feature, the settings of each of its forms. The first form is the plain one.
+FEATURES = {
+    "agent": {name: {} for name in AGENTS},
+    "task": {"jax": {}, "gymnasium": {}, "workers": {"env_workers": 2}},
+    "memory": {"none": {}, "gru": {"memory": "gru", "memory_size": 16}},
+    "masks": {"none": {}, "masks": {}},
+    "observations": {"vector": {}, "dict": {}},
+    "normalisers": {
+        form: dict.fromkeys(("normalize_observations", "normalize_rewards"), form == "normalised")
+        for form in ("raw", "normalised")
+    },
+    "hindsight": {"none": {}, "hindsight": {"hindsight": "final"}},
+    "priorities": {"none": {}, "priorities": {"prioritized": True}},
+    "add-on": {
+        "none": {},
+        "rnd": {"rnd_scale": 1e-3},
+        "redo": {"redo_period_steps": 1000},
+        "resets": {"reset_period_steps": 2100, "reset_shrink": 0.9},
+    },
+    "lag": {"none": {}, "lag": {"policy_lag": 1}},
+    "data": {"none": {}, "offline": {"updates": 600}, "share": {"dataset_share": 0.5}},
+    "search": {
+        "none": {},
+        "sweep": {"grid": {"gamma": [0.25, GAMMA]}, "confirm_seeds": 0},
+        "pbt": {"sampler": "pbt", "random": {"learning_rate": [5e-3, 1e-2]}, "samples": 2},
+    },
+    "start": {"none": {}, "init_from": {}},
+    "resume": {"none": {}, "resumed": {}},
+    "export": {"none": {}, "exported": {}},
+}
+REFUSED = {
+    **{(x, "hindsight"): "unknown .* 'hindsight'" for x in ("ppo", "pqn")},
+    **{(x, "priorities"): "unknown .* 'prioritized'" for x in ("ppo", "pqn")},
+    **dict.fromkeys(product(("ppo", "pqn"), ("offline", "share")), "cannot learn from a data set"),
+    ("vector", "hindsight"): "needs dict observations",
+    ("priorities", "offline"): "sampled uniformly",
+    ("rnd", "offline"): "own steps",
+    ("redo", "offline"): "own steps",
+    ("lag", "offline"): "own steps",
+    ("offline", "pbt"): "own steps",
+}
+
+
+def pairs_of(case):
+    return set(combinations(case.items(), 2))
+
+
+def is_refused(pair):
+    return tuple(form for _, form in pair) in REFUSED
+
+
+def covering_cases():
+    """A few cases that hold every pair which is not refused, chosen greedily."""
+    every = combinations([[(name, x) for x in forms] for name, forms in FEATURES.items()], 2)
+    left = {pair for both in every for pair in product(*both) if not is_refused(pair)}
+    generator = random.Random(0)
+    drawn = (
+        {name: generator.choice([*forms]) for name, forms in FEATURES.items()} for _ in range(8000)
+    )
+    allowed = [(case, pairs_of(case)) for case in drawn]
+    allowed = [(case, pairs) for case, pairs in allowed if not any(map(is_refused, pairs))]
+    cases = []
+    while left:
+        case, pairs = max(allowed, key=lambda one: len(one[1] & left))
+        if not pairs & left:
+            break
+        cases.append(case)
+        left -= pairs
+    return cases, left
+
+
+CASES, UNCOVERED = covering_cases()
+
+
+def trainer(case):
+    """What trains a case, and a Gymnasium instance of its task."""
+    form = {"masks": case["masks"] == "masks", "entries": case["observations"] == "dict"}
+    task = fork.InJax(**form)
+    if case["task"] != "jax":
+        task = jaxrl.make_env(partial(fork.InGymnasium, **form), max_episode_steps=2)
+    settings = {"gamma": GAMMA, "hidden": (32,), "learning_rate": 1e-2, "steps": STEPS}
+    settings |= {"num_envs": 4, "rollout_length": 4, "anneal_learning_rate": True}
+    settings |= AGENTS[case["agent"]] | {"eval_episodes": 8, "progress": False, "tuned": False}
+    if case["memory"] == "gru" and case["agent"] in ("dqn", "sac"):
+        settings |= {"sequence_length": 3, "burn_in": 0}
+    for name, chosen in case.items():
+        settings |= FEATURES[name][chosen]
+    if case["data"] != "none":
+        settings["dataset"] = fork.random_play(**form)
+    if case["data"] == "offline":
+        del settings["steps"]
+    train = jaxrl.train if case["search"] == "none" else jaxrl.sweep
+    return partial(train, case["agent"], task, **settings), fork.InGymnasium(**form)
+
+
+def interrupt(line):
+    if line["step"] > 200:
+        raise KeyboardInterrupt
+
+
+def test_the_cases_hold_every_pair():
+    assert not UNCOVERED
+    assert len(CASES) <= 36
+
+
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(
+            case,
+            id="-".join(form for form in case.values() if form != "none"),
+            marks=[pytest.mark.extended] * (number > 1),
+        )
+        for number, case in enumerate(CASES)
+    ],
+)
+def test_features_together_give_the_known_values(case, tmp_path):
+    train, env = trainer(case)
+    if case["start"] == "init_from":
+        plain = case | {"search": "none", "data": "none", "add-on": "none", "task": "jax"}
+        source = trainer(plain)[0](steps=16, eval_episodes=0)
+        train = partial(train, init_from=source.folder)
+    if case["resume"] == "resumed":
+        with suppress(KeyboardInterrupt):
+            train(out=tmp_path / "run", callback=interrupt)
+        assert jaxrl.load_result(tmp_path / "run").summary["runs"][0]["status"] == "interrupted"
+    result = train(out=tmp_path / "run")
+    assert result.eval_returns.tolist() == [fork.PAY] * len(result.eval_returns)
+
+    (obs, info), mask = env.reset(seed=0), env.info.get("action_mask")
+    for run, entry in enumerate(result.summary["runs"]):
+        policy = jaxrl.load_policy(result.folder, run)
+        value = np.ravel(policy.values(obs))[:2].max()
+        assert value == pytest.approx(entry["settings"].get("gamma", GAMMA) * fork.PAY, abs=0.3)
+    if case["export"] == "exported":
+        export_policy(policy, tmp_path / "policy.jax")
+        exported = jax.export.deserialize(bytearray((tmp_path / "policy.jax").read_bytes()))
+        blank = [np.zeros(x.shape, x.dtype) for x in exported.in_avals]
+        (_, *others), _ = jax.tree.unflatten(exported.in_tree, blank)
+        others = [mask, *others[1:]] if info else others
+        action = jax.tree.leaves(exported.call(obs, *others))[0]
+        assert action == policy.act(obs, action_mask=mask)[0] == env.goal
+
+
+@pytest.mark.parametrize(("forms", "reason"), REFUSED.items(), ids=map("-".join, REFUSED))
+def test_features_that_exclude_each_other_are_refused(forms, reason, tmp_path):
+    case = {
+        name: next((x for x in forms if x in own), next(iter(own)))
+        for name, own in FEATURES.items()
+    }
+    with pytest.raises(jaxrl.UsageError, match=reason):
+        trainer(case)[0](out=tmp_path / "run")
+    assert not (tmp_path / "run").exists()
