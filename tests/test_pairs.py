@@ -137,7 +137,7 @@ def test_the_cases_hold_every_pair():
         pytest.param(
             case,
             id="-".join(form for form in case.values() if form != "none"),
-            marks=[pytest.mark.extended] * (number > 1),
+            marks=[pytest.mark.extended] * (number > 0),
         )
         for number, case in enumerate(CASES)
     ],

@@ -1,6 +1,6 @@
 """Time jaxrl against itself: against an earlier commit, or without one of its fast paths.
 
-    python -m experiments.benchmarks.versus commit abd13ac [WORKLOAD ...]
+    python -m experiments.benchmarks.versus commit 604613d [WORKLOAD ...]
     python -m experiments.benchmarks.versus fast-paths [NAME ...]
 
 With five pairs or more it rewrites its table in docs/fast-paths.md. Run it on a quiet machine.

@@ -77,7 +77,7 @@ def study_rows(task: str, seed: int, seeds: int) -> dict[str, dict[str, str]]:
     if not (publishing.OUTPUT / f"{name}-data").exists():
         for command in making_data(task):
             run(command)
-    data_return, rows = jaxrl.load_dataset(f"{name}-data", task).returns.mean(), {}
+    data_return, rows = jaxrl.load_dataset(f"{name}-data", task).whole_returns.mean(), {}
     for number, agent in enumerate(study.agents):
         words = f"{agent} --dataset {name}-data {study.shared}"
         out = f"{name}-{agent.split()[0]}-{number}-from-{seed}"

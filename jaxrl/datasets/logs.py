@@ -61,6 +61,7 @@ class Source:
         declares_spaces: Whether the file states them. If not, they are guessed from its values.
         task: Gives the name and the settings of the task that it was logged on, or raises a
             `UsageError` that says why they are not known.
+        wrappers: The names of those that changed its task while it was logged.
         read: Gives its steps, with their masks if it is asked for them.
     """
 
@@ -70,6 +71,7 @@ class Source:
     declares_spaces: bool
     task: Callable[[], tuple[str, Mapping[str, Any]]]
     read: Callable[[bool], Log]
+    wrappers: tuple[str, ...] = ()
 
 
 def check_fits(size: float) -> None:

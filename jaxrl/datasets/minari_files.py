@@ -30,6 +30,7 @@ from jaxrl.types import EnvSpec, PyTree
 
 METADATA = "metadata.json"
 _OUR_TASK, _CUT_SHORT = "jaxrl_task", "jaxrl_cut_short"
+_WATCHERS = "Record", "Monitor", "RenderCollection"  # Wrappers that change nothing.
 _ID = re.compile(r"([-\w]{2,}/)*[-\w]+-v\d+")
 
 
@@ -87,19 +88,26 @@ def open_object(dataset: Any) -> Source:
         declares_spaces=True,
         task=partial(_task_of, dataset.storage.metadata),
         read=partial(_read, dataset, space),
+        wrappers=_wrappers_of(dataset.storage.metadata),
     )
+
+
+def _described_task(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(metadata.get("eval_env_spec") or metadata.get("env_spec") or "{}"))
+
+
+def _wrappers_of(metadata: Mapping[str, Any]) -> tuple[str, ...]:
+    names = [one["name"] for one in _described_task(metadata).get("additional_wrappers") or ()]
+    return tuple(name for name in names if not name.startswith(_WATCHERS))
 
 
 def _task_of(metadata: Mapping[str, Any]) -> tuple[str, Mapping[str, Any]]:
     """The task by its registered name. The entry point that the file gives is never run."""
     if _OUR_TASK in metadata:
         return str(metadata[_OUR_TASK]["name"]), dict(metadata[_OUR_TASK]["settings"])
-    if not (text := metadata.get("eval_env_spec") or metadata.get("env_spec")):
+    if not (described := _described_task(metadata)):
         raise UsageError("it names no task")
-    described = json.loads(text)
     name = described["id"].rpartition(":")[2]
-    if wrappers := [one["name"] for one in described.get("additional_wrappers") or ()]:
-        raise UsageError(f"it was logged on {name} inside the wrapper {wrappers[0]}")
     registered = find_registered(name)
     usual = registered.kwargs | {"max_episode_steps": registered.max_episode_steps}
     given = described.get("kwargs", {}) | {"max_episode_steps": described["max_episode_steps"]}

@@ -78,9 +78,9 @@ def _operations_of(equation: Any) -> float:
 
 def footprint(state: PyTree, iteration: Any, dataset: PyTree = None) -> Footprint:
     """From the shapes of a run's state and the jaxpr of an iteration, which updates it in place."""
-    carried = {(leaf.shape, leaf.dtype) for leaf in jax.tree.leaves((state, dataset))}
+    carried = {(leaf.size, leaf.dtype) for leaf in jax.tree.leaves((state, dataset))}
     results = list(_results(iteration))
-    made = sorted(size_in_bytes(one) for one in results if (one.shape, one.dtype) not in carried)
+    made = sorted(size_in_bytes(one) for one in results if (one.size, one.dtype) not in carried)
     parts = jax.tree.leaves(state.agent, is_leaf=lambda part: isinstance(part, ReplayState))
     replay = [part for part in parts if isinstance(part, ReplayState)]
     return Footprint(

@@ -130,8 +130,9 @@ def _tried(entries: Sequence[Entry], name: str) -> list[Any]:
 def _pooled(entries: Sequence[Entry], **where: Any) -> tuple[np.ndarray, bool]:
     """The scores of the entries with these settings, and whether any of them diverged."""
     chosen = [one for one in entries if all(one.point[k] == x for k, x in where.items())]
-    scores = np.concatenate([np.zeros(0), *(entry.scores for entry in chosen)])
-    return scores, any(entry.count("diverged") for entry in chosen)
+    lost = [x.floor for x in chosen if x.has_outcome and not x.scores.size for _ in x.runs]
+    scores = np.concatenate([lost, *(entry.scores for entry in chosen)])
+    return scores[np.isfinite(scores)], any(entry.count("diverged") for entry in chosen)
 
 
 def _sweep(task: str, entries: Sequence[Entry], view: View) -> Iterator[Drawing]:

@@ -107,7 +107,8 @@ def _base_name(entry: Entry, entries: Sequence[Entry]) -> str:
     own = _fingerprint(entry)
     settings = entry.config["env_settings"]
     alike = {_fingerprint(x) for x in entries if x.config["env_settings"] == settings} - {("", "")}
-    if not own[1] or (entry.env != CUSTOM and len(alike) == 1):
+    is_changed = entry.config["env"] == CUSTOM and any(x.config["env"] != CUSTOM for x in entries)
+    if not own[1] or (entry.env != CUSTOM and len(alike) == 1 and not is_changed):
         return entry.env
     name = own[0] if entry.env == CUSTOM else f"{entry.env} {own[0]}"
     return f"{name} #{own[1][:6]}" if sum(label == own[0] for label, _ in alike) > 1 else name

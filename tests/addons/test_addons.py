@@ -43,6 +43,7 @@ def test_the_flags_train_resume_and_load(command):
     assert "rnd_scale: 1.0 -> 2.0" in command("train", "--out", "whole", "--rnd-scale", 2)[2]
 
 
+@pytest.mark.extended
 def test_the_bonus_finds_the_treasure_and_a_scale_of_0_is_the_plain_agent():
     env = jaxrl.make_env("DeepSea-v0", size=10)
     options = {"steps": 40_000, "eval_episodes": 1, "progress": False, **RAW}

@@ -64,6 +64,7 @@ def test_the_table_solves_pair_values_a_first_pick_at_9_and_transfers():
     )
 
 
+@pytest.mark.extended
 def test_the_cascades_last_level_nears_the_worst_of_aliased_states():
     # Until the cue is seen, picking block 1 pays 10 or 0 from the same descriptor.
     env = jaxrl.make_env("BlockArrange/LookStrict-v0", size=5)

@@ -135,6 +135,20 @@ def test_the_normaliser_knows_the_goals_that_hindsight_gives():
     assert abs(seen.normalize(np.full(2, 0.5))).max() < 1.5, "the task's own goal is always 9"
 
 
+def test_rewards_are_scaled_by_what_hindsight_pays_too():
+    class Rare(Line):
+        def step(self, action):
+            return self.reset()[0], 0.0, False, False, {}
+
+        def compute_reward(self, achieved_goal, desired_goal, info):
+            return 1000 * (1 + super().compute_reward(achieved_goal, desired_goal, info))
+
+    small = {"warmup_steps": 99, "hidden": (4,), "replay_capacity": 100, "eval_episodes": 0}
+    env, small["normalize_rewards"] = jaxrl.make_env(Rare, max_episode_steps=3), True
+    policy = jaxrl.train("td3", env, hindsight="final", steps=60, **small).policy()
+    assert 500 < policy.parameters.reward_scale < 3000
+
+
 def test_gymnasium_robotics_judges_batches_of_goals():
     goals = jaxrl.make_env("PointMaze_UMaze-v3").spec.goals
     achieved, desired = jnp.zeros((2, 2)), jnp.array([[0.1, 0], [3, 0]])

@@ -130,7 +130,7 @@ def test_normalisers_and_the_reward_scale_come_from_the_data_and_then_stay():
     learner = jaxrl.make_learner(agent, Logged(), dataset=data, updates=3)
     state, metrics = jax.jit(learner.run)(KEY)
     policy, seen = agent.policy(state.agent), [10, 11, 0, 1, 20]
-    assert policy.reward_scale == approx((90 + 6) / 1000)
+    assert policy.reward_scale == approx((90 - 3) / 1000), "the fragment, with -6, does not count"
     for weights in *policy.weights.values(), state.agent.critic.target:
         assert weights.moments.mean[0] == approx(np.mean(seen))
         assert weights.moments.variance[0] == approx(np.var(seen))

@@ -25,7 +25,7 @@ SMALL = {
 def trained(name, iterations=2, **parts):
     env = jaxrl.make_env("Pendulum-v1" if name in ("sac", "td3") else "CartPole-v1")
     sizes = SMALL[name] | {"num_envs": 2, "rollout_length": 4, "tuned": False}
-    agent = getattr(jaxrl.agents, name)(env.spec, **sizes, **parts)
+    agent = getattr(jaxrl.agents, name)(env.spec, **sizes | parts)
     learner = jaxrl.make_learner(agent, env, steps=8 * iterations)
 
     def run(key):

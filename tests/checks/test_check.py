@@ -56,6 +56,7 @@ class Faulty(nn.Module):
 
 
 @pytest.mark.parametrize(("resets", "message"), [(True, "guessing"), (False, "outlives")])
+@pytest.mark.extended
 def test_memory_that_always_or_never_resets_is_named(resets, message):
     def faulty(spec, **settings):
         return jaxrl.agents.a2c(spec, core=Faulty(resets), shared_torso=True, **settings)
@@ -65,6 +66,7 @@ def test_memory_that_always_or_never_resets_is_named(resets, message):
     assert message in str(findings)
 
 
+@pytest.mark.extended
 def test_a_soft_agent_is_held_to_its_soft_values():
     findings = jaxrl.check("sac", temperature=0.5)
     assert findings, findings

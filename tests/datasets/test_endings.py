@@ -188,3 +188,9 @@ def test_a_named_task_takes_the_settings_that_its_data_records():
     resolve = jaxrl.runs.spec.resolve.resolve
     assert resolve(given).env.spec.settings == {"g": 5.0, "max_episode_steps": 4}
     assert resolve(given | {"env_settings": {"g": 9.0}}).env.spec.settings["g"] == 9
+
+    wrapped = gymnasium.wrappers.ClipReward(
+        gymnasium.make("Pendulum-v1", max_episode_steps=4), 0, 1
+    )
+    with pytest.raises(jaxrl.UsageError, match="inside the wrapper ClipReward"):
+        resolve(given | {"dataset": logged_by_minari(wrapped, "wrapped-v0").id})

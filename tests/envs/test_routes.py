@@ -317,3 +317,11 @@ def test_other_libraries_pass_the_same_gate():
     for make in atari, partial(atari, reward_clipping=False, episodic_life=True):
         with pytest.raises(UsageError, match="the score"):
             jaxrl.make_env(make)
+
+
+def test_members_that_differ_are_all_read():
+    makers = [limited, lambda: wrappers.TimeLimit(Walk(), 7)]
+    for route in (lambda x: x), VectorWrapper:
+        assert jaxrl.make_env(route(SyncVectorEnv(makers))).spec.max_episode_steps == 7
+        with pytest.raises(UsageError, match="clips rewards"):
+            jaxrl.make_env(route(SyncVectorEnv([Walk, lambda: ClipRewardEnv(Walk())])))

@@ -59,6 +59,7 @@ def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
     assert sizes[4] != sizes[0] or name == "deictic"
 
 
+@pytest.mark.extended
 def test_a_whole_run_has_a_finite_gradient_through_adam_dead_units_and_the_warm_up():
     def loss(rate):
         agent, env = small("dqn", learning_rate=rate, warmup_steps=16, batch_size=1)

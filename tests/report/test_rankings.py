@@ -6,7 +6,7 @@ import pytest
 
 import jaxrl.report
 from tests import tiny
-from tests.report.folders import rows_of, table, write_run
+from tests.report.folders import edit_summary, rows_of, table, write_run
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -66,6 +66,7 @@ def offline(name, digest):
         ({"points": [{"env.g": 1}]}, {"env_settings": {"g": 2}}, ["A (g=1)", "A (g=2)"]),
         ({"points": [{"env.g": 1}]}, {"env_settings": {"g": 1}}, ["A"]),
         ({"points": [{"env.g": 1}, {"env.g": 2}]}, {}, ["A (g=1)", "A (g=2)", "A"]),
+        ({}, {"fingerprints": {"env": "Mine() #abcdef123456"}}, ["A", "A Mine()"]),
         ({}, {"eval_max_steps": 5}, ["A", "A (eval_max_steps=5)"]),
         (offline("x", "1"), offline("y", "2"), ["A (dataset=x)", "A (dataset=y)"]),
         (offline("x", "1"), offline("x", "2"), ["A (dataset=x #1)", "A (dataset=x #2)"]),
@@ -75,7 +76,8 @@ def offline(name, digest):
 )
 def test_what_makes_two_tasks(first, second, tasks):
     write_run("runs/1", [1], env="A", **first)
-    write_run("runs/2", [2], "ppo", "A", **second)
+    write_run("runs/2", [2], "ppo", "custom" if "fingerprints" in second else "A", **second)
+    edit_summary("runs/2", env="A")
     report()
     assert [row["task"] for row in rows_of("tasks.csv")] == tasks
 

@@ -85,6 +85,7 @@ def test_a_failed_pair_stops_no_other_and_is_tried_again(tmp_path):
     assert not (tmp_path / "study/fragile/q/error.txt").exists()
 
 
+@pytest.mark.extended
 def test_a_worker_that_crashes_loses_only_its_own_pair(tmp_path):
     envs = {"sound": tiny.Corridor, "fragile": partial(Fragile, str(tmp_path / "none"), True)}
     with pytest.warns(UserWarning, match="its process ended"):
@@ -135,7 +136,7 @@ def test_a_suite_gives_way_to_a_budget_and_keeps_its_scores_for_its_own_tasks(tm
     study = read_study(given, tmp_path, ())
     alien = study.config("dqn", "ALE/Alien-v5")
     assert (len(study.tasks), alien["steps"]) == (26, 100_000)
-    assert alien["env_settings"] == {"sticky_actions": 0}
+    assert alien["env_settings"] == {"sticky_actions": 0, "noop_max": 30}
     study = read_study(given | {"steps": 7}, tmp_path, ())
     assert [study.config("dqn", f"ALE/{x}-v5")["steps"] for x in ("Alien", "Pong")] == [7, "5"]
     assert study.labels("dqn", "ALE/Pong-v5")["suite"] == "atari-100k"

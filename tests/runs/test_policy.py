@@ -21,6 +21,7 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+@pytest.mark.extended
 def test_risk_turns_iqn_from_the_risky_arm_to_the_safe_one(command):
     words = "--steps 12k --kappa 0 --hidden 16 --learning-rate 5e-3 --epsilon-end 0.5 --out risk"
     assert command("train", "iqn", "Probe/Risk-v0", *words.split())[0] == 0

@@ -108,7 +108,7 @@ class ActorAgent(NetworkAgent):
         primed = {name: one.primed(weights[name], rollout) for name, one in self.networks.items()}
         return replace(
             self.with_weights(state, primed),
-            returns=self.rewards.primed(state.returns, dataset),
+            returns=self.rewards.primed(state.returns, dataset, rollout),
             replay=self.loop.ring_beside(state.replay, dataset),
         )
 
@@ -144,13 +144,14 @@ class ActorAgent(NetworkAgent):
         return self._choice(jax.random.key(0), policy, memory, timestep, Mode.EVALUATE)[0]
 
     def learn(self, key: Array, state: Any, rollout: Rollout, step: Step) -> tuple[Any, Metrics]:
+        shown = self.loop.shown(rollout)
         observed = {
-            name: replace(own, weights=network.observe(own.weights, self.loop.shown(rollout)))
+            name: replace(own, weights=network.observe(own.weights, shown))
             for name, network in self.networks.items()
             for own in [getattr(state, name)]
         }
         ring = self.loop.add(state.replay, rollout, step, rollout.extras)
-        returns = self.rewards.observe(state.returns, step.on_batch(key, rollout))
+        returns = self.rewards.observe(state.returns, step.on_batch(key, shown))
         state = replace(state, **observed, returns=returns, replay=ring)
         rewards_of, core = partial(self.rewards.of, returns), self.initial_memory(1).core
         state, metrics = self.loop.run(self._update, key, state, step, rewards_of, core)

@@ -69,6 +69,15 @@ class Hindsight:
             raise UsageError("hindsight needs a time limit; give one with --env.max-episode-steps")
         return Hindsight(spec.goals, strategy, share, spec.max_episode_steps)
 
+    @property
+    def _judge(self) -> Goals:
+        if self.goals is None:
+            raise UsageError(
+                "hindsight needs a task with compute_reward(achieved_goal, desired_goal); "
+                "give it that method, and build the agent from the spec that make_env gives"
+            )
+        return self.goals
+
     def __call__(
         self,
         key: Array,
@@ -82,11 +91,6 @@ class Hindsight:
 
         The second result is the share of steps that the task paid otherwise than it judges them.
         """
-        if self.goals is None:
-            raise UsageError(
-                "hindsight needs a task with compute_reward(achieved_goal, desired_goal); "
-                "give it that method, and build the agent from the spec that make_env gives"
-            )
         share_key, goal_key = random.split(key)
         goal = self._goal(goal_key, replay, ring, index, step)
         chosen = jax.random.uniform(random.fused(share_key), index.shape) < self.share
@@ -101,11 +105,11 @@ class Hindsight:
             return both(achieved, jnp.stack([before, desired])).reshape(2, *changes.shape)
 
         changes &= ~rows.first
-        owed, earned = judged(self.goals.reward)
+        owed, earned = judged(self._judge.reward)
         reward, discount = jnp.where(changes, earned, rows.reward), rows.discount
-        if self.goals.terminated is not None:
+        if self._judge.terminated is not None:
             # An end that the old goal does not explain, such as a fall, stays an end.
-            ended, ends = judged(self.goals.terminated)
+            ended, ends = judged(self._judge.terminated)
             goes_on = jnp.where(ended, 1.0, discount)
             discount = jnp.where(changes, jnp.where(ends, 0.0, goes_on), discount)
         # A task that moves its goal may have paid for the one before.
@@ -118,8 +122,11 @@ class Hindsight:
     def with_new_goals(self, rollout: Rollout) -> Rollout:
         """The rollout, and beside it the same with the goals that it achieved, `[T + 1, 2 * B]`."""
         rows = rollout.timestep
-        reached = rows.obs | {DESIRED: rows.obs[ACHIEVED].astype(rows.obs[DESIRED].dtype)}
-        pair = (rows, rollout.action), (replace(rows, obs=reached), rollout.action)
+        goals = rows.obs[ACHIEVED].astype(rows.obs[DESIRED].dtype)
+        reward = jax.vmap(jax.vmap(self._judge.reward))(rows.obs[ACHIEVED], goals)
+        reward = reward.reshape(rows.reward.shape).astype(rows.reward.dtype)
+        reached = replace(rows, obs=rows.obs | {DESIRED: goals}, reward=reward)
+        pair = (rows, rollout.action), (reached, rollout.action)
         rows, action = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *pair)
         return Rollout(timestep=rows, action=action)
 

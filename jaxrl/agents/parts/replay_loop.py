@@ -58,7 +58,7 @@ class ReplayLoop:
         return ~step.reached(self.warmup_steps + 1)
 
     def shown(self, rollout: Rollout) -> Rollout:
-        """What the networks will see of a rollout, and so what their normalisers must."""
+        """The observations and rewards that updates will meet, and so the normalisers must."""
         return self.hindsight.with_new_goals(rollout) if self.hindsight else rollout
 
     def ring_beside(self, ring: ReplayState | None, dataset: Dataset) -> ReplayState | None:

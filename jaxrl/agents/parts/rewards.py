@@ -72,12 +72,14 @@ class Rewards:
         largest = None if self.return_bound is None else jnp.zeros(())
         return ReturnStatistics(jnp.zeros(num_envs), Moments.empty(), largest)
 
-    def primed(self, state: ReturnStatistics | None, dataset: Dataset) -> ReturnStatistics | None:
-        """With the statistics of a data set, unless there are some already."""
+    def primed(
+        self, state: ReturnStatistics | None, dataset: Dataset, shown: Rollout
+    ) -> ReturnStatistics | None:
+        """With the statistics of a data set, as it is `shown`, unless there are some already."""
         if state is None:
             return None
         if self.return_span is None:
-            seen = self.observe(replace(state, running=jnp.zeros(1)), dataset.as_rollout()) or state
+            seen = self.observe(replace(state, running=jnp.zeros(1)), shown) or state
         else:
             spread = dataset.whole_returns[0] - dataset.whole_returns[-1]
             size = jnp.where(spread > 0, spread / self.return_span, 1.0)
@@ -85,7 +87,7 @@ class Rewards:
         return replace(seen, running=state.running, moments=state.moments.or_else(seen.moments))
 
     def observe(self, state: ReturnStatistics | None, rollout: Rollout) -> ReturnStatistics | None:
-        """Add a rollout to the statistics."""
+        """Add a rollout to the statistics. Columns beyond the environments' start from 0."""
         if state is None or self.return_span is not None:
             return state
 
@@ -95,10 +97,12 @@ class Rewards:
             return running, running
 
         rows = self._clipped(rollout.timestep.reward[1:]), rollout.valid
-        running = jnp.where(rollout.timestep.first[0], 0.0, state.running)
+        first, envs = rollout.timestep.first[0], len(state.running)
+        running = jnp.where(first, 0.0, jnp.pad(state.running, (0, len(first) - envs)))
         running, returns = jax.lax.scan(accumulate, running, rows)
         largest = jax.tree.map(lambda x: jnp.maximum(x, jnp.abs(returns).max()), state.largest)
-        return ReturnStatistics(running, state.moments.update(returns, rollout.valid), largest)
+        moments = state.moments.update(returns, rollout.valid)
+        return ReturnStatistics(running[:envs], moments, largest)
 
     def scale(self, state: ReturnStatistics | None) -> Array | None:
         """What rewards are divided by, or None if they are not."""

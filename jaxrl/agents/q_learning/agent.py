@@ -65,10 +65,11 @@ class QLearning(ValueAgent):
         )
 
     def with_dataset(self, state: QState, dataset: Dataset) -> QState:
-        weights = self.network.primed(state.weights, self.loop.shown(dataset.as_rollout()))
+        shown = self.loop.shown(dataset.as_rollout())
+        weights = self.network.primed(state.weights, shown)
         return replace(
             state.with_weights(weights, self.optimizer),
-            returns=self.rewards.primed(state.returns, dataset),
+            returns=self.rewards.primed(state.returns, dataset, shown),
             replay=self.loop.ring_beside(state.replay, dataset),
         )
 
@@ -95,11 +96,12 @@ class QLearning(ValueAgent):
     def learn(
         self, key: Array, state: QState, rollout: Rollout, step: Step
     ) -> tuple[QState, Metrics]:
+        shown = self.loop.shown(rollout)
         state = replace(
             state,
             replay=self.loop.add(state.replay, rollout, step, *rollout.extras or ()),
-            weights=self.network.observe(state.weights, self.loop.shown(rollout)),
-            returns=self.rewards.observe(state.returns, step.on_batch(key, rollout)),
+            weights=self.network.observe(state.weights, shown),
+            returns=self.rewards.observe(state.returns, step.on_batch(key, shown)),
         )
         rewards_of, core = partial(self.rewards.of, state.returns), self.initial_memory(1).core
         state, metrics = self.loop.run(self._update, key, state, step, rewards_of, core)

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from jaxrl.envs.host.gate import spec_of
 from jaxrl.envs.host.goals import goals_of
-from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers, fingerprint_of, is_thread_free
+from jaxrl.envs.host.layers import GymnasiumEnv, fingerprint_of, is_thread_free, longest_limit
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
 from jaxrl.envs.host.outputs import Batch, failure, stack_rewards
 from jaxrl.envs.host.task import HostTask
@@ -96,19 +96,24 @@ class GymnasiumBatch(Batch):
 
 
 def gymnasium_task(
-    make: Callable[[int, bool], GymnasiumEnv], *, name: str, settings: Mapping[str, Any]
+    make: Callable[[int, bool], GymnasiumEnv],
+    *,
+    name: str,
+    settings: Mapping[str, Any],
+    kinds: int = 1,
 ) -> HostTask:
-    """A task from `make(index, render)`."""
+    """A task from `make(index, render)`, whose instances differ over the first `kinds` indices."""
     make_first = partial(make, 0, False)
     with closing(make_first()) as example:
         spec = replace(spec_of(example, name, settings), goals=goals_of(example, make_first))
+    if kinds > 1:
+        limit = longest_limit([partial(make, index, False) for index in range(kinds)])
+        spec = replace(spec, max_episode_steps=limit)
 
     def start(seeds: Sequence[int], render: bool, first: int = 0) -> GymnasiumBatch:
         envs = [make(first + index, render) for index in range(len(seeds))]
         if len({id(env.unwrapped) for env in envs}) < len(envs):
             raise UsageError("the factory returned one environment twice; make a new one each call")
-        for env in envs:  # The members of a vector environment may differ.
-            check_wrappers(env)
         return GymnasiumBatch(spec, envs, seeds)
 
     is_own = is_users(type(example.unwrapped))

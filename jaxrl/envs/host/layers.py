@@ -97,6 +97,16 @@ def time_limit(env: GymnasiumEnv) -> int | None:
     return min(limits, default=None)
 
 
+def longest_limit(makers: Sequence[Callable[[], GymnasiumEnv]]) -> int | None:
+    """That of the members of a vector environment, whose wrappers are checked on the way."""
+    limits = []
+    for make in makers:
+        with closing(make()) as member:
+            check_wrappers(member)
+            limits.append(time_limit(member))
+    return None if None in limits else max(filter(None, limits))
+
+
 def with_limit(env: GymnasiumEnv, limit: int | None) -> GymnasiumEnv:
     """A fresh environment with the user's limit in place of every one that it is known to have."""
     if limit is None:

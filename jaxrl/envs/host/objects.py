@@ -37,7 +37,7 @@ def object_task(task: Any, settings: Mapping[str, Any], name: str = CUSTOM) -> H
         return with_limit(makers[index % len(makers)](), limit)
 
     if isinstance(example, gymnasium.Env | WithMembers):
-        made = gymnasium_task(make, name=name, settings=settings)
+        made = gymnasium_task(make, name=name, settings=settings, kinds=len(makers))
     elif limit is not None:
         raise UsageError(
             "max_episode_steps cannot be imposed on a vector environment; set it in make_vec"

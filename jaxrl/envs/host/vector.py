@@ -16,7 +16,7 @@ from jaxrl.envs.host.layers import (
     WithMembers,
     check_true_score,
     check_wrappers,
-    time_limit,
+    longest_limit,
 )
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
 from jaxrl.envs.host.outputs import Batch, blamed, stack_rewards
@@ -133,16 +133,10 @@ def vector_task(make: Callable[[], Vector], *, name: str, settings: Mapping[str,
 
 
 def _members_limit(vector: Vector) -> int | None:
-    """The longest time limit of its members, whose wrappers are checked on the way."""
-    if not isinstance(base := vector.unwrapped, WithMembers):
-        usual = getattr(vector.spec, "max_episode_steps", None)
-        return getattr(vector.spec, "kwargs", {}).get("max_episode_steps", usual)
-    limits = []
-    for make in base.env_fns:
-        with closing(make()) as member:
-            check_wrappers(member)
-            limits.append(time_limit(member))
-    return None if None in limits else max(filter(None, limits))
+    if isinstance(vector.unwrapped, WithMembers):
+        return longest_limit(vector.unwrapped.env_fns)
+    usual = getattr(vector.spec, "max_episode_steps", None)
+    return getattr(vector.spec, "kwargs", {}).get("max_episode_steps", usual)
 
 
 def _check_atari(vector: Vector) -> None:

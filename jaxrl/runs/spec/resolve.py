@@ -292,9 +292,9 @@ def _task(
     if stored:
         return stand_in
     try:
-        name, own = source.task()
+        name, _ = source.task()
         check_trusted("env", name, module_of_task(name), imports)
-        return read_task(name, {**own, **respell(settings, own)})
+        return _as_it_was_logged(name, settings, source)
     except UsageError as error:
         cause = f"the task of the data set {source.name} cannot be made ({error})"
         if is_needed or settings:
@@ -310,20 +310,22 @@ def _task(
 
 def _as_it_was_logged(task: str, settings: Mapping[str, Any], source: Source) -> Any:
     """A named task, with the settings that a data set from it records under those given."""
-    own: Mapping[str, Any] = {}
-    with suppress(UsageError):
-        name, logged = source.task()
-        if len({one.strip().removeprefix(PREFIX).lower() for one in (name, task)}) == 1:
-            own = logged
+    try:
+        name, own = source.task()
+    except UsageError:
+        return read_task(task, settings)
+    if len({one.strip().removeprefix(PREFIX).lower() for one in (name, task)}) > 1:
+        return read_task(task, settings)
+    if source.wrappers:
+        raise UsageError(
+            f"{source.name} was logged on {name} inside the wrapper {source.wrappers[0]}, so its "
+            "task must be a function that makes it so"
+        )
     try:
         return read_task(task, {**own, **respell(settings, own)})
     except UsageError as error:
-        if not own:
-            raise
-        raise UsageError(
-            f"the data set {source.name} was logged on {name} with {describe_point(own)}, but "
-            f"{error}; or leave the task out"
-        ) from None
+        logged = f"{source.name} was logged on {name} with {describe_point(own)}, but "
+        raise UsageError(logged * bool(own) + str(error)) from None
 
 
 def _with_source(
