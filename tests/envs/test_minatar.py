@@ -118,3 +118,18 @@ def test_pgx_may_first_be_imported_inside_a_trace(monkeypatch):
     monkeypatch.delitem(sys.modules, "pgx.minatar.breakout", raising=False)
     jax.eval_shape(play, 0.5)
     assert jax.eval_shape(lambda: play(0.1)).shape == (10, 10, 4)
+
+
+def test_breakout_looks_the_same_on_an_accelerator(monkeypatch):
+    env, key = make_env("MinAtar/Breakout-v1"), jax.random.key(0)
+
+    def frames():
+        def step(state, action):
+            state, row = env.step(key, state, action)
+            return state, row.obs
+
+        return jax.lax.scan(step, env.reset(key)[0], np.arange(20) % 3)[1]
+
+    on_cpu = frames()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *x, cpu, default: default(*x))
+    np.testing.assert_array_equal(frames(), on_cpu)

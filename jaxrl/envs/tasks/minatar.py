@@ -78,11 +78,16 @@ class Breakout(MinAtar):
     module = "breakout"
 
     def _observed(self, state: PyTree) -> PyTree:
-        """pgx sets each cell by a scatter, which no compiler joins to another kernel."""
-        rows, columns = np.indices(state._brick_map.shape)
-        cells = (9, state._pos), (state._ball_y, state._ball_x), (state._last_y, state._last_x)
-        channels = [(rows == row) & (columns == column) for row, column in cells]
-        return state.replace(observation=jnp.stack([*channels, state._brick_map], -1))
+        """pgx sets each cell by a scatter, which suits a CPU but is a kernel each on a GPU."""
+
+        def compared(state: PyTree) -> Array:
+            rows, columns = np.indices(state._brick_map.shape)
+            cells = (9, state._pos), (state._ball_y, state._ball_x), (state._last_y, state._last_x)
+            channels = [(rows == row) & (columns == column) for row, column in cells]
+            return jnp.stack([*channels, state._brick_map], -1)
+
+        seen = jax.lax.platform_dependent(state, cpu=self._game().observe, default=compared)
+        return state.replace(observation=seen)
 
 
 class Freeway(MinAtar):
