@@ -56,7 +56,8 @@ def test_a_released_folder_answers_scores_and_trains_on_as_it_did(version, name,
     np.testing.assert_allclose(write.answers_of(case, folder), answers, 1e-4, 1e-5)
     assert write.score_of(case, folder) == pytest.approx(score, rel=1e-4)
 
-    if version == "format-1":  # Its ReLU had no slope at 0, which shows in a dead unit.
+    if write.answered_by(version, name) == "format-1":
+        # That release's ReLU had no slope at 0, which shows in a dead unit.
         monkeypatch.setitem(ACTIVATIONS, "relu", jax.nn.relu)
     lines = {one: read_metrics(one) for one in write.run_folders(folder)}
     case.train_on(folder)
