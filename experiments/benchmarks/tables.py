@@ -112,16 +112,14 @@ def ratio_table(machines: Sequence[dict[str, Any]]) -> str:
     """Each workload's speed as a multiple of its peer's, with a column for each machine."""
 
     def cell(name: str, readings: dict[str, Any]) -> str:
-        if (row := readings["workloads"].get(name)) is None:
-            return "-"
-        is_short = median(_speedups(row)) < (WORKLOADS[name].aim or 0)
-        return spread(_speedups(row)) + ", short" * is_short
+        row = readings["workloads"].get(name)
+        return "-" if row is None else spread(_speedups(row))
 
     return publishing.table(
         [
-            {"Workload": f"`{name}`", "Aim": f"{workload.aim}x" if workload.aim else "-"}
+            {"Workload": f"`{name}`"}
             | {_label(readings): cell(name, readings) for readings in machines}
-            for name, workload in WORKLOADS.items()
+            for name in WORKLOADS
             if any(name in readings["workloads"] for readings in machines)
         ]
     )

@@ -23,7 +23,6 @@ class Workload:
     Attributes:
         multiply_adds: Those of the matrix products for one environment step. A forward pass
             counts once, and with its gradient three times.
-        aim: The least multiple of the peer's speed that is wanted on every processor.
         differences: What the two sides still do differently.
     """
 
@@ -32,7 +31,6 @@ class Workload:
     multiply_adds: int
     changes: dict[str, Any] = field(default_factory=dict)
     differences: str = ""
-    aim: float | None = None
 
     @property
     def path(self) -> Path:
@@ -52,33 +50,28 @@ WORKLOADS = {
         ("rejax",),
         (_BREAKOUT_CONV + _BREAKOUT_DENSE) * (1 + 64 * 4),
         differences=_PGX,
-        aim=4.5,
     ),
     "pqn-breakout-minatar-conv": Workload(
         "pqn-breakout-minatar-conv",
         ("rejax-pqn",),
         (_BREAKOUT_CONV + _BREAKOUT_DENSE) * (1 + 2 * 3),
         differences=_PGX,
-        aim=5,
     ),
     "iqn-cartpole": Workload(
         "iqn-cartpole",
         ("rejax",),
         (_CARTPOLE_MLP + 32 * _IQN_HEAD) * (1 + 64 * 4),
         differences="rejax's head has swish, and draws new fractions to choose the next action",
-        aim=2,
     ),
-    "dqn-cartpole": Workload("dqn-cartpole", ("rejax",), _DQN, aim=1.5),
-    "dqn-cartpole-16-seeds": Workload("dqn-cartpole", ("rejax",), _DQN, {"seeds": 16}, aim=2),
-    "ppo-cartpole": Workload("ppo-cartpole", ("rejax",), _PPO, aim=1.6),
-    "ppo-cartpole-16-seeds": Workload("ppo-cartpole", ("rejax",), _PPO, {"seeds": 16}, aim=2.3),
-    "sac-pendulum": Workload("sac-pendulum", ("rejax",), _SAC_MLP * (1 + 256 * 16), aim=1.1),
+    "dqn-cartpole": Workload("dqn-cartpole", ("rejax",), _DQN),
+    "dqn-cartpole-16-seeds": Workload("dqn-cartpole", ("rejax",), _DQN, {"seeds": 16}),
+    "ppo-cartpole": Workload("ppo-cartpole", ("rejax",), _PPO),
+    "ppo-cartpole-16-seeds": Workload("ppo-cartpole", ("rejax",), _PPO, {"seeds": 16}),
+    "sac-pendulum": Workload("sac-pendulum", ("rejax",), _SAC_MLP * (1 + 256 * 16)),
     "dqn-cartpole-gymnasium": Workload("dqn-cartpole", ("sb3", "sbx"), _DQN, _GYMNASIUM),
-    "ppo-cartpole-gymnasium": Workload("ppo-cartpole", ("sbx", "sb3"), _PPO, _GYMNASIUM, aim=3),
-    "ppo-atari": Workload(
-        "ppo-atari", ("sb3",), _NATURE + 4 * _NATURE_UPDATE, differences=_ALE, aim=1.5
-    ),
+    "ppo-cartpole-gymnasium": Workload("ppo-cartpole", ("sbx", "sb3"), _PPO, _GYMNASIUM),
+    "ppo-atari": Workload("ppo-atari", ("sb3",), _NATURE + 4 * _NATURE_UPDATE, differences=_ALE),
     "dqn-atari": Workload(
-        "dqn-atari", ("sb3",), _NATURE + 8 * (_NATURE + _NATURE_UPDATE), differences=_ALE, aim=2
+        "dqn-atari", ("sb3",), _NATURE + 8 * (_NATURE + _NATURE_UPDATE), differences=_ALE
     ),
 }
