@@ -31,6 +31,7 @@ FAST_PATHS = {
     "calling": FastPath("learner.callback", "_LONGEST_ROLLOUT", "0", "dqn-cartpole-gymnasium", "Calls a Gymnasium task from inside the compiled loop, where Python would call XLA at each step"),
     "wide-vectors": FastPath("cpu.clients", "CPU_OPTIONS", "{}", "ppo-cartpole-16-seeds", "Asks for 512-bit vectors, where XLA would stop at 256"),
     "convolution": FastPath("cpu.convolution", "convolve", "lax.conv_general_dilated", "dqn-breakout-minatar-conv", "Convolves by slices and one matrix product, since XLA's convolution is slow inside a loop"),
+    "image-groups": FastPath("cpu.convolution", "_CACHED_NUMBERS", "2**40", "ppo-atari", "Convolves a large batch a few images at a time, so that their patches stay in the cache"),
     "cosine": FastPath("cpu.cosine", "_polynomial_cosine", "_library_cosine", "iqn-cartpole", "Computes IQN's cosines as a polynomial, since XLA's cosine does not vectorise"),
     "narrow-layers": FastPath("cpu.matmul", "_NARROW", "0", "dqn-cartpole", "Computes a layer with up to four inputs or outputs as products of vectors, which XLA compiles in line"),
     "packing": FastPath("cpu.packing", "_MOST_ENTRIES", "0", "dqn-cartpole", "Runs Adam on one vector if the network is small"),

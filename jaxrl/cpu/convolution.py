@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from functools import partial, reduce
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 Padding = str | Sequence[tuple[int, int]]
+_CACHED_NUMBERS = 2**20  # About as many as a processor's caches keep close at hand.
 
 
 def _on_cpu(images: Array, kernel: Array, strides: Sequence[int], padding: Padding) -> Array:
@@ -20,6 +22,28 @@ def _on_cpu(images: Array, kernel: Array, strides: Sequence[int], padding: Paddi
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(images.shape[1:3], kernel.shape[:2], strides, padding)
     images = pad(images, padding)
+    convolve_group = partial(_unpadded, kernel=kernel, strides=strides)
+    batch, size = len(images), _group_size(images, kernel, strides)
+    if batch <= 2 * size:
+        return convolve_group(images)
+    # A few images at a time keep their patches in the cache. The gradient cuts the patches again,
+    # which is faster than fetching them from memory.
+    filled = jnp.pad(images, [(0, -batch % size), (0, 0), (0, 0), (0, 0)])
+    groups = filled.reshape(-1, size, *images.shape[1:])
+    outputs = lax.map(jax.checkpoint(convolve_group), groups)
+    return outputs.reshape(-1, *outputs.shape[2:])[:batch]
+
+
+def _group_size(images: Array, kernel: Array, strides: Sequence[int]) -> int:
+    """How many images' patches fit in the cache, as a power of two."""
+    sides = zip(images.shape[1:3], kernel.shape[:2], strides, strict=True)
+    patches = math.prod((side - window) // stride + 1 for side, window, stride in sides)
+    # Each group reads the whole kernel and adds to its gradient, so a large one needs large groups.
+    numbers = max(_CACHED_NUMBERS, 16 * kernel.size)
+    return 1 << (numbers // (2 * patches * math.prod(kernel.shape[:3]))).bit_length()
+
+
+def _unpadded(images: Array, kernel: Array, strides: Sequence[int]) -> Array:
     if tuple(strides) != (1, 1):
         images, kernel = _fold_strides(images, kernel, strides)
     return _by_matmul(images, kernel)

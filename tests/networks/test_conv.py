@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from jaxrl.cpu import convolution
 from jaxrl.networks import Conv
 from jaxrl.networks.conv import max_pool
 
@@ -32,10 +33,9 @@ def random_like(shapes, rng):
     return jax.tree.map(lambda leaf: rng.normal(size=leaf.shape).astype(np.float32), shapes)
 
 
-@pytest.mark.parametrize("options", CASES.values(), ids=CASES)
-def test_equals_flax_in_value_and_gradient(options):
+def assert_equals_flax(options, batch):
     rng = np.random.default_rng(0)
-    images = rng.normal(size=(2, 9, 11, 3)).astype(np.float32)
+    images = rng.normal(size=(batch, 9, 11, 3)).astype(np.float32)
     options = {"features": 6, **options}
     ours, flax = Conv(**options), nn.Conv(**options)
     shapes = jax.eval_shape(flax.init, jax.random.key(0), images)
@@ -50,6 +50,19 @@ def test_equals_flax_in_value_and_gradient(options):
 
     for got, expected in zip(*map(jax.tree.leaves, both(variables, images)), strict=True):
         np.testing.assert_allclose(got, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("options", CASES.values(), ids=CASES)
+def test_equals_flax_in_value_and_gradient(options):
+    assert_equals_flax(options, batch=2)
+
+
+@pytest.mark.parametrize("batch", [12, 13])
+def test_a_batch_too_large_for_the_cache_is_convolved_in_groups(batch, monkeypatch):
+    options, images = CASES["uneven strides"], jnp.zeros((batch, 9, 11, 3))
+    monkeypatch.setattr(convolution, "_CACHED_NUMBERS", 1)
+    assert "scan" in str(jax.make_jaxpr(Conv(6, **options).init)(jax.random.key(0), images))
+    assert_equals_flax(options, batch)
 
 
 def test_forward_derivatives_under_vmap_equal_flax():
