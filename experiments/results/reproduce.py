@@ -109,11 +109,6 @@ def scores_of(entry: dict[str, Any]) -> np.ndarray:
     return np.array([-np.inf if score is None else score for score in entry["scores"]])
 
 
-def age_mark(entry: dict[str, Any]) -> str:
-    """A dagger, unless this version measured the entry."""
-    return " †" * (entry.get("jaxrl") != jaxrl.__version__)
-
-
 def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
     """The score of a row, and what it cost."""
     scores = scores_of(entry)
@@ -141,7 +136,7 @@ def table_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]
     """A section's table, of the rows that have been run."""
     cites = any(row.published for row in rows)
     return [
-        {"`jaxrl train ...`": f"`{row.name}`{age_mark(entries[row.name])}"}
+        {"`jaxrl train ...`": f"`{row.name}`"}
         | measured_cells(row, entries[row.name])
         | {"Goal": "-" if row.goal is None else number(row.goal)}
         | ({"Published": row.strongest} if cites else {})
@@ -158,7 +153,7 @@ def grid_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]:
         name = f"`{row.agent}{row.flags.replace(' --tuned false', '')}`"
         line = lines.setdefault(name, {"Agent": name, "Steps": f"{entry['steps']:,}", **blank})
         low, median, high = map(number, np.quantile(scores_of(entry), [0, 0.5, 1], method="lower"))
-        line[row.env] = f"**{median}** ({low} to {high}){age_mark(entry)}"
+        line[row.env] = f"**{median}** ({low} to {high})"
     return list(lines.values())
 
 
