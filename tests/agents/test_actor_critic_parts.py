@@ -162,6 +162,15 @@ def test_rewards_are_scaled_by_the_deviation_of_returns_or_to_a_bound(bound, sca
     assert rewards.of(state, rows)[0][0] == approx(8 / scale)
 
 
+def test_the_scale_of_rewards_skips_the_step_across_an_episodes_end():
+    rows = jax.tree.map(lambda x: x[:, None], zero_timestep(DISCRETE, 4))
+    first = jnp.array([[True], [False], [True], [False]])
+    rows = replace(rows, reward=jnp.array([[0.0], [8], [0], [2]]), first=first, last=~first)
+    rewards = Rewards(0.5, normalize_rewards=True, return_size="std")
+    state = rewards.observe(rewards.init(1), Rollout(timestep=rows, action=jnp.zeros((3, 1))))
+    assert rewards.scale(state) == approx(np.std([8, 2]))
+
+
 def test_replay_holds_raw_rewards_which_are_scaled_as_they_are_sampled():
     scaling = {"normalize_rewards": True, "return_size": "std", "temperature": 0.0}
     agent = actor_critic("sac", loss=the_target, **scaling)
