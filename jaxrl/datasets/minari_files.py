@@ -203,7 +203,8 @@ def write_episodes(
 
         def buffers() -> Iterator[Any]:
             for number, (episode, is_whole) in enumerate(episodes):
-                cut.extend([number] * (not is_whole))
+                if not is_whole:
+                    cut.append(number)
                 yield buffer(**episode)
 
         # HDF5 crashes the process on a full disk, so it writes to memory.

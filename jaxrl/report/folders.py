@@ -164,7 +164,7 @@ def _confirmed(folder: _Folder, view: View) -> list[Entry]:
         for path in sorted(folder.path.glob(f"{CONFIRMATION}/*/{SUMMARY}"))
         if any(run["settings"] in chosen for run in read_summary(path.parent)["runs"])
     ]
-    axes = [x for name, x in folder.config.get("grid", {}).items() if name.startswith(TASK)]
+    axes = of_task(folder.config.get("grid", {})).values()
     if len(fresh) < math.prod(map(len, axes)):
         raise UsageError(
             f"{folder.path} has no best setting on fresh seeds{' for each task' * bool(axes)}; "

@@ -215,13 +215,8 @@ def test_a_changed_physics_model_holds(as_member):
 class Natively(VectorEnv):
     """Two walks, which state no autoreset mode."""
 
-    num_envs, single_observation_space, single_action_space = (
-        2,
-        *(
-            Walk.observation_space,
-            Walk.action_space,
-        ),
-    )
+    num_envs = 2
+    single_observation_space, single_action_space = Walk.observation_space, Walk.action_space
     observation_space = batch_space(single_observation_space, 2)
     action_space = batch_space(single_action_space, 2)
 

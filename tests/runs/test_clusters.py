@@ -144,6 +144,14 @@ def test_the_ranks_of_mpirun_inside_sbatch_get_a_gpu_each(rank, more, monkeypatc
     assert own_gpus() == [rank]
 
 
+def put_on_path(programs, folder, monkeypatch):
+    """Stand in for each named program with a line of shell."""
+    for name, text in programs.items():
+        (folder / name).write_text(f"#!/bin/sh\n{text}\n")
+        (folder / name).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
 @pytest.mark.parametrize(
     ("given", "asked"),
     [
@@ -165,10 +173,7 @@ def test_slurm_is_asked_for_what_the_plan_needs(given, asked, tmp_path, monkeypa
         "sinfo": "echo big 30:00 gpu:4",
         "srun": "",
     }
-    for name, text in programs.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    put_on_path(programs, tmp_path, monkeypatch)
     with pytest.raises(UsageError, match="Slurm refused"):
         jaxrl.sweep(
             "dqn", "CartPole-v1", grid={"gamma": [0.9]}, steps=10**9, replay_capacity=10**8,
@@ -187,10 +192,7 @@ def test_many_jobs_go_in_several_arrays_and_the_users_squeue_filters_are_ignored
         "squeue": '[ "$3" = 2 ] && [ -z "$SQUEUE_STATES" ] && echo pending; true',
         "srun": "",
     }
-    for name, text in programs.items():
-        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
-        (tmp_path / name).chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    put_on_path(programs, tmp_path, monkeypatch)
     monkeypatch.setenv("SQUEUE_STATES", "RUNNING")
     monkeypatch.setattr(slurm, "_POLL_SECONDS", 0)
     with slurm.submitted([None] * 1002, Request.of({}), {}, tmp_path, Watcher()) as is_queued:

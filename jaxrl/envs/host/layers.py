@@ -116,13 +116,12 @@ def with_limit(env: GymnasiumEnv, limit: int | None) -> GymnasiumEnv:
         checked_limit(base.task.spec, limit)
     if _is_minigrid(base) and (base.max_steps < limit or not getattr(base, "fixed_max_steps", 1)):
         base.max_steps, base.fixed_max_steps = limit, True
-    for layer in (own := [x for x in around if isinstance(x, wrappers.TimeLimit)]):
-        layer._max_episode_steps = max(layer._max_episode_steps, limit)
-    return (
-        env
-        if own and own[0] is env and time_limit(env) == limit
-        else wrappers.TimeLimit(env, limit)
-    )
+    for layer in around:
+        if isinstance(layer, wrappers.TimeLimit):
+            layer._max_episode_steps = max(layer._max_episode_steps, limit)
+    if isinstance(env, wrappers.TimeLimit) and time_limit(env) == limit:
+        return env
+    return wrappers.TimeLimit(env, limit)
 
 
 def fingerprint_of(makers: Sequence[Callable[[], Any]], recipe: Any = None) -> str:
