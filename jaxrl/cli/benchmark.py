@@ -80,7 +80,8 @@ def _table(result: "BenchmarkResult") -> list[str]:
 
 
 def _cell(runs: Sequence[Mapping[str, Any]]) -> str:
-    scores = [run["eval_return"] for run in runs if run["eval_return"] is not None]
-    diverged = sum(run["status"] == "diverged" for run in runs)
-    mean = f"{statistics.fmean(scores):.5g}" if scores else "-"
-    return mean + f" ({diverged} diverged)" * bool(diverged)
+    """The mean of all seeds. One of the rest alone would let a failure raise it."""
+    if diverged := sum(run["status"] == "diverged" for run in runs):
+        return f"{diverged} of {len(runs)} diverged"
+    scores = [run["eval_return"] for run in runs]
+    return "-" if None in scores else f"{statistics.fmean(scores):.5g}"

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from jaxrl.cli.benchmark import _cell
+from jaxrl.runs.launch.watcher import describe_scores
 from jaxrl.runs.store.folder import read_config, read_summary
 
 
@@ -153,3 +155,12 @@ def test_a_damaged_summary_is_named(command, damage, message):
     Path("run/summary.json").write_text(json.dumps(summary))
     code, _, err = command("train", "--out", "run")
     assert (code, message in err) == (2, True)
+
+
+@pytest.mark.parametrize("describe", [describe_scores, _cell])
+def test_no_printed_mean_leaves_out_a_diverged_seed(describe):
+    runs = [{"status": "finished", "eval_return": score} for score in (100, 300)]
+    assert "200" in describe(runs)
+    text = describe([*runs, {"status": "diverged", "eval_return": None}])
+    assert "1 of 3 diverged" in text
+    assert "200" not in text

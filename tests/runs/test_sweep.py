@@ -134,12 +134,12 @@ def test_a_setting_may_matter_at_some_points_only():
 
 
 @pytest.mark.extended
-def test_gymnasium_workers_and_submitit_jobs_equal_one_process(tmp_path):
+def test_gymnasium_workers_and_submitit_jobs_equal_one_process(tmp_path, monkeypatch):
     run = partial(jaxrl.sweep, linear, "gymnasium:CartPole-v1", grid={"gamma": [0.5, 0.9]}, **SMALL)
     alone, rows = run(workers=1, confirm_seeds=0), []
+    monkeypatch.delattr("jaxrl.runs.launch.driver.Driver._train")  # Only other processes can train.
     workers = run(workers=2, confirm_seeds=0, callback=rows.append)
     jobs = run(workers=2, confirm_seeds=0, slurm={"cluster": "local"}, out=tmp_path)
-    assert [batch["process"] for batch in workers.summary["batches"]] == [0, 1]
     assert len(rows) == len(alone.metrics["step"])
     for other in workers, jobs:
         jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-4), other.metrics, alone.metrics)

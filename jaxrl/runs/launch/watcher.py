@@ -121,16 +121,19 @@ class Watcher:
 
 
 def describe_scores(runs: Sequence[Mapping[str, Any]], unit: str = "seeds") -> str:
-    """The final scores of some runs, in a few words."""
+    """The final scores of some runs, in a few words. They have a mean only if all have a score."""
     scores = [run["eval_return"] for run in runs if run["eval_return"] is not None]
-    parts = [f"return {statistics.fmean(scores):.4g}"] if scores else []
-    if len(scores) > 1:
-        spread = f"from {min(scores):.4g} to {max(scores):.4g}"
-        parts[0] += (
-            f" (mean of {len(scores)} {unit}; median {statistics.median(scores):.4g}, {spread})"
-        )
+    parts = []
     if diverged := sum(run["status"] == "diverged" for run in runs):
         parts.append(f"{diverged} of {len(runs)} diverged")
+    if scores:
+        spread = f"from {min(scores):.4g} to {max(scores):.4g}"
+        mean = f"return {statistics.fmean(scores):.4g}"
+        others = (
+            f" (mean of {len(scores)} {unit}; median {statistics.median(scores):.4g}, {spread})"
+        )
+        is_whole = len(scores) == len(runs)
+        parts.append(mean + others * (len(runs) > 1) if is_whole else f"the rest scored {spread}")
     if cut := sum(run.get("eval_episodes_cut", 0) for run in runs):
         parts.append(f"{cut} episodes cut at --eval-max-steps")
     return "; ".join(parts) or "not evaluated"
