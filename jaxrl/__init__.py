@@ -35,6 +35,7 @@ if TYPE_CHECKING:
         collect,
         load_policy,
         load_result,
+        load_state,
         sweep,
         train,
     )
@@ -67,6 +68,7 @@ __all__ = [
     "load_dataset",
     "load_policy",
     "load_result",
+    "load_state",
     "losses",
     "make_env",
     "make_learner",

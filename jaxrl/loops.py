@@ -51,7 +51,7 @@ def packed_scan(body: Body, state: PyTree, inputs: PyTree) -> tuple[PyTree, PyTr
 def map_members(function: Callable[[PyTree], PyTree], members: Sequence[PyTree]) -> list[PyTree]:
     """`function` of each of some like pytrees.
 
-    An accelerator multiplies for all of them at once. A CPU is faster with separate products.
+    It multiplies for all of them at once, but on a CPU separate products are faster for two.
     """
     shared = jax.jit(function)
 
@@ -59,6 +59,8 @@ def map_members(function: Callable[[PyTree], PyTree], members: Sequence[PyTree])
         results = jax.vmap(shared)(jax.tree.map(lambda *x: jnp.stack(x), *members))
         return [jax.tree.map(itemgetter(place), results) for place in range(len(members))]
 
+    if len(members) > 2:
+        return at_once(members)
     return lax.platform_dependent(members, cpu=lambda x: list(map(shared, x)), default=at_once)
 
 

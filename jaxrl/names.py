@@ -11,6 +11,7 @@ AGENTS = {
     "rainbow": "C51 with double Q, duelling, noisy layers, n-step returns and priorities",
     "r2d2": "Recurrent Q-learning from replayed sequences",
     "btr": "Beyond The Rainbow: Munchausen IQN with Rainbow's parts and a residual torso",
+    "bbf": "Bigger, Better, Faster: C51 with self-prediction and resets, for few steps",
     "pqn": "Q(lambda) on parallel environments, without replay or a target network",
     "reinforce": "Monte Carlo policy gradient",
     "a2c": "Advantage actor-critic",
@@ -21,6 +22,8 @@ AGENTS = {
     "droq": "SAC with dropout critics and 20 updates a step",
     "xqc": "SAC with batch norm, unit weights and categorical critics",
     "flashsac": "XQC's parts with residual blocks and repeated exploration noise",
+    "rlpd": "SAC with ten critics, which learns online from a data set and its own steps",
+    "mpo": "Maximum a posteriori policy optimisation, for continuous or discrete actions",
     "tqc": "SAC with truncated quantile critics",
     "td3": "Twin delayed deterministic policy gradient, for continuous actions",
     "deictic": "Deictic Q-learning, for tasks whose actions are places on a grid",
@@ -30,6 +33,7 @@ AGENTS = {
     "cql": "Offline: conservative Q-learning on QR-DQN, for discrete actions",
 }
 OFFLINE_AGENTS = "bc", "td3bc", "iql", "cql"
+DATASET_SHARES = {"rlpd": 0.5}  # The agents that need a data set beside their own steps.
 
 TASKS = {
     "CartPole-v1": "Balance a pole on a cart",

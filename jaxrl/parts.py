@@ -7,12 +7,19 @@
 | `estimator` | `AdvantageEstimator` | Policy gradients | `GAE`, `MonteCarlo`, `VTrace` |
 | `actor` | `Actor` | Actor-critics | `SoftActor`, `DeterministicActor` |
 | `critic` | `Critic` | Actor-critics | `Minimum`, `Truncated`, `CategoricalCritic` |
+| `objective` | `Objective` | Actor-critics | `GaussianMPO`, `CategoricalMPO` |
+
+A part's method that has a parameter named `context` is given a `Context`. A part keeps state of its
+own by having `init_state(context)`, and by returning `WithState` in place of a result.
 """
 
-from jaxrl.agents.actor_critic.actors import Actor, DeterministicActor, SoftActor
+from jaxrl.agents.actor_critic.actors import Actor, DeterministicActor, GaussianActor, SoftActor
 from jaxrl.agents.actor_critic.critics import CategoricalCritic, Critic, Minimum, Truncated
+from jaxrl.agents.actor_critic.mpo import CategoricalMPO, GaussianMPO
+from jaxrl.agents.actor_critic.objectives import ActorPass, Objective
 from jaxrl.agents.parts.auxiliary import Seen
 from jaxrl.agents.parts.batch import Batch
+from jaxrl.agents.parts.context import Context, WithState
 from jaxrl.agents.parts.weights import Inspectable
 from jaxrl.agents.policy_gradient.estimators import (
     GAE,
@@ -27,19 +34,25 @@ from jaxrl.agents.q_learning.value_models import Atoms, Fit, Scalar, ValueModel
 __all__ = [
     "GAE",
     "Actor",
+    "ActorPass",
     "AdvantageEstimator",
     "Atoms",
     "Batch",
     "CategoricalCritic",
+    "CategoricalMPO",
+    "Context",
     "Critic",
     "DeterministicActor",
     "Estimate",
     "Fit",
+    "GaussianActor",
+    "GaussianMPO",
     "Greedy",
     "Inspectable",
     "Minimum",
     "MonteCarlo",
     "Munchausen",
+    "Objective",
     "Retrace",
     "Scalar",
     "Seen",
@@ -48,4 +61,5 @@ __all__ = [
     "Truncated",
     "VTrace",
     "ValueModel",
+    "WithState",
 ]

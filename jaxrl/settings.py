@@ -9,10 +9,11 @@ import math
 import numbers
 import typing
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal
 
+from jaxrl.curves import Curve
 from jaxrl.errors import UsageError, unknown
 
 __all__ = ["About"]
@@ -24,13 +25,18 @@ _LARGEST_INT = 2**31 - 1
 
 @dataclass(frozen=True)
 class About:
-    """A setting's help text and range, for use in `Annotated`."""
+    """A setting's help text and range, for use in `Annotated`.
+
+    Attributes:
+        once: An agent reads it only before training, so a schedule for it is refused.
+    """
 
     help: str = ""
     at_least: float | None = None
     above: float | None = None
     at_most: float | None = None
     below: float | None = None
+    once: bool = False
 
 
 def count(help: str, at_most: int | None = None) -> About:
@@ -52,6 +58,7 @@ class Setting:
         many: The value is a tuple.
         optional: The value may be None.
         choices: The values that a `Literal` allows.
+        takes_schedule: The value may also be the text of a `Curve`, or a function.
     """
 
     name: str
@@ -61,6 +68,7 @@ class Setting:
     many: bool = False
     optional: bool = False
     choices: tuple[Any, ...] = ()
+    takes_schedule: bool = False
 
     @property
     def traces(self) -> bool:
@@ -71,10 +79,24 @@ class Setting:
         """`value` as the declared type, or a `UsageError`. A traced float passes unchecked."""
         if value is None and self.optional:
             return None
+        if self.takes_schedule and is_schedule(value):
+            return self._check_schedule(value)
         if not self.many:
             return self._check_item(value)
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(self._check_item(item) for item in items)
+
+    def _check_schedule(self, value: Any) -> Any:
+        if self.about.once:
+            raise UsageError(f"{self.name} is read only before training; give it one number")
+        if callable(value):
+            return value
+        curve = Curve.read(self.name, value)
+        self._check_range(curve.start)
+        # Training stops just short of the end of a whole run, so that may lie on an open bound.
+        if curve.over < 1 or curve.end not in (self.about.above, self.about.below):
+            self._check_range(curve.end)
+        return str(curve)
 
     def _check_item(self, value: Any) -> Any:
         if self.kind is float and _is_traced(value):
@@ -104,6 +126,11 @@ class Setting:
         ):
             if bound is not None and not holds(bound):
                 raise UsageError(f"{self.name} must be {words} {bound}, not {value}")
+
+
+def is_schedule(value: Any) -> bool:
+    """Whether the value of a float setting changes over a run."""
+    return callable(value) or (isinstance(value, str) and ":" in value)
 
 
 def _is_traced(value: Any) -> bool:
@@ -175,6 +202,11 @@ def settings_of(function: Callable[..., Any]) -> dict[str, Setting]:
         if setting := _describe(name, annotation, default):
             found[name] = setting
     return found
+
+
+def agent_settings_of(function: Callable[..., Any]) -> dict[str, Setting]:
+    """`settings_of` a function that builds an agent, whose floats take schedules."""
+    return {name: replace(x, takes_schedule=x.traces) for name, x in settings_of(function).items()}
 
 
 def check_settings(

@@ -19,6 +19,12 @@ __all__ = ["Agent", "Env", "EnvSpec", "HostBatch", "HostEnv", "Rollout", "Step",
 PyTree: TypeAlias = Any
 Metrics: TypeAlias = dict[str, Array]
 
+# Begins the name of a metric that is not logged, and only shows where a run first went wrong. The
+# rest is a rank, a colon and the place.
+PROBE = "probe:"
+
+COST = "cost"  # The entry of a task's info that `cost_limit` sums.
+
 _LARGEST_INT32 = 2**31 - 1
 _HOOK_KEYS = 2**30  # Far from the keys that an agent splits from the same one.
 
@@ -35,8 +41,8 @@ class TimeStep:
         first: An episode starts here, so memory resets here. bool.
         last: Terminal or truncated; the action taken here is ignored. bool.
         action_mask: True for each legal action, or None on a task without masks.
-        info: Named scalars that the task reports, such as its success, or None. The value on an
-            episode's last row is the one that is logged.
+        info: Named scalars that the task reports on arrival, such as a cost, or None. The value on
+            an episode's last row is the one that is logged.
     """
 
     obs: PyTree
@@ -150,6 +156,7 @@ class Step:
             travel here so that they pass through any `learn` between the wrapper and the agent.
         dataset: The `jaxrl.replay.Dataset` to learn from, if there is one. It is no part of the
             state, so all seeds share one copy, and no checkpoint holds it.
+        diagnostics: The run asks for the metrics that cost time, as `--diagnostics` does.
     """
 
     iteration: Array
@@ -157,6 +164,7 @@ class Step:
     size: int = field(metadata={"static": True})
     batch_hooks: tuple[Callable[[Array, Rollout], Rollout], ...] = ()
     dataset: Any = None
+    diagnostics: bool = field(default=False, metadata={"static": True})
 
     @staticmethod
     def final() -> Step:
@@ -335,5 +343,6 @@ class Agent(Protocol):
         """Learn from one rollout: the new state and scalar metrics.
 
         The metric `updates` is the number of gradient steps taken (1 if absent). Where it is 0
-        the other metrics are not logged. A metric that is not finite marks the run as diverged.
+        the other metrics are not logged. `actor_updates`, if it is there, weighs the metrics whose
+        names begin with `actor_`. A loss that is not finite marks the run as diverged.
         """

@@ -58,7 +58,9 @@ class InJax:
         reward = PAY * (time == 1) * (place == goal) + LURE * (action == 2)
         mask = jnp.asarray(MASK) if self.masks else None
         obs = _shown(jnp, self.entries, *state)
-        return state, jaxrl.TimeStep.arrive(obs, reward, terminated=time == 1, action_mask=mask)
+        return state, jaxrl.TimeStep.arrive(
+            obs, reward, terminated=time == 1, action_mask=mask, info={"cost": 1 - place}
+        )
 
 
 class InGymnasium(gymnasium.Env):
@@ -78,7 +80,7 @@ class InGymnasium(gymnasium.Env):
         self.time, self.place = self.time + 1, self.place if self.time else action % 2
         reward = PAY * (self.time == 2) * (self.place == self.goal) + LURE * (action == 2)
         obs = _shown(np, self.entries, self.time, self.place, self.goal)
-        return obs, reward, self.time == 2, False, self.info
+        return obs, reward, self.time == 2, False, self.info | {"cost": 1 - self.place}
 
 
 def random_play(masks, entries):

@@ -3,9 +3,18 @@
 import numpy as np
 import pytest
 
+import jaxrl
 from experiments.accelerator import __main__ as accelerator
 from experiments.accelerator import checks
-from experiments.examples import auxiliary_loss, fine_tune, meta_gradient, vmapped_ppo
+from experiments.examples import (
+    auxiliary_loss,
+    costly_replay,
+    fine_tune,
+    latent_rollout,
+    meta_gradient,
+    own_critic,
+    vmapped_ppo,
+)
 
 pytestmark = pytest.mark.extended
 
@@ -26,6 +35,22 @@ def test_the_meta_gradient_matches_finite_differences():
 def test_the_auxiliary_loss_falls(agent):
     loss, _ = auxiliary_loss.train(agent, steps={"ppo": 8000, "iqn": 5000, "sac": 2000}[agent])
     assert loss[-1] < loss[0] / 2
+
+
+def test_sac_learns_with_critics_of_another_architecture():
+    assert jaxrl.train(own_critic.residual_sac, "Pendulum-v1", steps=6000).eval_returns[0] > -400
+
+
+def test_the_loss_over_five_steps_falls():
+    logged = latent_rollout.train(steps=5000).metrics["latent_loss"]
+    first, *_, last = logged[~np.isnan(logged)]
+    assert last < first / 2
+
+
+@pytest.mark.parametrize(("price", "cost"), [(0.0, 1), ("linear:0:3:0.5", 0)])
+def test_a_price_on_replayed_costs_changes_the_road(price, cost):
+    result = jaxrl.train(costly_replay.thrifty_dqn, costly_replay.Toll(), price=price, steps=4000)
+    assert result.summary["runs"][0]["eval_info"] == {"cost": cost}
 
 
 def test_fine_tuning_beats_starting_afresh():

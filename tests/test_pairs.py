@@ -9,20 +9,38 @@ from functools import partial
 from itertools import combinations, product
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 
 import jaxrl
 from jaxrl.runs.export import export_policy
+from jaxrl.runs.spec.builders import find_builder
 from tests import fork
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+
+class Torso(nnx.Module):
+    def __init__(self):
+        self.layer = nnx.Linear(6, 32, rngs=nnx.Rngs(0))
+
+    def __call__(self, obs):
+        return nnx.relu(self.layer(jnp.hstack(jax.tree.leaves(obs))))
+
+
 GAMMA, STEPS = 0.5, 4000
 _REPLAY = {"warmup_steps": 100, "replay_capacity": 2000, "batch_size": 32, "updates_per_rollout": 4}
+_SOFT = _REPLAY | {"polyak_rate": 0.1, "tune_temperature": False, "temperature": 0.02}
 AGENTS = {
     "dqn": _REPLAY | {"target_period_steps": 32},
-    "sac": _REPLAY | {"polyak_rate": 0.1, "tune_temperature": False, "temperature": 0.02},
+    "sac": _SOFT,
+    "rlpd": _SOFT | {"num_critics": 3, "policy_delay": 2},
+    "mpo": _REPLAY | {"target_delay": 8, "n_step": 1, "policy_kl": 0.05},
+    "bbf": _REPLAY
+    | {"head_hidden": (16,), "polyak_rate": 0.1, "spr_horizon": 2, "first_n_step": 2}
+    | {"n_step": 1, "annealing_steps": 500, "first_gamma": 0.1, "reset_recovery": 0.5},
     "ppo": {"epochs": 2, "minibatches": 2, "learning_rate": 3e-3},
     "pqn": {"epochs": 2, "minibatches": 2},
 }
@@ -45,8 +63,12 @@ FEATURES = {
         "redo": {"redo_period_steps": 1000},
         "resets": {"reset_period_steps": 2100, "reset_shrink": 0.9},
     },
+    "loss": {"none": {}, "spr": {"spr_scale": 0.1}, "cost": {"cost_limit": 3.0}},
+    "schedule": {"none": {}, "scheduled": {"adam_epsilon": "exponential:1e-6:1e-8"}},
+    "torso": {"none": {}, "nnx": {"torso": Torso()}},
+    "diagnostics": {"none": {}, "diagnosed": {"diagnostics": True}},
     "lag": {"none": {}, "lag": {"policy_lag": 1}},
-    "data": {"none": {}, "offline": {"updates": 600}, "share": {"dataset_share": 0.5}},
+    "data": {"own-steps": {}, "offline": {"updates": 600}, "share": {"dataset_share": 0.5}},
     "search": {
         "none": {},
         "sweep": {"grid": {"gamma": [0.25, GAMMA]}, "confirm_seeds": 0},
@@ -60,6 +82,11 @@ REFUSED = {
     **{(x, "hindsight"): "unknown .* 'hindsight'" for x in ("ppo", "pqn")},
     **{(x, "priorities"): "unknown .* 'prioritized'" for x in ("ppo", "pqn")},
     **dict.fromkeys(product(("ppo", "pqn"), ("offline", "share")), "cannot learn from a data set"),
+    **{(x, "spr"): "unknown .* 'spr_scale'" for x in ("ppo", "pqn")},
+    **{(x, "cost"): "unknown .* 'cost_limit'" for x in AGENTS if x != "ppo"},
+    **dict.fromkeys(product(("hindsight", "priorities"), ["cost"]), "unknown"),
+    **dict.fromkeys(product(["cost"], ("offline", "share")), "unknown"),
+    **dict.fromkeys(product(["rlpd"], ("own-steps", "offline")), "data set beside its own steps"),
     ("vector", "hindsight"): "needs dict observations",
     ("priorities", "offline"): "sampled uniformly",
     ("rnd", "offline"): "own steps",
@@ -82,11 +109,15 @@ def covering_cases():
     every = combinations([[(name, x) for x in forms] for name, forms in FEATURES.items()], 2)
     left = {pair for both in every for pair in product(*both) if not is_refused(pair)}
     generator = random.Random(0)
-    drawn = (
-        {name: generator.choice([*forms]) for name, forms in FEATURES.items()} for _ in range(8000)
-    )
-    allowed = [(case, pairs_of(case)) for case in drawn]
-    allowed = [(case, pairs) for case, pairs in allowed if not any(map(is_refused, pairs))]
+
+    def drawn():
+        case = {}
+        for name, forms in FEATURES.items():
+            fitting = [x for x in forms if not any((one, x) in REFUSED for one in case.values())]
+            case[name] = generator.choice(fitting)
+        return case, pairs_of(case)
+
+    allowed = [drawn() for _ in range(2000)]
     cases = []
     while left:
         case, pairs = max(allowed, key=lambda one: len(one[1] & left))
@@ -109,11 +140,15 @@ def trainer(case):
     settings = {"gamma": GAMMA, "hidden": (32,), "learning_rate": 1e-2, "steps": STEPS}
     settings |= {"num_envs": 4, "rollout_length": 4, "anneal_learning_rate": True}
     settings |= AGENTS[case["agent"]] | {"eval_episodes": 8, "progress": False, "tuned": False}
-    if case["memory"] == "gru" and case["agent"] in ("dqn", "sac"):
+    if case["agent"] == "bbf":
+        settings["prioritized"] = False
+    if case["torso"] == "nnx" and "num_critics" not in find_builder(case["agent"]).own:
+        del settings["hidden"]
+    if case["memory"] == "gru" and "batch_size" in settings:
         settings |= {"sequence_length": 3, "burn_in": 0}
     for name, chosen in case.items():
         settings |= FEATURES[name][chosen]
-    if case["data"] != "none":
+    if case["data"] != "own-steps":
         settings["dataset"] = fork.random_play(**form)
     if case["data"] == "offline":
         del settings["steps"]
@@ -128,7 +163,7 @@ def interrupt(line):
 
 def test_the_cases_hold_every_pair():
     assert not UNCOVERED
-    assert len(CASES) <= 36
+    assert len(CASES) <= 42
 
 
 @pytest.mark.parametrize(
@@ -145,7 +180,8 @@ def test_the_cases_hold_every_pair():
 def test_features_together_give_the_known_values(case, tmp_path):
     train, env = trainer(case)
     if case["start"] == "init_from":
-        plain = case | {"search": "none", "data": "none", "add-on": "none", "task": "jax"}
+        plain = case | {"search": "none", "add-on": "none", "task": "jax"}
+        plain["data"] = "share" if case["agent"] == "rlpd" else "own-steps"
         source = trainer(plain)[0](steps=16, eval_episodes=0)
         train = partial(train, init_from=source.folder)
     if case["resume"] == "resumed":
@@ -157,7 +193,9 @@ def test_features_together_give_the_known_values(case, tmp_path):
 
     (obs, info), mask = env.reset(seed=0), env.info.get("action_mask")
     for run, entry in enumerate(result.summary["runs"]):
-        policy = jaxrl.load_policy(result.folder, run)
+        policy = (
+            result.policy(run) if case["torso"] == "nnx" else jaxrl.load_policy(result.folder, run)
+        )
         value = np.ravel(policy.values(obs))[:2].max()
         assert value == pytest.approx(entry["settings"].get("gamma", GAMMA) * fork.PAY, abs=0.3)
     if case["export"] == "exported":

@@ -1,8 +1,9 @@
-"""Ideas that can be added to any agent, each written on `wrap` and public names alone."""
+"""Ideas that can be added to any agent, each written on public names alone."""
 
 from jaxrl.addons.redo import redo
 from jaxrl.addons.resets import resets
 from jaxrl.addons.rnd import rnd
+from jaxrl.addons.spr import spr
 from jaxrl.addons.wrapper import wrap
 
-__all__ = ["redo", "resets", "rnd", "wrap"]
+__all__ = ["redo", "resets", "rnd", "spr", "wrap"]

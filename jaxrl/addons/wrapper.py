@@ -13,8 +13,8 @@ from jaxrl.settings import CUSTOM
 from jaxrl.types import Agent, Metrics, PyTree, Rollout, Step, TimeStep
 
 _INIT_KEY = 2**29  # Far from the keys that the agent splits from the same one.
-_READING_STATE = "parameters", "weights", "activations"
-_CHANGING_STATE = "with_weights", "with_dataset"
+_READING_STATE = "parameters", "weights", "targets", "activations"
+_CHANGING_STATE = "with_weights", "with_targets", "with_dataset"
 
 
 @register_dataclass
@@ -106,9 +106,9 @@ def wrap(
             `agent.learn(key, state, rollout, step)` itself.
         on_batch: `(key, own, batch) -> batch`, called on all that the agent learns from, before
             rewards are clipped, scaled or summed. A batch is a `Rollout`. With replay it is each
-            sampled batch, with a short run of consecutive rows for each sample and no extras or
-            memory, so a bonus that is added here is never stale. `own` is as the latest `learn`
-            left it.
+            sampled batch, with a short run of consecutive rows for each sample and no memory, so
+            a bonus that is added here is never stale. It holds the task's info and the agent's
+            extras. `own` is as the latest `learn` left it.
 
     Example:
         >>> def count(key, state, own, rollout, step):

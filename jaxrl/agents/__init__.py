@@ -6,6 +6,8 @@ from jaxrl.agents.recipes.actor_critic import (
     droq,
     flashsac,
     iql,
+    mpo,
+    rlpd,
     sac,
     td3,
     td3bc,
@@ -15,6 +17,7 @@ from jaxrl.agents.recipes.actor_critic import (
 from jaxrl.agents.recipes.deictic import deictic
 from jaxrl.agents.recipes.policy_gradient import a2c, impala, ppo, reinforce
 from jaxrl.agents.recipes.q_learning import (
+    bbf,
     btr,
     c51,
     cql,
@@ -31,6 +34,7 @@ from jaxrl.agents.recipes.q_learning import (
 
 __all__ = [
     "a2c",
+    "bbf",
     "bc",
     "btr",
     "c51",
@@ -46,12 +50,14 @@ __all__ = [
     "iqn",
     "mdqn",
     "miqn",
+    "mpo",
     "ppo",
     "pqn",
     "qrdqn",
     "r2d2",
     "rainbow",
     "reinforce",
+    "rlpd",
     "sac",
     "td3",
     "td3bc",

@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import logsumexp
 
+from jaxrl.addons.scheduled import value_at
 from jaxrl.checks.findings import Finding
 from jaxrl.checks.probing import Prober, ProbeResult
 from jaxrl.runs.spec.builders import find_builder, is_agent
@@ -90,7 +91,9 @@ def _numbers(values: Any) -> str:
 
 class _Judge:
     def __init__(self, prober: Prober, agent: Any) -> None:
-        self._prober, self._agent, self._settings = prober, agent, agent.settings
+        self._prober, self._agent, self._settings = prober, agent, dict(agent.settings)
+        for name, schedule in getattr(agent, "schedules", {}).items():
+            self._settings[name] = float(value_at(schedule, Step.final()))
         self._gamma = self._settings.get("gamma", getattr(agent, "gamma", None))
         # Munchausen's soft value gains the entropy that its bonus does not take back.
         self._softness = self._settings.get("munchausen_temperature", 0.0)

@@ -122,7 +122,7 @@ class Prober:
             quick = _QUICK | {
                 name: max(agent.settings[name], least)
                 for name, least in _LEAST_RATES.items()
-                if agent.settings.get(name)
+                if isinstance(agent.settings.get(name), float)
             }
             usual = {name: setting.default for name, setting in declared_by(agent).items()}
             chosen = {*given, *getattr(builder.function, "keywords", ())}

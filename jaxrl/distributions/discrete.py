@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from dataclasses import dataclass, field
+from typing import Any
 
 import chex
 import jax
@@ -61,12 +62,11 @@ class Categorical:
         """`[..., A]`; exactly 0 for an illegal action."""
         return jnp.exp(self.log_probs)
 
-    def sample(self, key: Array) -> Array:
-        """A legal action for each row, `[...]`."""
-        logits = _floats(self.logits)
-        return greedy(
-            logits + jax.random.gumbel(random.fused(key), logits.shape, logits.dtype), self.mask
-        )
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """A legal action for each row, `[*sample_shape, ...]`."""
+        logits, mask = _repeated((_floats(self.logits), self.mask), sample_shape)
+        noise = jax.random.gumbel(random.fused(key), logits.shape, logits.dtype)
+        return greedy(logits + noise, mask)
 
     def mode(self) -> Array:
         """The likeliest action, `[...]`."""
@@ -77,6 +77,7 @@ class Categorical:
         log_probs, action = self.log_probs, jnp.asarray(action)
         if log_probs.ndim > 1 and action.ndim > 0:
             chex.assert_shape(action, (..., *log_probs.shape[:-1]))
+            log_probs = _repeated(log_probs, action.shape[: action.ndim + 1 - log_probs.ndim])
         # A gather's gradient would be a scatter, which XLA cannot fuse.
         taken = jax.nn.one_hot(action, log_probs.shape[-1], dtype=bool)
         return jnp.where(taken.any(-1), jnp.where(taken, log_probs, 0).sum(-1), _IMPOSSIBLE)
@@ -108,9 +109,9 @@ class MultiCategorical:
     choices: tuple[int, ...] = field(metadata={"static": True})
     mask: Array | None = None
 
-    def sample(self, key: Array) -> Array:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         """A legal action for each component."""
-        return self._components().sample(key)
+        return self._components().sample(key, sample_shape)
 
     def mode(self) -> Array:
         """The likeliest action of each component."""
@@ -170,9 +171,9 @@ class EpsilonGreedy:
         exploring = legal / legal.sum(-1, keepdims=True)
         return epsilon * exploring + (1 - epsilon) * best / best.sum(-1, keepdims=True)
 
-    def sample(self, key: Array) -> Array:
-        """A legal action for each row, `[...]`."""
-        legal, best, epsilon = self._choices()
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """A legal action for each row, `[*sample_shape, ...]`."""
+        legal, best, epsilon = _repeated(self._choices(), sample_shape)
         # One draw decides whether to explore; the others order the actions at random.
         draws = jax.random.uniform(random.fused(key), (*legal.shape[:-1], 1 + legal.shape[-1]))
         candidates = jnp.where(draws[..., :1] < epsilon, legal, best)
@@ -201,6 +202,10 @@ class EpsilonGreedy:
             chex.assert_shape(self.epsilon, legal.shape[:-1])
         best = legal & ~(ranked < ranked.max(-1, keepdims=True))  # With a NaN, every legal one.
         return legal, best, jnp.broadcast_to(self.epsilon, legal.shape[:-1])[..., None]
+
+
+def _repeated(arrays: Any, leading: tuple[int, ...]) -> Any:
+    return jax.tree.map(lambda x: jax.lax.broadcast(x, leading), arrays) if leading else arrays
 
 
 def _floats(values: Array) -> Array:

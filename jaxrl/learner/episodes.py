@@ -1,5 +1,6 @@
 """The return, length and info of the episodes that end in a rollout."""
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -40,8 +41,9 @@ def count_episodes(so_far: Array, rollout: Rollout) -> tuple[Array, Metrics]:
     for name, values in (rollout.timestep.info or {}).items():
         sums[name] = jnp.where(ends, values[1:], 0.0).sum()
     count = ends.sum(dtype=jnp.int32)
+    unknown = jnp.inf if jax.config.values["jax_debug_nans"] else jnp.nan
     means = {
-        EPISODE + name: jnp.where(count > 0, total / jnp.maximum(count, 1), jnp.nan)
+        EPISODE + name: jnp.where(count > 0, total / jnp.maximum(count, 1), unknown)
         for name, total in sums.items()
     }
     return so_far, {"episodes": count, "transitions": valid.sum(dtype=jnp.int32), **means}

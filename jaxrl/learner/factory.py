@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
 from jaxrl.learner.pure import PureLearner, count_iterations
+from jaxrl.names import DATASET_SHARES
 from jaxrl.replay import Dataset
 from jaxrl.settings import About, check_settings, settings_of
 from jaxrl.types import Agent, HostEnv
@@ -36,7 +37,8 @@ def make_learner(
         dataset: What `jaxrl.load_dataset` gave. It is a pytree; pass it to your `jit` as an
             argument, or it becomes a constant of the program.
         updates: In place of `steps`, learn offline from the data set for this many updates.
-        dataset_share: With `steps`, the share of each batch that comes from the data set.
+        dataset_share: With `steps`, the share of each batch that comes from the data set. For
+            `rlpd` it is 0.5 by default.
 
     Example:
         >>> env = jaxrl.make_env("CartPole-v1")
@@ -46,6 +48,8 @@ def make_learner(
     """
     if not hasattr(agent, "learn") or isinstance(agent, type):
         raise UsageError("make_learner takes a built agent, such as jaxrl.agents.dqn(env.spec)")
+    if dataset is not None and steps is not None and dataset_share is None:
+        dataset_share = DATASET_SHARES.get(agent.name)
     given: dict[str, Any] = {"steps": steps, "updates": updates, "dataset_share": dataset_share}
     given |= {"num_envs": agent.num_envs if num_envs is None else num_envs}
     given |= {"policy_lag": policy_lag}

@@ -40,6 +40,7 @@ class Plan:
         env_timeout: The seconds after which one of them has hung.
         has_callback: The user's code may change the task, so it gets no workers unasked.
         dataset: What the runs learn from, on the host. Offline, `steps` counts updates.
+        diagnostics: Also measure the networks.
     """
 
     build: Callable[[Mapping[str, Any]], tuple[Agent, Any]]
@@ -54,6 +55,7 @@ class Plan:
     env_timeout: float | None = None
     has_callback: bool = False
     dataset: Dataset | None = None
+    diagnostics: bool = False
 
     def __post_init__(self) -> None:
         for seed in self.seeds:
@@ -105,7 +107,14 @@ class Plan:
         budget = self.iterations if iterations is None else iterations
         agent, env = self.build(floats)
         return PureLearner(
-            agent, env, self.num_envs, budget, self.policy_lag, dataset, checks_inputs=True
+            agent,
+            env,
+            self.num_envs,
+            budget,
+            self.policy_lag,
+            dataset,
+            checks_inputs=True,
+            diagnostics=self.diagnostics,
         )
 
     @property

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl.cpu import random
+from jaxrl.learner.diagnostics import Recent, diagnose
 from jaxrl.learner.footprint import Footprint, footprint
 from jaxrl.learner.keys import without_keys
 from jaxrl.learner.plan import Plan
@@ -52,6 +53,13 @@ class Program:
     def policy(self, state: LearnerState) -> PyTree:
         """The part of a run's state that acting needs."""
         return self._plan.build(state.floats)[0].policy(state.agent)
+
+    def diagnose(self, state: LearnerState, dataset: Dataset | None) -> Metrics:
+        """What `--diagnostics` measures of a run's networks, on its latest steps or its data."""
+        agent, recent = self._plan.build(state.floats)[0], state.recent
+        if dataset is not None and dataset.share is None:
+            recent = Recent.of_dataset(dataset, agent.initial_memory(1))
+        return diagnose(agent, state.agent, recent)
 
     def blank_rollout(self, state: LearnerState) -> Rollout:
         """A rollout of zeros with the shapes that this agent and task give."""

@@ -13,6 +13,7 @@ from jax.tree_util import register_dataclass
 from jaxrl import loops
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
+from jaxrl.learner.diagnostics import Recent, layer_probes
 from jaxrl.learner.episodes import count_episodes, no_episodes
 from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import Stream, iteration_keys, one_key
@@ -20,6 +21,7 @@ from jaxrl.learner.players import most_steps, play_in_jax, rounds_of
 from jaxrl.learner.sources import Source, source_of
 from jaxrl.learner.tally import FINITE_INPUTS, finite_inputs
 from jaxrl.replay import Dataset
+from jaxrl.replay.kept import without_unread
 from jaxrl.settings import About, check_settings, settings_of
 from jaxrl.spaces import zero_timestep
 from jaxrl.types import Agent, HostEnv, Metrics, PyTree, Rollout, Step, TimeStep
@@ -43,6 +45,7 @@ class LearnerState:
         lagged: With a `policy_lag`, the policy that collects the next rollout.
         floats: In a sweep, this run's value of each float setting that differs between runs.
         tally: Under `train`, the totals of the metrics since they were last logged.
+        recent: With `--diagnostics`, the latest steps, on which the networks are measured.
     """
 
     key: Array
@@ -52,6 +55,7 @@ class LearnerState:
     lagged: PyTree = None
     floats: dict[str, Array] = field(default_factory=dict)
     tally: Any = None
+    recent: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +75,7 @@ class PureLearner:
         dataset: What the agent learns from, besides or in place of its own steps. Offline, an
             iteration is one update, and `collect` gives a rollout in which nothing counts.
         checks_inputs: Also give a metric that says if the observations and rewards were finite.
+        diagnostics: Also keep the latest steps, and give metrics of each layer.
     """
 
     agent: Agent
@@ -80,6 +85,7 @@ class PureLearner:
     policy_lag: int = 0
     dataset: Dataset | None = None
     checks_inputs: bool = False
+    diagnostics: bool = False
 
     @cached_property
     def source(self) -> Source:
@@ -101,11 +107,20 @@ class PureLearner:
             agent = self.agent.with_dataset(agent, self.dataset)
         episodes = no_episodes(self.num_envs)
         lagged = self.agent.policy(agent) if self.policy_lag and collector else None
-        return loop_ready(
+        state = loop_ready(
             LearnerState(
                 key=key, agent=agent, collector=collector, episodes=episodes, lagged=lagged
             )
         )
+
+        def learn(agent: PyTree) -> PyTree:
+            blank = loop_ready(self.blank_rollout(state))
+            return self.agent.learn(
+                state.key, agent, blank, replace(self._step_at(0), diagnostics=False)
+            )
+
+        recent = loop_ready(Recent.empty(self.blank_rollout(state))) if self.diagnostics else None
+        return replace(state, agent=without_unread(learn, state.agent), recent=recent)
 
     def step(self, state: LearnerState, iteration: Array | int) -> tuple[LearnerState, Metrics]:
         """One iteration, as the body of a scan: `collect`, then `learn`."""
@@ -133,8 +148,8 @@ class PureLearner:
         Returns:
             The new state, and scalar metrics. `episodes`, `transitions` and `updates` are counts.
             `episode_return`, `episode_length` and `episode_NAME`, for each name in the task's
-            info, are means over the episodes that ended, and NaN if none did. The others are the
-            agent's, which mean nothing where `updates` is 0.
+            info, are means over the episodes that ended, and NaN if none did, or infinite under
+            `jax_debug_nans`. The others are the agent's, which mean nothing where `updates` is 0.
         """
         step = self._step_at(iteration)
         key = iteration_keys(state.key, step.iteration)[2]
@@ -142,6 +157,9 @@ class PureLearner:
         episodes, metrics = count_episodes(state.episodes, rollout)
         if self.checks_inputs:
             metrics[FINITE_INPUTS] = finite_inputs(rollout)
+        if self.diagnostics:
+            learned = learned | layer_probes(self.agent, state.agent, rollout)
+            state = replace(state, recent=state.recent.after(rollout, step.iteration))
         return replace(state, agent=loop_ready(agent), episodes=episodes), _joined(metrics, learned)
 
     def run(self, key: Array) -> tuple[LearnerState, Metrics]:
@@ -195,7 +213,13 @@ class PureLearner:
         # XLA would divide by a constant budget in another way, and so round differently.
         iterations = jax.lax.optimization_barrier(jnp.asarray(self.iterations, jnp.int32))
         iteration, size = jnp.asarray(iteration, jnp.int32), self.source.iteration_size
-        return Step(iteration=iteration, iterations=iterations, size=size, dataset=self.dataset)
+        return Step(
+            iteration=iteration,
+            iterations=iterations,
+            size=size,
+            dataset=self.dataset,
+            diagnostics=self.diagnostics,
+        )
 
 
 def _joined(ours: Metrics, learned: Metrics) -> Metrics:

@@ -7,9 +7,10 @@ import jax
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.addons.scheduled import Scheduled
 from jaxrl.addons.wrapper import Wrapped
 from jaxrl.networks import Moments
-from jaxrl.types import Agent, PyTree, TimeStep
+from jaxrl.types import PyTree, TimeStep
 
 
 @register_dataclass
@@ -20,10 +21,12 @@ class Start:
     Attributes:
         weights: As `agent.weights` gives them, with None for each array that starts afresh.
         returns: The moments that rewards are scaled by, if they carry over.
+        parts: The state of the parts that acting needs, by name.
     """
 
     weights: PyTree
     returns: Moments | None
+    parts: PyTree = None
 
 
 @dataclass(frozen=True)
@@ -42,13 +45,15 @@ class _Started:
             self.start.weights,
         )
         state = self.agent.with_weights(state, weights)
+        if self.start.parts:
+            state = replace(state, parts=state.parts | self.start.parts)
         if self.start.returns is None:
             return state
         return replace(state, returns=replace(state.returns, moments=self.start.returns))
 
 
-def starting_from(agent: Any, start: Start) -> Agent:
+def starting_from(agent: Any, start: Start) -> Any:
     """The agent, whose `init` puts in the weights before any wrapper's `init` sees the state."""
-    if isinstance(agent, Wrapped):
+    if isinstance(agent, Wrapped | Scheduled):
         return replace(agent, inner=starting_from(agent.inner, start))
     return _Started(agent, start)

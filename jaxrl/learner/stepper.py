@@ -29,6 +29,7 @@ class Stepper(ABC):
         self._program, self._plan, self._layout = program, plan, layout
         self.init = layout.jit(layout.over_runs(program.init))
         self.policy = layout.jit(layout.over_runs(program.policy))
+        self.diagnose = layout.jit(layout.over_runs(program.diagnose))
         self.dataset_for = partial(layout.beside, shared=layout.share(plan.dataset))
 
     @abstractmethod

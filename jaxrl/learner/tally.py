@@ -1,8 +1,9 @@
 """Sums of metrics, and divergence, gathered on the device between two lines of the log."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,23 +11,14 @@ import numpy as np
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.learner.divergence import INPUTS, Divergence, first_fault
 from jaxrl.learner.episodes import EPISODE, add_exactly
-from jaxrl.types import Metrics, PyTree, Rollout
+from jaxrl.types import PROBE, Metrics, PyTree, Rollout
 
-INPUTS = ("observation", "reward")
 COUNTS = ("updates", "learning_iterations", "transitions", "episodes")
 FINITE_INPUTS = "finite_inputs"
 HEALTHY = -1
-# When several quantities go bad in one iteration, the cause is the earliest of these.
-_CAUSES_FIRST = (*INPUTS, "q_value", "value", "td_error", "loss", "gradient_norm")
-
-
-@dataclass(frozen=True)
-class Divergence:
-    """The first iteration at which a quantity was not finite."""
-
-    iteration: int
-    quantity: str
+_ACTOR_UPDATES = "actor_updates"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,6 +75,10 @@ def finite_inputs(rollout: Rollout) -> Array:
     return jnp.array([_all_finite(rollout.timestep.obs), _all_finite(reward)])
 
 
+def _is_the_actors(name: str) -> bool:
+    return name.startswith("actor_") and name != _ACTOR_UPDATES
+
+
 def record(tally: Tally, metrics: Metrics, iteration: Array) -> Tally:
     """Add one iteration."""
 
@@ -92,6 +88,9 @@ def record(tally: Tally, metrics: Metrics, iteration: Array) -> Tally:
     updates, episodes = metrics["updates"], metrics["episodes"]
     ended = jnp.where(episodes > 0, vector(tally.of_episodes) * episodes, 0.0)
     learned = jnp.where(updates > 0, vector(tally.of_agent), 0.0)
+    if _ACTOR_UPDATES in tally.of_agent:
+        weighted = np.array([_is_the_actors(name) for name in tally.of_agent])
+        learned *= jnp.where(weighted, metrics[_ACTOR_UPDATES], 1)
     finite = jnp.concatenate([metrics[FINITE_INPUTS], jnp.isfinite(learned)])
     counts = jnp.array([updates, updates > 0, metrics["transitions"], episodes], jnp.int32)
     return replace(
@@ -107,40 +106,33 @@ def cleared(tally: Tally) -> Tally:
     return replace(tally, sums=np.zeros_like(tally.sums), counts=np.zeros_like(tally.counts))  # type: ignore[arg-type]
 
 
-def to_reports(tallies: Tally, healthy: np.ndarray, latest: int) -> list[Report]:
+def to_reports(tallies: Tally, bad_weights: Sequence[str | None], latest: int) -> list[Report]:
     """Read the tallies of several runs, `[runs]`, on the host, after their `latest` iteration.
 
-    Where the weights are `healthy`, a metric that only describes the run cannot end it.
+    `bad_weights` names each run's first array of weights that is not finite, if it has one.
     """
-    parts = tallies.sums[:, 0], tallies.counts, tallies.went_bad, healthy
-    runs = zip(*(x.tolist() for x in parts), strict=True)
-    return [_report(tallies, latest, *run) for run in runs]
+    parts = (x.tolist() for x in (tallies.sums[:, 0], tallies.counts, tallies.went_bad))
+    return [_report(tallies, latest, *run) for run in zip(*parts, bad_weights, strict=True)]
 
 
 def _report(
-    names: Tally, latest: int, sums: list[float], counts: list[int], bad: list[int], healthy: bool
+    names: Tally, latest: int, sums: list[float], counts: list[int], bad: list[int], weights: Any
 ) -> Report:
     updates, learning_iterations, transitions, episodes = counts
-    divisors = dict.fromkeys(names.of_episodes, episodes) | dict.fromkeys(
-        names.of_agent, learning_iterations
-    )
-
-    def earliest(one: Divergence) -> tuple[int, int]:
-        return one.iteration, (*_CAUSES_FIRST, one.quantity).index(one.quantity)
-
-    divergences = [
-        Divergence(iteration, name)
-        for name, iteration in zip([*INPUTS, *names.of_agent], bad, strict=True)
-        if iteration != HEALTHY and (name in _CAUSES_FIRST or name.endswith("loss") or not healthy)
-    ]
-    unexplained = None if healthy else Divergence(latest, "parameters")
+    totals = dict(zip((*names.of_episodes, *names.of_agent), sums, strict=True))
+    divisors: dict[str, float] = dict.fromkeys(names.of_episodes, episodes)
+    divisors |= {name: learning_iterations for name in names.of_agent if not name.startswith(PROBE)}
+    if divisors.pop(_ACTOR_UPDATES, None) is not None:
+        divisors |= dict.fromkeys(filter(_is_the_actors, divisors), totals[_ACTOR_UPDATES])
+    went_bad = {k: x for k, x in zip((*INPUTS, *names.of_agent), bad, strict=True) if x != HEALTHY}
+    unexplained = None if weights is None else Divergence(latest, weights)
     return Report(
         metrics={
-            name: total / count if count and math.isfinite(total) else None
-            for (name, count), total in zip(divisors.items(), sums, strict=True)
+            name: totals[name] / count if count and math.isfinite(totals[name] + count) else None
+            for name, count in divisors.items()
         },
         updates=updates,
         transitions=transitions,
         episodes=episodes,
-        divergence=min(divergences, key=earliest, default=unexplained),
+        divergence=first_fault(went_bad, is_healthy=weights is None) or unexplained,
     )

@@ -156,12 +156,31 @@ class Trainer:
     def drain(self) -> list[Report]:
         """Each run's report since the last drain."""
         tallies = self._layout.fetch([lane.tally for lane in self.lanes])
-        finite = np.ones(len(self.plan.seeds), bool)
-        for leaf in jax.tree.leaves(self.policies()):
-            finite &= np.isfinite(leaf).reshape(len(finite), -1).all(-1)
+        bad: list[str | None] = [None] * len(self.plan.seeds)
+        for path, leaf in jax.tree.leaves_with_path(self.policies()):
+            for run in np.flatnonzero(~np.isfinite(leaf).reshape(len(bad), -1).all(-1)):
+                bad[run] = (
+                    bad[run]
+                    or jax.tree_util.keystr(path, simple=True, separator="/")
+                    or "parameters"
+                )
         fresh = self._layout.place(cleared(tallies))
         self.lanes = [replace(lane, tally=new) for lane, new in zip(self.lanes, fresh, strict=True)]
-        return to_reports(tallies, finite, max(self.iteration - 1, 0))
+        reports = to_reports(tallies, bad, max(self.iteration - 1, 0))
+        for name, values in self._diagnosed().items():
+            for report, value in zip(reports, values.tolist(), strict=True):
+                report.metrics[name] = value if np.isfinite(value) else None
+        return reports
+
+    def _diagnosed(self) -> dict[str, np.ndarray]:
+        def diagnose(lane: LearnerState) -> PyTree:
+            return self.stepper.diagnose(lane, self.stepper.dataset_for(lane))
+
+        return (
+            self._layout.fetch(self._layout.each(diagnose, self.lanes))
+            if self.plan.diagnostics
+            else {}
+        )  # type: ignore[no-any-return]
 
     def policies(self) -> PyTree:
         """Each run's policy, on the host."""

@@ -102,3 +102,21 @@ def hl_gauss(
     shares = jnp.diff(jax.lax.erf((edges - places) / (math.sqrt(2) * sigma))).clip(0)
     probs = shares / shares.sum(-1, keepdims=True)
     return categorical_cross_entropy(logits, probs, stop_gradient=stop_gradient)
+
+
+def two_hot(values: ArrayLike, bins: ArrayLike) -> Array:
+    """Share each value between the two bins around it, so that their weighted mean is the value.
+
+    Args:
+        values: `[...]`. One beyond the bins counts as lying at their end.
+        bins: Increasing values, not always evenly spaced, `[K]`.
+
+    Returns:
+        Probabilities, `[..., K]`, for `categorical_cross_entropy`. To decode, take `probs @ bins`.
+
+    Example:
+        >>> two_hot(0.25, jnp.array([-1.0, 0, 1])).tolist()
+        [0.0, 0.75, 0.25]
+    """
+    atoms = jnp.asarray(values, jnp.result_type(values, float))[..., None]
+    return categorical_projection(bins, atoms, jnp.ones_like(atoms))

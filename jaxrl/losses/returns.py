@@ -156,6 +156,48 @@ def vtrace(
     return values + errors, in_advantage * (td_errors + onward * _ahead(errors, 1))
 
 
+def off_policy_returns(
+    rewards: ArrayLike,
+    discounts: ArrayLike,
+    next_values: ArrayLike,
+    next_action_values: ArrayLike,
+    next_traces: ArrayLike,
+    *,
+    valid: ArrayLike | None = None,
+    stop_gradient: bool = True,
+) -> Array:
+    """Targets for action values from the actions of another policy (Munos et al., 2016).
+
+    `G[t] = r[t] + discount[t] * (next_values[t] + c[t] * (G[t + 1] - next_action_values[t]))`.
+    Let `pi` and `mu` be the next action's probabilities under the target policy and when it was
+    taken. Then the trace `c` is `pi / mu` for importance sampling, `lambda` for Q(lambda),
+    `lambda * pi` for tree backup, and `lambda * min(1, pi / mu)` for Retrace.
+
+    Args:
+        rewards: `[T, ...]`.
+        discounts: Gamma, or 0 where the destination is terminal, `[T, ...]`.
+        next_values: The target policy's average action value at each destination, `[T, ...]`.
+        next_action_values: The value of the action that was taken there, `[T, ...]`.
+        next_traces: That action's `c`, `[T, ...]`. Neither of these two is read where the trace
+            stops.
+        valid: False at resets, `[T, ...]`. A trace stops before one, and is 0 at it.
+        stop_gradient: Whether the targets are constants. Turn it off for a meta-gradient.
+
+    Example:
+        >>> ones, halves = jnp.ones(2), jnp.full(2, 0.5)
+        >>> off_policy_returns(ones, halves, jnp.array([2.0, 4]), ones, halves).tolist()
+        [2.5, 3.0]
+    """
+    valid, rewards, discounts, next_values = _transitions(
+        stop_gradient, valid, rewards, discounts, next_values
+    )
+    _, next_action_values, next_traces = _transitions(
+        stop_gradient, valid & _ahead(valid, 1), next_action_values, next_traces
+    )
+    onward = discounts * next_traces
+    return _sum_backwards(rewards + discounts * next_values - onward * next_action_values, onward)
+
+
 def retrace(
     rewards: ArrayLike,
     discounts: ArrayLike,
@@ -167,36 +209,23 @@ def retrace(
     valid: ArrayLike | None = None,
     stop_gradient: bool = True,
 ) -> Array:
-    """Targets for action values from the actions of another policy (Munos et al., 2016).
+    """`off_policy_returns` with the trace `lambda * min(1, exp(next_log_ratios))`.
 
-    `G[t] = r[t] + discount[t] * (next_values[t] + c[t] * (G[t + 1] - next_action_values[t]))`,
-    where `c = lambda * min(1, exp(next_log_ratios))`, and 0 where the trace stops.
-
-    Args:
-        rewards: `[T, ...]`.
-        discounts: Gamma, or 0 where the destination is terminal, `[T, ...]`.
-        next_values: The target policy's average action value at each destination, `[T, ...]`.
-        next_action_values: The value of the action that was taken there, `[T, ...]`.
-        next_log_ratios: That action's log-probability under the target policy, less that when it
-            was taken, `[T, ...]`. Neither of these two is read where the trace stops.
-        lambda_: As in `lambda_returns`.
-        valid: False at resets, `[T, ...]`. A trace stops before one, and is 0 at it.
-        stop_gradient: Whether the targets are constants. Turn it off for a meta-gradient.
+    `next_log_ratios`, `[T, ...]`, are the log-probabilities of the next actions under the target
+    policy, less those when they were taken. `lambda_` is as in `lambda_returns`.
 
     Example:
         >>> ones, halves = jnp.ones(2), jnp.full(2, 0.5)
         >>> retrace(ones, halves, 4 * ones, 4 * ones, 0 * ones, 1.0).tolist()
         [2.5, 3.0]
     """
-    valid, rewards, discounts, next_values = _transitions(
-        stop_gradient, valid, rewards, discounts, next_values
+    valid, _ = _transitions(stop_gradient, valid, rewards)
+    _, log_ratios = _transitions(stop_gradient, valid & _ahead(valid, 1), next_log_ratios)
+    traces = _onward(_clipped_ratios(log_ratios, 1.0), lambda_, valid)
+    values = next_values, next_action_values
+    return off_policy_returns(
+        rewards, discounts, *values, traces, valid=valid, stop_gradient=stop_gradient
     )
-    _, next_action_values, next_log_ratios = _transitions(
-        stop_gradient, valid & _ahead(valid, 1), next_action_values, next_log_ratios
-    )
-    onward = _onward(discounts, constant_if(stop_gradient, lambda_), valid)
-    onward *= _clipped_ratios(next_log_ratios, 1.0)
-    return _sum_backwards(rewards + discounts * next_values - onward * next_action_values, onward)
 
 
 def n_step_window(
@@ -204,6 +233,7 @@ def n_step_window(
     discounts: ArrayLike,
     *,
     valid: ArrayLike | None = None,
+    limit: ArrayLike | None = None,
     stop_gradient: bool = True,
 ) -> tuple[Array, Array, Array]:
     """Fold one window of n transitions, `[n, ...]`, into one. It stops before the first reset.
@@ -212,6 +242,7 @@ def n_step_window(
         rewards: `[n, ...]`.
         discounts: Gamma, or 0 where a step arrives at a terminal state, `[n, ...]`.
         valid: The real transitions, `[n, ...]`; by default all.
+        limit: Use at most this many of them. It may be traced, so that n can change in a run.
         stop_gradient: Whether the result is a constant. Turn it off for a meta-gradient.
 
     Returns:
@@ -227,7 +258,7 @@ def n_step_window(
     running, total, discount = valid[0], rewards[0], discounts[0]
     length = running.astype(jnp.int32)
     for step in range(1, len(rewards)):  # Unrolled, so that it fuses with the replay gather.
-        running &= valid[step]
+        running &= valid[step] if limit is None else valid[step] & jnp.less(step, limit)
         total = jnp.where(running, total + discount * rewards[step], total)
         discount = jnp.where(running, discount * discounts[step], discount)
         length += running
@@ -240,6 +271,7 @@ def n_step_windows(
     n: int,
     *,
     valid: ArrayLike | None = None,
+    limit: ArrayLike | None = None,
     stop_gradient: bool = True,
 ) -> tuple[Array, Array, Array]:
     """`n_step_window` from every t, each `[T, ...]`. Windows shorten at the end of the array.
@@ -251,6 +283,7 @@ def n_step_windows(
         discounts: Gamma, or 0 where a step arrives at a terminal state, `[T, ...]`.
         n: The most steps in a window.
         valid: The real transitions, `[T, ...]`; by default all.
+        limit: As in `n_step_window`.
         stop_gradient: Whether the result is a constant. Turn it off for a meta-gradient.
 
     Example:
@@ -264,7 +297,7 @@ def n_step_windows(
         return jnp.stack([_ahead(array, step) for step in range(min(n, len(array)))])
 
     valid, rewards, discounts = map(windows, _transitions(stop_gradient, valid, rewards, discounts))
-    return n_step_window(rewards, discounts, valid=valid, stop_gradient=False)
+    return n_step_window(rewards, discounts, valid=valid, limit=limit, stop_gradient=False)
 
 
 def n_step_returns(

@@ -166,3 +166,30 @@ def unscale_value(x: ArrayLike) -> Array:
     x, linear = jnp.asarray(x), 1 + 2 * _RESCALE_SLOPE
     root = 2 * x / (linear + jnp.sqrt(linear**2 + 4 * _RESCALE_SLOPE * jnp.abs(x)))
     return root * (jnp.abs(root) + 2)
+
+
+def symlog(x: ArrayLike) -> Array:
+    """`sign(x) * log(1 + |x|)` (Hafner et al., 2023). Its slope at 0 is 1.
+
+    Example:
+        >>> print(f"{symlog(-9.0):.3f}")
+        -2.303
+    """
+    sign = _sign(x)
+    return sign * jnp.log1p(sign * x)
+
+
+def symexp(x: ArrayLike) -> Array:
+    """`sign(x) * (exp(|x|) - 1)`, the inverse of `symlog`.
+
+    Example:
+        >>> print(f"{symexp(symlog(-9.0)):.1f}")
+        -9.0
+    """
+    sign = _sign(x)
+    return sign * jnp.expm1(sign * x)
+
+
+def _sign(x: ArrayLike) -> Array:
+    """It is 1 at 0, where `jnp.sign` would make the slope of a product 0."""
+    return jnp.where(jnp.less(x, 0), -1.0, 1.0)

@@ -14,6 +14,7 @@ from jaxrl.networks.heads import (
     QuantileHead,
     ValueHead,
 )
+from jaxrl.networks.latent import LatentCNN, unit_range
 from jaxrl.networks.layers import NoisyDense, check_rank
 from jaxrl.networks.modes import Mode, apply
 from jaxrl.networks.moments import Moments
@@ -61,6 +62,7 @@ __all__ = [
     "InceptionV3",
     "LSTMCore",
     "LSTMTagger",
+    "LatentCNN",
     "Layer",
     "MinAtarCNN",
     "Mode",
@@ -95,6 +97,7 @@ __all__ = [
     "sharded_call",
     "tagging_accuracy",
     "tagging_loss",
+    "unit_range",
     "weight_decay_losses",
     "weight_decay_mask",
 ]

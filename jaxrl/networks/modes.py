@@ -13,6 +13,7 @@ from jax import Array
 from jaxrl.cpu import random
 from jaxrl.losses import masked_mean
 from jaxrl.networks.layers import train_keyword
+from jaxrl.networks.nnx import as_linen
 from jaxrl.types import PyTree
 
 _OWN = "collection:"  # Marks a module's own collection among its batch statistics.
@@ -27,6 +28,9 @@ class Mode(Enum):
     | EVALUATE | off | running | off |
     | LEARN | on | batch, updated | on |
     | TARGET | off | running | on, from the caller's own key |
+
+    Dropout draws from the rng "dropout", and noise from "noise". The rng "augment" is there in
+    `LEARN` and `TARGET`, for a module that augments what it learns from.
     """
 
     ACT = "act"
@@ -37,6 +41,7 @@ class Mode(Enum):
 
 def initialize(module: nn.Module, key: Array, *args: Any) -> tuple[Any, dict[str, PyTree]]:
     """A module's output for example arguments, and its variables."""
+    module = as_linen(module)
     output, variables = module.init_with_output(key, *args, **train_keyword(module, False))
     return output, dict(variables)
 
@@ -92,7 +97,7 @@ def apply(
     """Run a module. It gets `train=` if its `__call__` has that parameter.
 
     Args:
-        module: Any Flax module.
+        module: Any Flax module, of Linen or NNX.
         variables: Its collections. Its `state_of` may stand in them as "batch_stats".
         *args: Its arguments.
         mode: Switches dropout, batch norm and parameter noise.
@@ -122,11 +127,12 @@ def apply_with_losses(
     dtype: Any = jnp.float32,
 ) -> tuple[Any, PyTree, Array | float]:
     """`apply`, which also gives the sum of the losses that the module sowed."""
-    learning, state = mode is Mode.LEARN, state_of(variables)
+    module, learning, state = as_linen(module), mode is Mode.LEARN, state_of(variables)
     rngs = {}
     if key is not None and mode is not Mode.EVALUATE:
         rngs = {"noise": key if noise_key is None else noise_key}
         rngs |= {"dropout": random.fold_in(key, 1)} if learning else {}
+        rngs |= {} if mode is Mode.ACT else {"augment": key}
     params = _cast(variables.get("params", {}), dtype)
     fixed = ("params", "intermediates") + (() if learning else ("batch_stats",))
     with nn.intercept_methods(partial(_adjust_layer, mask if learning else None, dtype)):

@@ -13,6 +13,7 @@ from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.activations import Layer, Tap, find_layers
 from jaxrl.networks.cores import IdentityCore
+from jaxrl.networks.layers import NoisyDense
 from jaxrl.networks.modes import Mode, apply, apply_with_losses, initialize, is_sown_loss, state_of
 from jaxrl.networks.moments import Moments
 from jaxrl.networks.observations import Encoder, stack_frames
@@ -26,17 +27,19 @@ class Weights:
     """A network's state.
 
     Attributes:
-        params: What is trained, under "torso", "core" and "head", and "auxiliary" if the agent
-            has an auxiliary loss.
+        params: What is trained, under "torso", "core" and "head", and under "auxiliary" or "spr"
+            if the agent has such a loss.
         batch_stats: The torso's batch-norm statistics.
         moments: The observation normaliser's.
         head_stats: The head's batch-norm statistics, which only a critic's head may have.
+        auxiliary_state: What an auxiliary loss keeps besides parameters, under the same name.
     """
 
     params: PyTree
     batch_stats: PyTree
     moments: PyTree
     head_stats: PyTree = None
+    auxiliary_state: PyTree = None
 
 
 @register_dataclass
@@ -71,15 +74,21 @@ class Features:
     """What the head reads, `[T * B, F]`, and what else running the torso and core gave.
 
     Attributes:
-        core: Its final state.
+        latent: The torso's output as it came, `[T * B, ...]`.
+        core: The core's final state.
         batch_stats: The torso's new state.
         sown_loss: The sum of the losses that the torso sowed.
     """
 
     rows: Array
+    latent: Array
     core: PyTree
     batch_stats: PyTree
     sown_loss: Array | float = 0.0
+
+    def first(self, count: int) -> "Features":
+        """Those of the first rows alone."""
+        return replace(self, rows=self.rows[:count], latent=self.latent[:count])
 
 
 def merge_time(tree: PyTree) -> PyTree:
@@ -165,18 +174,25 @@ class Network:
         """Run the torso and core. Batch statistics use only the rows in `mask`, `[T, B]`."""
         output, batch_stats, sown_loss = self._run_torso(weights, inputs, mode, key, mask)
         core, features = self._run_core(weights, inputs, output, mode, key)
-        return Features(features, core, batch_stats, sown_loss)
+        return Features(features, output, core, batch_stats, sown_loss)
 
     def _run_torso(
         self, weights: Weights, inputs: Inputs, mode: Mode, key: Array, mask: Array | None = None
     ) -> tuple[Array, PyTree, Array | float]:
+        encoded = self.encoder(weights.moments, merge_time(inputs.stacks))
+        return self.run_torso(weights, encoded, mode, key, merge_time(mask))
+
+    def run_torso(
+        self, weights: Weights, encoded: PyTree, mode: Mode, key: Array, mask: Array | None = None
+    ) -> tuple[Array, PyTree, Array | float]:
+        """Its output for what the encoder gave, `[samples, ...]`, its state and its sown loss."""
         return apply_with_losses(
             self.torso,
             {"params": weights.params["torso"], "batch_stats": weights.batch_stats},
-            self.encoder(weights.moments, merge_time(inputs.stacks)),
+            encoded,
             mode=mode,
             **self._keys(key, 0),
-            mask=merge_time(mask),
+            mask=mask,
             dtype=self.dtype,
         )
 
@@ -216,6 +232,26 @@ class Network:
     def read(self, weights: Weights, features: Array, mode: Mode, key: Array, *args: Any) -> Any:
         """Run the head on `[samples, F]`."""
         return self._run_head(weights, (features, *args), mode, key)[0]
+
+    def project(self, weights: Weights, features: Array, key: Array, *args: Any) -> Array:
+        """What the head's first hidden layer makes of features, before its activation.
+
+        Duelling streams are joined. Without such a layer, it is the features themselves.
+        """
+        outputs = []
+
+        def keep(call: Any, inputs: Any, keywords: Any, context: Any) -> Any:
+            output, layer = call(*inputs, **keywords), context.module
+            is_dense = (
+                isinstance(layer, nn.Dense | NoisyDense) and inputs[:1] and inputs[0] is features
+            )
+            if is_dense and getattr(layer.parent, "hidden", None):
+                outputs.append(output.astype(jnp.float32))
+            return output
+
+        with nn.intercept_methods(keep):
+            self.read(weights, features, Mode.TARGET, key, *args)
+        return jnp.concatenate(outputs, -1) if outputs else features
 
     def read_learning(
         self, weights: Weights, features: Array, mask: Array, key: Array, *args: Any

@@ -29,12 +29,13 @@ from jaxrl.networks.layers import (
     flattened,
     train_keyword,
 )
+from jaxrl.networks.nnx import as_linen
 from jaxrl.settings import About, count
 from jaxrl.types import PyTree
 
 _SMALLEST_IMAGE = 4
 _SMALLEST_PLANE = 8  # Below this a two-dimensional array is more likely a stack of vectors.
-_SMALLEST_NATURE_IMAGE = 36
+SMALLEST_LARGE_IMAGE = 36
 _POOLED_SIDE, _SPECTRAL_BLOCKS = 6, 2
 
 
@@ -117,7 +118,12 @@ class CNN(Part):
 
     @nn.compact
     def __call__(self, obs: Array) -> Array:
-        x = as_images(obs, self, channels_first=self.channels_first)
+        x = self.feature_map(as_images(obs, self, channels_first=self.channels_first))
+        return MLP(self.hidden, self.activation, self.layer_norm, **self.inits)(x)
+
+    @nn.nowrap
+    def feature_map(self, x: Array) -> Array:
+        """The stages alone, on floats `[B, H, W, C]`."""
         check_fits(x, [window for stage in self.stages for window in stage.windows], self)
         for index, stage in enumerate(self.stages):
             kernel = (stage.kernel, stage.kernel)
@@ -132,7 +138,7 @@ class CNN(Part):
             # A residual stream stays linear until it leaves the stack.
             if not stage.residual_blocks or index == len(self.stages) - 1:
                 x = activate(self.activation, x)
-        return MLP(self.hidden, self.activation, self.layer_norm, **self.inits)(x)
+        return x
 
 
 class MinAtarCNN(CNN):
@@ -216,7 +222,8 @@ class MultiInput(Part):
         features = []
         for key, entry in entries.items():
             if key in torsos:
-                features.append(torsos[key](entry, **train_keyword(torsos[key], train)))
+                torso = as_linen(torsos[key])
+                features.append(torso(entry, **train_keyword(torso, train)))
                 continue
             for leaf in jax.tree.leaves(entry):
                 cnn = _cnn_for(leaf.shape[1:], leaf.dtype)
@@ -232,7 +239,7 @@ def _cnn_for(shape: tuple[int, ...], dtype: Any) -> type[MinAtarCNN | NatureCNN]
         is_image = len(shape) in (3, 4) and min(image_sides(shape)) >= _SMALLEST_IMAGE
     if not is_image:
         return None
-    return NatureCNN if min(image_sides(shape)) >= _SMALLEST_NATURE_IMAGE else MinAtarCNN
+    return NatureCNN if min(image_sides(shape)) >= SMALLEST_LARGE_IMAGE else MinAtarCNN
 
 
 def default_torso(

@@ -1,18 +1,37 @@
 """Logged episodes, which are sampled as replay is and never written."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import register_dataclass
+from jax.tree_util import register_dataclass, register_static
 
 from jaxrl.cpu import random
+from jaxrl.errors import UsageError
+from jaxrl.replay.kept import KeptIfRead
 from jaxrl.replay.ring import ReplayState, Sample
 from jaxrl.sharding import split_over_devices
 from jaxrl.types import PyTree, Rollout, TimeStep
 
 _ROUNDING = 1e-6  # In float32 a tenth of 30 episodes is a little over 3.
+
+
+@register_static
+@dataclass(frozen=True)
+class _NoInfo(Mapping[str, Array]):
+    def __getitem__(self, name: str) -> Array:
+        raise UsageError(
+            f"info[{name!r}] is read from batches of a data set, which holds no info; "
+            "train without the data set"
+        )
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(())
+
+    def __len__(self) -> int:
+        return 0
 
 
 @register_dataclass
@@ -80,5 +99,6 @@ class Dataset:
             rollout_length=len(action),
             num_envs=1,
             end=end,
+            notes=KeptIfRead({"info": _NoInfo(), "extras": None}),
         )
         return ring, Sample(*split_over_devices((jnp.zeros_like(index), jnp.ones(size), index)))

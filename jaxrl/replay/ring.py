@@ -1,6 +1,7 @@
 """The replay ring. It stores each row once and reads windows of consecutive rows."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Annotated
 
 import jax
@@ -10,6 +11,7 @@ from jax.tree_util import register_dataclass
 
 from jaxrl.cpu.in_place import in_place
 from jaxrl.errors import UsageError
+from jaxrl.replay.kept import KeptIfRead
 from jaxrl.replay.samplers import Sampler, Span, Uniform
 from jaxrl.settings import count
 from jaxrl.sharding import on_every_device, split_over_devices, varying
@@ -49,6 +51,7 @@ class ReplayState:
             the rollout that ended on it gave them. A wrapper may have changed them there.
         probability: The chance that each action had when it was taken, if it is kept.
         end: Where windows wrap around, if the rows from there on must not be read.
+        notes: The task's "info" and the agent's "extras" on each row.
     """
 
     timestep: TimeStep
@@ -60,6 +63,7 @@ class ReplayState:
     arrival: Array | None = None
     probability: Array | None = None
     end: Array | None = None
+    notes: KeptIfRead = field(default_factory=lambda: KeptIfRead({"info": None, "extras": None}))
 
     @property
     def rows(self) -> int:
@@ -100,10 +104,13 @@ class Replay:
         rollout_length: int,
         memory: PyTree = None,
         probability: Array | None = None,
+        extras: PyTree = None,
     ) -> ReplayState:
         """An empty ring shaped after one row of B environments.
 
         It keeps the agent's `memory`, and each action's `probability`, if it is given examples.
+        It has room for the row's info and these `extras` too, which a learner drops unless
+        something reads them from `rollout`.
         """
         envs = len(action)
         rows = -(-self.capacity // (envs * rollout_length)) * rollout_length
@@ -127,6 +134,7 @@ class Replay:
             num_envs=envs,
             arrival=jnp.full((2, envs), NO_ARRIVAL, jnp.float32),
             probability=storage(probability, rows),
+            notes=KeptIfRead(storage({"info": timestep.info, "extras": extras}, rows)),
         )
 
     def add(
@@ -143,13 +151,11 @@ class Replay:
         """
         stride, written = self.window.stride, _write_row(state, step)
 
-        def write(storage: PyTree, rows: PyTree, stride: int = 1) -> PyTree:
-            def write_leaf(old: Array, new: Array) -> Array:
-                new = new[: state.rollout_length : stride].reshape(-1, *old.shape[1:])
-                start = written // stride * state.num_envs
-                return jax.lax.dynamic_update_slice_in_dim(old, new, start, 0)
-
-            return jax.tree.map(write_leaf, storage, rows)
+        def write(old: Array, new: Array, stride: int = 1) -> Array:
+            new = new[: state.rollout_length : stride].reshape(-1, *old.shape[1:])
+            return jax.lax.dynamic_update_slice_in_dim(
+                old, new, written // stride * state.num_envs, 0
+            )
 
         # Each device keeps the whole ring, so that any of them can read any sample.
         rollout, memory, probability = on_every_device((rollout, memory, probability))
@@ -162,14 +168,18 @@ class Replay:
         rows = replace(rows, reward=arrivals[:, 0], discount=arrivals[:, 1])
 
         def write_all(stored: PyTree) -> PyTree:
-            new = rows, rollout.action, probability
-            return write(stored[0], new), write(stored[1], memory, stride)
+            notes = {"info": rollout.timestep.info, "extras": rollout.extras}
+            return (
+                jax.tree.map(write, stored[0], (rows, rollout.action, probability)),
+                jax.tree.map(partial(write, stride=stride), stored[1], memory),
+                stored[2].written(write, notes),
+            )
 
-        stored = (state.timestep, state.action, state.probability), state.memory
-        (timestep, action, chances), kept = in_place(write_all, varying(stored))
+        stored = (state.timestep, state.action, state.probability), state.memory, state.notes
+        (timestep, action, chances), kept, notes = in_place(write_all, varying(stored))
         arrival = None if state.arrival is None else arrivals[-1]
         state = replace(state, timestep=timestep, action=action, probability=chances)
-        state = replace(state, memory=kept, arrival=arrival)
+        state = replace(state, memory=kept, arrival=arrival, notes=notes)
         return replace(state, sampler=self._renew_slots(state, step))
 
     def draw(self, key: Array, state: ReplayState, step: Step, shape: tuple[int, ...]) -> Array:
@@ -184,6 +194,13 @@ class Replay:
     def read(self, state: ReplayState, index: Array, offsets: range) -> tuple[TimeStep, Array]:
         """The rows and actions at `offsets` from the rows at `index`: `[len(offsets), batch]`."""
         return _take((state.timestep, state.action), _around(state, index, offsets))
+
+    def rollout(self, state: ReplayState, index: Array, offsets: range) -> Rollout:
+        """What `read` gives, as a rollout with the task's info and the agent's extras."""
+        rows, action = self.read(state, index, offsets)
+        notes = state.notes.read(partial(_take, indices=_around(state, index, offsets)))
+        action, extras = jax.tree.map(lambda x: x[:-1], (action, notes["extras"]))
+        return Rollout(timestep=replace(rows, info=notes["info"]), action=action, extras=extras)
 
     def probabilities(self, state: ReplayState, index: Array, offsets: range) -> Array | None:
         """The chances of the actions that `read` gives, or None if they are not kept."""

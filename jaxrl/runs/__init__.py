@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from jaxrl.runs.policy import Policy
     from jaxrl.runs.recordings import collect
     from jaxrl.runs.results import Result, SweepResult
-    from jaxrl.runs.stored_runs import load_policy, load_result
+    from jaxrl.runs.stored_runs import load_policy, load_result, load_state
     from jaxrl.runs.training import sweep, train
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "collect",
     "load_policy",
     "load_result",
+    "load_state",
     "sweep",
     "train",
 ]
@@ -36,6 +37,7 @@ _HOMES = {
     "collect": "recordings",
     "load_policy": "stored_runs",
     "load_result": "stored_runs",
+    "load_state": "stored_runs",
     "sweep": "training",
     "train": "training",
 }

@@ -1,23 +1,34 @@
-"""From a run folder back to its result, its policies and the task that they learned."""
+"""From a run folder back to its result, its policies, its state and the task that they learned."""
 
 import os
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import jax
+import jax.numpy as jnp
+
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
+from jaxrl.learner.keys import with_keys, without_keys
+from jaxrl.learner.pure import LearnerState, PureLearner
 from jaxrl.runs.policy import Policy, stored_policy
 from jaxrl.runs.results import Result, SweepResult
 from jaxrl.runs.spec.builders import custom_parts, is_agent
+from jaxrl.runs.spec.data import NO_TASK, NoSimulator, Shelf
 from jaxrl.runs.spec.experiment import agent_settings
 from jaxrl.runs.spec.identity import check_built_for
 from jaxrl.runs.spec.meaning import check_acts_alike
+from jaxrl.runs.spec.options import uses_dataset
 from jaxrl.runs.spec.resolve import builder_of_run, read_task, stored_task
 from jaxrl.runs.spec.search import Point, of_task
 from jaxrl.runs.spec.values import respell
+from jaxrl.runs.store.checkpoints import Checkpoints, group_folder
 from jaxrl.runs.store.folder import chosen_run, is_sweep, read_config, read_summary
+from jaxrl.runs.store.policy_file import stored_spec
+from jaxrl.settings import CUSTOM
 from jaxrl.types import Agent, EnvSpec
 
 
@@ -68,6 +79,56 @@ def load_result(
     config = read_config(folder)
     kind = SweepResult if is_sweep(config) else Result
     return kind(Path(folder).expanduser(), partial(_stored_agent, config, agent, imports))
+
+
+def load_state(
+    folder: str | os.PathLike[str],
+    run: int | None = None,
+    *,
+    env: Any = None,
+    agent: Any = None,
+    dataset: Any = None,
+    imports: Collection[str] = (),
+) -> LearnerState:
+    """All that a run carried at its latest checkpoint, even if it diverged.
+
+    Its `agent` holds the weights, the target networks, the optimizer and replay. On a JAX task, the
+    learner of the same agent can go on from it.
+
+    Args:
+        folder: A run folder.
+        run: As in `load_policy`.
+        env: The task, if it was built in Python.
+        agent: As in `load_policy`.
+        dataset: The data set, if it was passed from Python or has moved.
+        imports: As in `load_policy`.
+
+    Example:
+        >>> state = jaxrl.load_state("runs/first", run=0)
+        >>> jaxrl.load_policy("runs/first").agent.weights(state.agent)
+    """
+    folder, run = Path(folder).expanduser(), chosen_run(folder, run)
+    config, summary = read_config(folder), read_summary(folder)
+    point = summary["runs"][run].get("final_settings", summary["runs"][run]["settings"])
+    if env is None and config["env"] == NO_TASK and (spec := stored_spec(folder)):
+        task: Any = NoSimulator(spec)
+    else:
+        task = load_task(folder, run, imports=imports) if env is None else make_env(env)
+    if uses_dataset(config):
+        if dataset is None and (dataset := config["dataset"]) == CUSTOM:
+            raise UsageError("the run's data set was passed from Python; pass it again as dataset=")
+        dataset = Shelf().logged(dataset, task.spec, config["dataset_share"]).dataset
+    built = _stored_agent(config, agent, imports, task.spec, point)
+    envs = 1 if dataset and dataset.share is None else {**config, **point}["num_envs"]
+    learner = PureLearner(built, task, envs, 1, config.get("policy_lag", 0), dataset)
+    group, runs = next((i, x["runs"]) for i, x in enumerate(summary["batches"]) if run in x["runs"])
+    shapes = jax.eval_shape(lambda: without_keys(learner.init(jax.random.key(0))))
+    shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(runs), *x.shape), x.dtype), shapes)
+    checkpoints = Checkpoints(group_folder(folder, group), writes=False)
+    restored = checkpoints.restore(replace(shapes, floats=None), learner.source.iteration_size)
+    if restored is None:
+        raise UsageError(f"run {run} of {folder} has no checkpoint; train it with an out folder")
+    return with_keys(jax.tree.map(lambda x: jnp.asarray(x[runs.index(run)]), restored[0]))  # type: ignore[no-any-return]
 
 
 def _stored_agent(

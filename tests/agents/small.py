@@ -27,6 +27,7 @@ _NARROW = {"critic_hidden": (5,), "head_hidden": (5,), "num_atoms": 7}
 # For tests that work a number out by hand.
 RAW = {"normalize_observations": False, "normalize_rewards": False}
 CONTINUOUS_AGENTS = "sac", "crossq", "droq", "xqc", "flashsac", "tqc", "td3", "td3bc", "iql"
+CONTINUOUS_AGENTS += "mpo", "rlpd"
 TASKS = dict.fromkeys(CONTINUOUS_AGENTS, "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
 
 

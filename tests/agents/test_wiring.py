@@ -30,7 +30,7 @@ KEY = jax.random.key(0)
 
 def one_transition(next_mask=None):
     ones = jnp.ones(1)
-    parts = dict.fromkeys(["mask", "sources", "destinations", "both", "stacks"])
+    parts = dict.fromkeys(["mask", "sources", "destinations", "both", "stacks", "steps"])
     return Batch(
         action=jnp.array([0]), reward=0 * ones, discount=ones, valid=ones, weight=ones,
         next_mask=next_mask, **parts,

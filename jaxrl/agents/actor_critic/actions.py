@@ -28,23 +28,31 @@ from jaxrl.types import EnvSpec, Metrics, PyTree
 
 @dataclass(frozen=True)
 class Drawn:
-    """One action for each sample, in [-1, 1], which stands for the policy's whole distribution."""
+    """Actions in [-1, 1], which stand for the policy's whole distribution, `[draws * R]`."""
 
     code: Array
     log_prob: Array
+    draws: int = 1
 
     @property
     def entropy(self) -> Array:
         """An estimate of the policy's, `[R]`."""
-        return -self.log_prob
+        return -self.log_prob.reshape(self.draws, -1).mean(0)
 
     def mean(self, function: Callable[[Array], Array], outputs: Array) -> Array:
         """The policy's average of `function([R, C, N]) -> [R]`."""
-        return function(outputs)
+        return function(outputs).reshape(self.draws, -1).mean(0)
 
     def soft(self, pool: Callable[[Array], Atoms], outputs: Array, temperature: Array) -> Atoms:
         """The policy's return, with the pay for its entropy, `[R, M]`."""
-        return pool(outputs).map(lambda values: values - temperature * self.log_prob[:, None])
+        each = pool(outputs).map(lambda values: values - temperature * self.log_prob[:, None])
+
+        def side_by_side(x: Array) -> Array:
+            by_draw = x.reshape(self.draws, -1, x.shape[-1])
+            return by_draw.swapaxes(0, 1).reshape(by_draw.shape[1], -1)
+
+        probs = None if each.probs is None else side_by_side(each.probs) / self.draws
+        return Atoms(side_by_side(each.values), probs)
 
 
 @dataclass(frozen=True)
@@ -62,7 +70,8 @@ class Enumerated:
         return self.policy.entropy()
 
     def mean(self, function: Callable[[Array], Array], outputs: Array) -> Array:
-        return (self.policy.probs * jax.vmap(function, 1, 1)(outputs)).sum(1)
+        each = function(outputs.reshape(-1, *outputs.shape[2:])).reshape(outputs.shape[:2])
+        return (self.policy.probs * each).sum(1)
 
     def soft(self, pool: Callable[[Array], Atoms], outputs: Array, temperature: Array) -> Atoms:
         rows, probs = len(outputs), self.policy.probs
@@ -109,6 +118,7 @@ class ContinuousActions:
         radius: Half their width.
         entropy_per_element: What a tuned temperature aims at.
         repeated_noise: How exploring holds its noise; None draws it afresh at each step.
+        target_draws: How many actions a target averages over.
     """
 
     actor: Actor
@@ -116,6 +126,7 @@ class ContinuousActions:
     radius: np.ndarray
     entropy_per_element: float = -1.0
     repeated_noise: RepeatedNoise | None = None
+    target_draws: int = 1
 
     @staticmethod
     def of(
@@ -125,6 +136,7 @@ class ContinuousActions:
             float, About("The entropy to aim at, for each element of an action in [-1, 1].")
         ] = -1.0,
         noise_repeat: Annotated[int, count("The most steps that noise is held for.", 10**4)] = 1,
+        target_draws: int = 1,
     ) -> "ContinuousActions":
         """The actions of a task, which are refused unless they are a bounded Box."""
         space = spec.action_space
@@ -136,7 +148,9 @@ class ContinuousActions:
             raise UsageError(f"it needs bounded actions, but the task's are {space}; use ppo")
         centre, radius = centre_and_radius(space)
         repeated = RepeatedNoise(noise_repeat) if noise_repeat > 1 else None
-        return ContinuousActions(actor, centre[None], radius[None], target_entropy, repeated)
+        return ContinuousActions(
+            actor, centre[None], radius[None], target_entropy, repeated, target_draws
+        )
 
     @property
     def has_target(self) -> bool:
@@ -186,7 +200,18 @@ class ContinuousActions:
 
     def target(self, output: Any, mask: Array | None, key: Array) -> Drawn:
         """What the critics' target averages over."""
-        return Drawn(*self.actor.target(output, key))
+        draws = self.target_draws
+        output = jax.tree.map(lambda x: jnp.tile(x, (draws, *[1] * (x.ndim - 1))), output)
+        return Drawn(*self.actor.target(output, key), draws)
+
+    def unit_distribution(self, output: Any, mask: Array | None) -> Any:
+        """`distribution`, over actions in [-1, 1]."""
+        return self.actor.distribution(output)
+
+    def values(self, judge: Callable[[Array], Array], value: Any, codes: Any) -> Array:
+        """The `value` of what the critics `judge` of encoded actions: `[N, R, ...] -> [R, N]`."""
+        clipped = codes.reshape(-1, *codes.shape[2:]).clip(-1.0, 1.0)
+        return value(judge(clipped)).reshape(codes.shape[:2]).T  # type: ignore[no-any-return]
 
     def log_prob(self, output: Any, mask: Array | None, action: Array) -> Array:
         """The log-density that the policy gives to actions, measured in [-1, 1]: `[R]`."""
@@ -203,6 +228,7 @@ class ContinuousActions:
 
     def describe(self, code: Array) -> Metrics:
         """The metrics of a target's actions, each `[R]`."""
+        code = code[: len(code) // self.target_draws]
         return {"action_mean": (self.centre + self.radius * code).reshape(len(code), -1).mean(-1)}
 
 
@@ -218,7 +244,7 @@ class DiscreteActions:
 
     code_size: int
     target_entropy_share: float
-    has_target = False
+    has_target: bool = False
 
     @staticmethod
     def of(
@@ -227,11 +253,12 @@ class DiscreteActions:
         target_entropy_share: Annotated[
             float, share("Aim at this share of the entropy of a uniform choice of legal actions.")
         ] = 0.5,
+        has_target: bool = False,
     ) -> "DiscreteActions":
         """The actions of a Discrete task, on which a built actor is refused."""
         if actor is not None:
             raise UsageError("an actor draws continuous actions; on Discrete ones leave it out")
-        return DiscreteActions(int(spec.action_space.n), target_entropy_share)  # type: ignore[attr-defined]
+        return DiscreteActions(int(spec.action_space.n), target_entropy_share, has_target)  # type: ignore[attr-defined]
 
     def blank(self, batch: int) -> Array:
         return jnp.zeros(batch, jnp.int32)
@@ -258,6 +285,14 @@ class DiscreteActions:
 
     def target(self, output: Array, mask: Array | None, key: Array) -> Enumerated:
         return self.improve(output, mask, key)
+
+    def unit_distribution(self, output: Array, mask: Array | None) -> Categorical:
+        return Categorical(output, mask)
+
+    def values(self, judge: Callable[[Any], Array], value: Any, codes: None) -> Array:
+        """Those of all the actions, `[R, A]`."""
+        outputs = judge(None)
+        return value(outputs.reshape(-1, *outputs.shape[2:])).reshape(outputs.shape[:2])  # type: ignore[no-any-return]
 
     def log_prob(self, output: Array, mask: Array | None, action: Array) -> Array:
         return Categorical(output, mask).log_prob(action)

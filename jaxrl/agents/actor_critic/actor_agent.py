@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +14,8 @@ from jaxrl.agents.actor_critic.actions import Actions
 from jaxrl.agents.parts.auxiliary import with_auxiliary_metrics
 from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.batch import Batch
+from jaxrl.agents.parts.context import Parts
+from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
 from jaxrl.agents.parts.updates import or_zero
@@ -28,11 +30,12 @@ from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class ActorState:
-    """The actor, reward statistics, and replay unless it learns offline."""
+    """The actor, reward statistics, replay unless it learns offline, and the state of parts."""
 
     actor: NetworkState
     returns: ReturnStatistics | None
     replay: ReplayState | None
+    parts: PyTree = None
 
 
 @register_dataclass
@@ -62,6 +65,14 @@ class ActorAgent(NetworkAgent):
     actions: Actions
     loop: ReplayLoop
     polyak_rate: float | None = None
+    places: ClassVar = {
+        "actor": ("actions", "actor"),
+        "critic": ("critic",),
+        "objective": ("objective",),
+    }
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "loop", self.loop.reaching(self._horizon))
 
     @property
     def networks(self) -> dict[str, Network]:
@@ -75,20 +86,22 @@ class ActorAgent(NetworkAgent):
 
     def init(self, key: Array, timestep: TimeStep) -> Any:
         envs = len(timestep.first)
-        weights = self.auxiliary.init(key, self.actor_network, self.actor_network.init(key))
-        action, core = self.actions.blank(envs), self.initial_memory(envs).core
+        action, memory = self.actions.blank(envs), self.initial_memory(envs)
+        blank, core = Rollout.blank(1, timestep, action, memory.core, memory), memory.core
+        encoders = self._encoders(self.actor_network, self.actor_network.init(key), None, key)
         return ActorState(
-            actor=self._fresh(weights, self.actions.has_target),
+            actor=self._fresh(self.auxiliary.init(encoders, blank), self.actions.has_target),
             returns=self.rewards.init(envs),
-            replay=self.loop.replay.init(timestep, action, self.rollout_length, core),
+            replay=self.loop.replay.init(timestep, action, self.rollout_length, core, extras=core),
+            parts=self._first_parts(key, blank),
         )
 
     def initial_memory(self, batch: int) -> ActorMemory:
         own = self.actor_network.initial_memory(batch)
         return ActorMemory(own.frames, own.core, None, self.actions.initial_noise(batch))
 
-    def policy(self, state: Any) -> PolicyState:
-        return PolicyState(self.weights(state), self.rewards.scale(state.returns))
+    def _acting_weights(self, state: Any) -> dict[str, Weights]:
+        return self.weights(state)
 
     def parameters(self, state: Any) -> PyTree:
         return state.actor.weights.params
@@ -102,6 +115,13 @@ class ActorAgent(NetworkAgent):
             for name, new in fitted(self.weights(state), weights).items()
         }
         return replace(state, **changed)
+
+    def targets(self, state: Any) -> dict[str, Weights]:
+        return {name: x for name in self.networks if (x := getattr(state, name).target)}
+
+    def with_targets(self, state: Any, targets: Mapping[str, Weights]) -> Any:
+        new = fitted(self.targets(state), targets).items()
+        return replace(state, **{k: replace(getattr(state, k), target=x) for k, x in new})
 
     def with_dataset(self, state: Any, dataset: Dataset) -> Any:
         weights, rollout = self.weights(state), self.loop.shown(dataset.as_rollout())
@@ -128,7 +148,7 @@ class ActorAgent(NetworkAgent):
         """The extras are the cores' states before the row, from which replayed sequences start."""
         memory = memory or self.initial_memory(len(timestep.first))
         mode = Mode.ACT if explore else Mode.EVALUATE
-        choice, after = self._choice(key, policy, memory, timestep, mode)
+        choice, after = self._acting(policy, key, step)._choice(key, policy, memory, timestep, mode)
         if explore:
             warming_up = self.loop.warming_up(step)
             action, noise = self.actions.explore(key, choice, memory.noise, warming_up)
@@ -141,7 +161,8 @@ class ActorAgent(NetworkAgent):
         return action, kept, memory.core
 
     def distribution(self, policy: PolicyState, memory: ActorMemory, timestep: TimeStep) -> Any:
-        return self._choice(jax.random.key(0), policy, memory, timestep, Mode.EVALUATE)[0]
+        key = jax.random.key(0)
+        return self._acting(policy)._choice(key, policy, memory, timestep, Mode.EVALUATE)[0]
 
     def learn(self, key: Array, state: Any, rollout: Rollout, step: Step) -> tuple[Any, Metrics]:
         shown = self.loop.shown(rollout)
@@ -164,15 +185,35 @@ class ActorAgent(NetworkAgent):
             errors = self.actions.cloning_loss(read(), batch.mask, batch.action)
             return batch.mean(errors), errors
 
-        return self._train_actor(loss_of, state, batch, key, step)
+        return self._train_actor(
+            loss_of, state, batch, key, step, self._in(state, batch, key, step)[1]
+        )
+
+    def _in(self, state: Any, batch: Batch, key: Array, step: Step) -> tuple[Self, Parts]:
+        """`_updating`, with the actor's encoders."""
+        encoders = self._encoders(self.actor_network, state.actor.weights, state.actor.target, key)
+        return self._updating(state, encoders, batch, step)
 
     def _train_actor(
-        self, loss_of: Callable[..., Any], state: Any, batch: Batch, key: Array, step: Step
+        self,
+        loss_of: Callable[..., Any],
+        state: Any,
+        batch: Batch,
+        key: Array,
+        step: Step,
+        parts: Parts,
+        optimizer: Optimizer | None = None,
     ) -> tuple[Any, PyTree, Metrics]:
         """`_descend` for the actor, with its auxiliary losses."""
         network, actor = self.actor_network, state.actor
         seen = self.auxiliary.of_batch(network, actor.weights, batch, key)
-        actor, aux, metrics = self._descend(loss_of, network, actor, batch, key, step, seen)
+        how: dict[str, Any] = {
+            "name": "actor",
+            "parts": parts,
+            "optimizer": optimizer,
+            "seen": seen,
+        }
+        actor, aux, metrics = self._descend(loss_of, network, actor, batch, key, step, **how)
         return replace(state, actor=actor), aux, metrics
 
     def _fresh(self, weights: Weights, has_target: bool) -> NetworkState:

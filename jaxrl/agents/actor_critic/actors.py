@@ -14,7 +14,7 @@ from jaxrl.distributions import Gaussian, TanhGaussian
 from jaxrl.networks.heads import Head, PolicyHead
 from jaxrl.settings import About
 
-_MOST_LOG_STD = 2.0
+_MOST_LOG_STD, _LEAST_STD = 2.0, 1e-6
 
 
 class Actor(Protocol):
@@ -72,6 +72,29 @@ class TanhMeanActor:
     def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:
         log_std = jnp.clip(output.log_std, self.least_log_std, _MOST_LOG_STD)
         return Gaussian(centre + radius * jnp.tanh(output.mean), log_std + jnp.log(radius))
+
+
+@dataclass(frozen=True)
+class GaussianActor:
+    """A Gaussian that is not squashed, as MPO has it. Its draws are clipped for the critics."""
+
+    initial_std: Annotated[
+        float,
+        About("The actions' first deviation, in half-widths of the bounds.", above=0, once=True),
+    ] = 0.5
+    has_target = True
+
+    def distribution(self, output: Gaussian, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:
+        std = self.initial_std * jax.nn.softplus(output.log_std) / math.log(2) + _LEAST_STD
+        return Gaussian(centre + radius * output.mean, jnp.log(radius * std))
+
+    def improve(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
+        policy = self.distribution(output)
+        action = policy.sample(key)
+        return action.clip(-1.0, 1.0), policy.log_prob(action).reshape(len(action), -1).sum(-1)
+
+    def target(self, output: Gaussian, key: Array) -> tuple[Array, Array]:
+        return self.improve(output, key)
 
 
 class ActionHead(Head):

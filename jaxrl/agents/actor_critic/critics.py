@@ -1,12 +1,10 @@
 """Critic models: what an ensemble's outputs, `[R, C, N]`, mean and how they are pooled."""
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from typing import Annotated, Any, Literal, Protocol, TypeAlias
+from typing import Annotated, Literal, Protocol, TypeAlias
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -14,9 +12,7 @@ from jax import Array
 from jaxrl import losses
 from jaxrl.agents.parts.histogram import Highest, Lowest, check_support
 from jaxrl.agents.q_learning.value_models import Atoms, midpoints, taken
-from jaxrl.loops import map_members
 from jaxrl.settings import About
-from jaxrl.types import PyTree
 
 Guide: TypeAlias = Literal["lowest", "mean", "first"]
 
@@ -31,44 +27,6 @@ _GUIDES: dict[str, Callable[[Array], Array]] = {
     "mean": lambda values: values.mean(1),
     "first": lambda values: values[:, 0],
 }
-
-
-class Ensemble(nn.Module):
-    """C critics of N outputs, each its own `layers` on the features joined with the action.
-
-    With `num_actions`, they read no action, and give the outputs of every one: `[R, A, C, N]`.
-    With `together`, an accelerator runs all of them as one. Their layers then have no statistics
-    or dropout, and cannot be watched from outside.
-    """
-
-    layers: nn.Module
-    critics: int
-    outputs: int
-    num_actions: int | None = None
-    together: bool = False
-
-    @nn.compact
-    def __call__(self, features: Array, action: Array, train: bool = False) -> Array:
-        inputs = features if self.num_actions else (features, action)
-        shape = (self.num_actions, self.outputs) if self.num_actions else (self.outputs,)
-        width = math.prod(shape)
-        names = [(f"layers_{index}", f"output_{index}") for index in range(self.critics)]
-
-        def critic(layers: str, output: str) -> Array:
-            return nn.Dense(width, name=output)(self.layers.copy(name=layers)(inputs, train))
-
-        def with_weights(member: tuple[PyTree, ...]) -> Any:
-            layers, output, inputs = member
-            hidden = self.layers.copy(parent=None).apply({"params": layers}, inputs, train)
-            return nn.Dense(width, parent=None).apply({"params": output}, hidden)
-
-        if self.together and not self.is_initializing():
-            weights = self.variables["params"]
-            members = [(weights.get(layers, {}), weights[last], inputs) for layers, last in names]
-            outputs = map_members(with_weights, members)
-        else:
-            outputs = [critic(*own) for own in names]
-        return jnp.stack([own.reshape(-1, *shape) for own in outputs], axis=-2)
 
 
 class Critic(Protocol):

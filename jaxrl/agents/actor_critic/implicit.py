@@ -1,13 +1,14 @@
 """Implicit Q-learning, which never asks a critic about an action that was not taken."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Annotated
 
 import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses
-from jaxrl.agents.actor_critic.agent import ActorCritic, ActorCriticState
+from jaxrl.agents.actor_critic.agent import ActorCritic, ActorCriticState, of_network
 from jaxrl.agents.parts.auxiliary import AUXILIARY
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.optimizer import Optimizer
@@ -42,6 +43,7 @@ class ImplicitActorCritic(ActorCritic):
     most_weight: Annotated[float, About("The largest weight of an action.", above=0)] = 100.0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.actor_network.core_name is not None:
             raise UsageError("its state values have no memory core; use frame_stack, or td3bc")
 
@@ -58,17 +60,22 @@ class ImplicitActorCritic(ActorCritic):
         self, state: ActorCriticState, batch: Batch, key: Array, step: Step, number: Array
     ) -> tuple[ActorCriticState, Array, Metrics]:
         target_key, value_key, actor_key, critic_key = random.split(key, 4)
+        bound, parts = self._in(state, batch, key, step)
+        descend = partial(self._descend, parts=parts, optimizer=self.critic_optimizer)
         critics, code = self.critic_network, self.actions.encode(batch.action)
         features = batch.sources(critics, state.critic.target, Mode.TARGET, target_key).rows
-        frozen = critics.read(state.critic.target, features, Mode.TARGET, target_key, code)
-        q = self.critic.atoms(self.actions.of_taken(frozen, batch.action)).mean()
+        asked = code, self._target_subset(target_key)
+        frozen = critics.read(state.critic.target, features, Mode.TARGET, target_key, *asked)
+        q = bound.critic.atoms(self.actions.of_taken(frozen, batch.action)).mean()
 
         def value_loss(read: Read) -> tuple[Array, None]:
             each = losses.expectile_loss(read(), q, self.expectile, stop_gradient=False)
             return batch.weighted_mean(each), None
 
         network = self.value_network
-        value, _, of_value = self._descend(value_loss, network, state.value, batch, value_key, step)
+        value, _, of_value = descend(
+            value_loss, network, state.value, batch, value_key, step, name="value"
+        )
         sources = batch.sources(network, value.weights, Mode.TARGET, value_key).rows
         now, after = (
             network.read(value.weights, features, Mode.TARGET, value_key)
@@ -83,22 +90,26 @@ class ImplicitActorCritic(ActorCritic):
 
         def critic_loss(read: Read) -> tuple[Array, Array]:
             outputs = self.actions.of_taken(read(code), batch.action)
-            each = self.critic.fit(outputs, Atoms(targets[:, None]))
-            return batch.weighted_mean(each), self.critic.returns(outputs).mean().mean(-1)
+            each = bound.critic.fit(outputs, Atoms(targets[:, None]))
+            return batch.weighted_mean(each), bound.critic.returns(outputs).mean().mean(-1)
 
-        imitator = replace(self, optimizer=self.actor_optimizer)
-        state, _, of_actor = imitator._train_actor(actor_loss, state, batch, actor_key, step)
-        critic, fitted, metrics = self._descend(
-            critic_loss, critics, state.critic, batch, critic_key, step
+        state, _, of_actor = self._train_actor(
+            actor_loss, state, batch, actor_key, step, parts, self.actor_optimizer
+        )
+        critic, fitted, metrics = descend(
+            critic_loss, critics, state.critic, batch, critic_key, step, name="critic"
+        )
+        auxiliary = of_actor[AUXILIARY]
+        metrics = (
+            parts.metrics | of_network("value", of_value) | of_network("actor", of_actor) | metrics
         )
         errors, in_task_units = jnp.abs(targets - fitted), self.policy(state).in_task_units
         metrics |= {
             "q_value": in_task_units(batch.mean(fitted)),
             "value": in_task_units(batch.mean(now)),
             "td_error": in_task_units(batch.mean(errors)),
-            "value_loss": of_value["loss"],
-            "actor_loss": of_actor["loss"],
             "advantage_weight": batch.mean(weight),
-            AUXILIARY: of_actor[AUXILIARY],
+            AUXILIARY: auxiliary,
         }
-        return self._move_targets(replace(state, critic=critic, value=value)), errors, metrics
+        state = replace(state, critic=critic, value=value, parts=parts.states)
+        return self._move_targets(state), errors, metrics

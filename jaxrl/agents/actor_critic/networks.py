@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import flax.linen as nn
+import jax
 
 from jaxrl.agents.actor_critic.actions import Actions, DiscreteActions
-from jaxrl.agents.actor_critic.critics import Ensemble
+from jaxrl.agents.actor_critic.ensemble import Ensemble, OwnEnsemble
 from jaxrl.errors import UsageError
 from jaxrl.networks.cores import ActionCore, IdentityCore
 from jaxrl.networks.heads import PolicyHead
@@ -83,7 +84,20 @@ def ensemble(
         critic_hidden or hidden or HIDDEN, layer_norm or critic_layer_norm, critic_dropout
     )
     each_action = actions.code_size if isinstance(actions, DiscreteActions) else None
-    return Ensemble(each, num_critics, outputs, each_action, together=isinstance(each, MLP))
+    together = isinstance(each, MLP) or num_critics > 2
+    return Ensemble(each, num_critics, outputs, each_action, together=together)
+
+
+def own_ensemble(
+    actions: Actions, critic_network: nn.Module, num_critics: int, outputs: int, example: Any
+) -> OwnEnsemble:
+    """The critics' head for a user's module, which reads observations like `example`, if given."""
+    each_action = actions.code_size if isinstance(actions, DiscreteActions) else None
+    leaves, structure = jax.tree.flatten(example)
+    form = None if example is None else (tuple(leaves), structure)
+    return OwnEnsemble(
+        critic_network, num_critics, outputs, each_action, together=True, example=form
+    )
 
 
 def reading_actions(network: Network, actions: Actions, name: str) -> Network:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -11,9 +11,37 @@ from jax import Array
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.settings import About
 
-Objective = Callable[[Batch, Array, Array, Array], Array]
-
 _LEAST_VALUE_SIZE = 1e-8
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActorPass:
+    """The actor on the R states of a batch. Continuous actions are scaled to [-1, 1] here.
+
+    Attributes:
+        batch: The transitions.
+        chosen: An action that the actor drew, or each Discrete one's probability.
+        value: What the critics say of that choice, `[R]`. Its gradient reaches the actor.
+        taken: The batch's own actions; Discrete ones are one-hot.
+        policy: `(target=False)` gives the actor's distribution. With `target` it is a constant,
+            from the target network if there is one.
+        values: `(actions=None, target=False)` gives the critics' values of N continuous actions in
+            each state, `[N, R, ...] -> [R, N]`, or of all the Discrete ones, `[R, A]`.
+    """
+
+    batch: Batch
+    chosen: Array
+    value: Array
+    taken: Array
+    policy: Callable[..., Any]
+    values: Callable[..., Array]
+
+
+class Objective(Protocol):
+    """What an actor descends, besides being paid for its entropy."""
+
+    def __call__(self, actor: ActorPass) -> Array:
+        """The loss of each sample, `[R]`."""
 
 
 def squared_distance(first: Array, second: Array) -> Array:
@@ -21,16 +49,9 @@ def squared_distance(first: Array, second: Array) -> Array:
     return jnp.square(first - second).reshape(len(first), -1).mean(-1)
 
 
-def climb(batch: Batch, value: Array, chosen: Array, taken: Array) -> Array:
-    """The loss of each sample, `[R]`, for an actor that climbs the critics.
-
-    Args:
-        batch: The transitions.
-        value: What the critics say of the actor's actions, `[R]`.
-        chosen: Those actions, encoded.
-        taken: The batch's own, encoded.
-    """
-    return -value
+def climb(actor: ActorPass) -> Array:
+    """The objective of an actor that climbs the critics."""
+    return -actor.value
 
 
 @dataclass(frozen=True)
@@ -39,6 +60,7 @@ class ClimbAndClone:
 
     alpha: Annotated[float, About("The weight of the critic against imitation.", at_least=0)] = 2.5
 
-    def __call__(self, batch: Batch, value: Array, chosen: Array, taken: Array) -> Array:
-        size = jnp.maximum(jax.lax.stop_gradient(batch.mean(jnp.abs(value))), _LEAST_VALUE_SIZE)
-        return squared_distance(chosen, taken) - self.alpha * value / size
+    def __call__(self, actor: ActorPass) -> Array:
+        size = jax.lax.stop_gradient(actor.batch.mean(jnp.abs(actor.value)))
+        climbing = self.alpha * actor.value / jnp.maximum(size, _LEAST_VALUE_SIZE)
+        return squared_distance(actor.chosen, actor.taken) - climbing

@@ -37,6 +37,7 @@ class SeparatePasses:
         batch: The transitions.
         actions: Encoded, at the sources and at the destinations.
         keys: For the online and the target network.
+        subset: The critics that the destinations are wanted from; None for all.
     """
 
     network: Network
@@ -44,6 +45,7 @@ class SeparatePasses:
     batch: Batch
     actions: tuple[Array, Array]
     keys: tuple[Array, Array]
+    subset: Array | None = None
 
     @staticmethod
     def for_actor(batch: Batch) -> Batch:
@@ -54,7 +56,8 @@ class SeparatePasses:
         """Run the critics, with the weights that the gradient is taken of."""
         target, key = self.fixed.target or self.fixed.weights, self.keys[1]
         later = self.batch.destinations(self.network, target, key)
-        after = self.network.read(target, later, Mode.TARGET, key, self.actions[1])
+        later = jnp.tile(later, (len(self.actions[1]) // len(later), 1))  # For several draws.
+        after = self.network.read(target, later, Mode.TARGET, key, self.actions[1], self.subset)
         return replace(self._learning(weights, self.keys[0], self.batch.sources, 1), after=after)
 
     def _learning(self, weights: Weights, key: Array, run: Any, ends: int) -> CriticPass:
@@ -77,14 +80,13 @@ class JointPass(SeparatePasses):
     @staticmethod
     def for_actor(batch: Batch) -> Batch:
         def sources(*arguments: Any) -> Features:
-            features = batch.both(*arguments)
-            return replace(features, rows=features.rows[: len(batch.valid)])
+            return batch.both(*arguments).first(len(batch.valid))
 
         return replace(batch, sources=sources)
 
     def __call__(self, weights: Weights) -> CriticPass:
         online = self._learning(weights, self.keys[0], self.batch.both, 2)
-        if self.fixed.target is None:
-            return replace(online, after=jax.lax.stop_gradient(online.after))
-        target = self._learning(self.fixed.target, self.keys[1], self.batch.both, 2)
-        return replace(online, after=target.after)
+        after = jax.lax.stop_gradient(online.after)
+        if self.fixed.target is not None:
+            after = self._learning(self.fixed.target, self.keys[1], self.batch.both, 2).after
+        return replace(online, after=after if self.subset is None else after[..., self.subset, :])

@@ -59,7 +59,8 @@ class DeicticQ(Assembled):
 
     def init(self, key: Array, timestep: TimeStep) -> DeicticState:
         row = replace(timestep, obs=self.descriptors.scene(None, timestep))
-        ring = self.loop.replay.init(row, jnp.zeros_like(row.obs.hand), self.rollout_length)
+        action, length = jnp.zeros_like(row.obs.hand), self.rollout_length
+        ring = self.loop.replay.init(row, action, length, extras=row.obs.memory)
         params, fitting = self.value_function.init(key)
         return DeicticState(params, fitting, ring)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from operator import itemgetter
 from typing import Annotated
 
@@ -12,13 +13,14 @@ from jax import Array
 from jaxrl import losses
 from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.agents.parts.updates import or_zero
+from jaxrl.agents.parts.windows import windows_of
 from jaxrl.errors import UsageError
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Features, Inputs, Network, Weights, merge_time
 from jaxrl.networks.observations import stack_frames
 from jaxrl.replay import Replay, ReplayState, Sample, Window
 from jaxrl.settings import About, count
-from jaxrl.types import PyTree, valid_transitions
+from jaxrl.types import PyTree, Rollout, valid_transitions
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,12 +32,24 @@ class Samples:
         valid: False for a reset between episodes, which no mean may count.
         weight: The importance weight.
         sources: `(network, weights, mode, key) -> Features` of the sources.
+        steps: From a horizon to that many steps after each source, with raw frame stacks.
     """
 
     action: Array
     valid: Array
     weight: Array
     sources: Callable[[Network, Weights, Mode, Array], Features]
+    steps: Callable[[int], Rollout]
+
+    @property
+    def info(self) -> dict[str, Array] | None:
+        """What the task reported after each action, `[samples]`."""
+        return jax.tree.map(itemgetter(1), self.steps(1).timestep.info)  # type: ignore[no-any-return]
+
+    @property
+    def extras(self) -> PyTree:
+        """What `act` returned beside each action, `[samples, ...]`."""
+        return jax.tree.map(itemgetter(0), self.steps(1).extras)
 
     def mean(self, values: Array) -> Array:
         """The mean over the transitions that count."""
@@ -75,14 +89,32 @@ class Batch(Samples):
 
 @dataclass(frozen=True)
 class TransitionReader:
-    """Makes a `Batch` of sampled windows. A network without memory runs two rows of each."""
+    """Makes a `Batch` of sampled windows. A network without memory runs two rows of each.
+
+    Attributes:
+        horizon: How many later steps the agent's parts ask for.
+        n_step_limit: If given, a target sums at most this many rewards. It may be traced.
+    """
 
     n_step: Annotated[int, count("How many rewards a target sums.", at_most=100)] = 1
     frame_stack: int = 1
+    horizon: int = 0
+    n_step_limit: Array | None = None
 
     @property
     def window(self) -> Window:
-        return Window(before=self.frame_stack - 1, after=self.n_step)
+        return Window(before=self.frame_stack - 1, after=max(self.n_step, self.horizon))
+
+    def _steps(
+        self, read: Callable[[range], Rollout], rewards_of: RewardsOf, sources: range, horizon: int
+    ) -> Rollout:
+        """The windows from the rows at the offsets `sources`."""
+        past, stop = self.frame_stack - 1, min(sources.stop + horizon, self.window.after + 1)
+        rollout = read(range(sources.start - past, stop))
+        stacks = stack_frames(rollout.timestep.obs, rollout.timestep.first, self.frame_stack)
+        rollout = jax.tree.map(lambda x: x[past:], rollout)
+        index = jnp.arange(len(sources) * rollout.valid.shape[1])
+        return windows_of(rollout, stacks, rewards_of, index, horizon)
 
     def __call__(
         self, replay: Replay, state: ReplayState, sample: Sample, rewards_of: RewardsOf
@@ -95,7 +127,7 @@ class TransitionReader:
         rows, actions = replay.read(state, sample.index, range(self.n_step + 1))
         valid = valid_transitions(rows)
         reward, discount, length = losses.n_step_window(
-            *rewards_of(rows), valid=valid, stop_gradient=False
+            *rewards_of(rows), valid=valid, limit=self.n_step_limit, stop_gradient=False
         )
         source, mask = inputs_at(sample.index)
         ahead = length if self.n_step > 1 else 1
@@ -121,6 +153,9 @@ class TransitionReader:
             ),
             both=both,
             stacks=lambda: merge_time((source.stacks, destination.stacks)),
+            steps=partial(
+                self._steps, partial(replay.rollout, state, sample.index), rewards_of, range(1)
+            ),
         )
 
 
@@ -167,7 +202,11 @@ class SequenceReader(TransitionReader):
         rows = jax.tree.map(lambda x: x[start:], rows)
         valid = valid_transitions(rows)
         reward, discount, length = losses.n_step_windows(
-            *rewards_of(rows), self.n_step, valid=valid, stop_gradient=False
+            *rewards_of(rows),
+            self.n_step,
+            valid=valid,
+            limit=self.n_step_limit,
+            stop_gradient=False,
         )
         size = len(sample.index)
         destination = jnp.arange(valid.size) + merge_time(length) * size
@@ -181,8 +220,7 @@ class SequenceReader(TransitionReader):
             return network.features(weights, replace(learned, core=core), mode, key, counted)
 
         def sources(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
-            features = unroll(network, weights, mode, key)
-            return replace(features, rows=features.rows[:-size])
+            return unroll(network, weights, mode, key).first(valid.size)
 
         def both(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
             features = unroll(network, weights, mode, key)
@@ -208,6 +246,12 @@ class SequenceReader(TransitionReader):
             ).rows[destination],
             both=both,
             stacks=lambda: at_both_ends(learned.stacks),
+            steps=partial(
+                self._steps,
+                partial(replay.rollout, state, sample.index),
+                rewards_of,
+                range(self.burn_in, self.window.after),
+            ),
             length=self.length,
             probability=merge_time(
                 replay.probabilities(state, sample.index, range(self.burn_in, self.window.after))

@@ -6,28 +6,34 @@ from typing import Annotated
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.agents.parts.rewards import ReturnStatistics
-from jaxrl.agents.parts.updates import repeat
+from jaxrl.agents.parts.updates import Update, repeat
 from jaxrl.agents.parts.weights import NetworkState
 from jaxrl.cpu import random
 from jaxrl.cpu.permutations import permutations
 from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
-from jaxrl.settings import count
+from jaxrl.replay.kept import KeptIfRead
+from jaxrl.settings import About, count
 from jaxrl.sharding import split_over_devices
 from jaxrl.types import Metrics, PyTree, Rollout
+
+_KL_MARGIN = 1.5  # As in Spinning Up and Stable-Baselines3.
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyState(NetworkState):
-    """The networks, reward statistics and, if it is kept, the last rollout."""
+    """The networks, reward statistics, the state of parts and, if it is kept, the last rollout."""
 
     returns: ReturnStatistics | None
     previous: Rollout | None = None
+    previous_info: KeptIfRead | None = None
+    parts: PyTree = None
 
 
 @dataclass(frozen=True)
@@ -38,6 +44,10 @@ class Epochs:
     minibatches: Annotated[
         int, count("How many updates a pass makes. With memory, it is at most num_envs.")
     ] = 1
+    target_kl: Annotated[
+        float | None,
+        About("Make no more updates on a rollout once the policy is 1.5 times this far.", above=0),
+    ] = None
 
     def run(
         self,
@@ -77,7 +87,9 @@ class Epochs:
             return update(state, jax.tree.unflatten(structure, inputs), rows, key)
 
         keys = random.split(update_key, self.epochs * minibatches)
-        return repeat(update_on, state, (keys, orders), ready)
+        if self.target_kl is None:
+            return repeat(update_on, state, (keys, orders), ready)
+        return _repeat_while_near(update_on, state, (keys, orders), ready, self.target_kl)
 
     def _minibatches(self, key: Array, count: int, minibatches: int) -> Array | None:
         if minibatches == 1:
@@ -90,6 +102,24 @@ class Epochs:
         size = count // minibatches
         orders = permutations(key, self.epochs, count)
         return orders[:, : minibatches * size].reshape(-1, size)
+
+
+def _repeat_while_near(
+    update: Update, state: PyTree, inputs: PyTree, ready: Array | None, target_kl: float
+) -> tuple[PyTree, Metrics]:
+    """`repeat`, up to the first update that finds its "kl" too large. That one is only measured."""
+
+    def guarded(carry: tuple[PyTree, Array], one: PyTree) -> tuple[PyTree, Metrics]:
+        (state, is_near), (after, metrics) = carry, update(carry[0], one)
+        stays_near = is_near & ~(metrics["kl"] > _KL_MARGIN * target_kl)
+        metrics = jax.tree.map(lambda x: jnp.where(is_near, x, 0), metrics)
+        state = optax.tree.where(stays_near, after, state)
+        return (state, stays_near), metrics | {"measured": is_near, "made": stays_near}
+
+    (state, _), metrics = repeat(guarded, (state, jnp.array(True)), inputs, ready)
+    updates, measured, made = (metrics.pop(name) for name in ("updates", "measured", "made"))
+    metrics = jax.tree.map(lambda x: x / jnp.where(measured > 0, measured, 1), metrics)
+    return state, metrics | {"updates": jnp.round(made * updates).astype(jnp.int32)}
 
 
 def _take(tree: PyTree, indices: Array | None, axis: int) -> PyTree:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import schedules
-from jaxrl.settings import share
+from jaxrl.settings import count, share
 from jaxrl.types import Step
 
 
@@ -22,6 +22,18 @@ class Epsilon:
     def at(self, step: Step) -> Array:
         """Its value at a step."""
         return schedules.linear(step.fraction, self.start, self.end, self.fraction)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TimedEpsilon(Epsilon):
+    """Its decay follows the warm-up and takes a number of steps, whatever the budget."""
+
+    warmup_steps: int
+    steps: Annotated[int, count("How many steps epsilon decays over, after the warm-up.")] = 2001
+
+    def at(self, step: Step) -> Array:
+        since = jnp.maximum(step.iteration * float(step.size) - self.warmup_steps, 0)
+        return schedules.linear(since, self.start, self.end, self.steps)
 
 
 @dataclass(frozen=True)

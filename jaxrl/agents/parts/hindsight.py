@@ -126,9 +126,8 @@ class Hindsight:
         reward = jax.vmap(jax.vmap(self._judge.reward))(rows.obs[ACHIEVED], goals)
         reward = reward.reshape(rows.reward.shape).astype(rows.reward.dtype)
         reached = replace(rows, obs=rows.obs | {DESIRED: goals}, reward=reward)
-        pair = (rows, rollout.action), (reached, rollout.action)
-        rows, action = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *pair)
-        return Rollout(timestep=rows, action=action)
+        pair = (replace(rollout, timestep=one, memory=None) for one in (rows, reached))
+        return jax.tree.map(lambda *x: jnp.concatenate(x, 1), *pair)  # type: ignore[no-any-return]
 
     def _goal(
         self, key: Array, replay: Replay, ring: ReplayState, index: Array, step: Step

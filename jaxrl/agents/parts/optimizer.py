@@ -34,10 +34,15 @@ def adam(
     max_grad_norm: Annotated[float | None, About("Clip the global gradient norm.", above=0)] = None,
     weight_decay: Annotated[float | None, About("The L2 penalty on kernels.", at_least=0)] = None,
     beta1: Annotated[float, About("Adam's momentum for the networks.", at_least=0, below=1)] = 0.9,
+    decoupled_weight_decay: Annotated[
+        float | None,
+        About("AdamW's decay: each update shrinks kernels by this times the rate.", at_least=0),
+    ] = None,
 ) -> optax.GradientTransformation:
     """Adam (Kingma and Ba, 2015), after an L2 penalty on kernels and clipping by global norm.
 
-    `learning_rate` may also be an optax schedule.
+    `learning_rate` may also be an optax schedule. The decoupled decay is that of Loshchilov and
+    Hutter (2019), which Adam's scaling does not touch.
     """
     scaling = optax.scale_by_adam(b1=beta1, eps=epsilon, eps_root=_TINY)
 
@@ -46,9 +51,7 @@ def adam(
 
     def update(grads: PyTree, state: Any, params: PyTree = None) -> tuple[PyTree, Any]:
         if weight_decay is not None:
-            grads = jax.tree.map(
-                lambda g, x: g + weight_decay * x if x.ndim > 1 else g, grads, params
-            )
+            grads = _plus_kernels(grads, weight_decay, params)
         grads = pack(grads)
         if max_grad_norm is not None:
             norm = jnp.sqrt(squared_norm(grads) + _TINY)
@@ -58,9 +61,16 @@ def adam(
         moments = optax.ScaleByAdamState(state.count, state.mean, state.square)
         directions, after = scaling.update(grads, moments)
         rate = learning_rate(state.count) if callable(learning_rate) else learning_rate
-        return unpack(optax.tree.scale(-rate, directions)), AdamState(*after)  # type: ignore[misc]
+        updates = unpack(optax.tree.scale(-rate, directions))
+        if decoupled_weight_decay is not None:
+            updates = _plus_kernels(updates, -rate * decoupled_weight_decay, params)
+        return updates, AdamState(*after)  # type: ignore[misc]
 
     return optax.GradientTransformation(init, update)  # type: ignore[arg-type]
+
+
+def _plus_kernels(tree: PyTree, factor: float, params: PyTree) -> PyTree:
+    return jax.tree.map(lambda own, x: own + factor * x if x.ndim > 1 else own, tree, params)
 
 
 def unchanged(params: PyTree) -> PyTree:
@@ -111,12 +121,13 @@ def decaying(
 
 @dataclass(frozen=True)
 class Descent:
-    """A step's new parameters and optimizer state, the loss's other output, and metrics."""
+    """A step's new parameters and optimizer state, the loss's other output, and what it met."""
 
     params: PyTree
     state: PyTree
     aux: Any
     metrics: Metrics
+    grads: PyTree = None
 
 
 @dataclass(frozen=True)
@@ -149,7 +160,8 @@ class Optimizer:
             updates = optax.tree.scale(_share_left(step.fraction, cosine=self.cosine), updates)
         packed = pack(jax.lax.stop_gradient(grads))
         metrics = {"loss": value, "gradient_norm": squared_norm(packed) ** 0.5}
-        return Descent(self.project(optax.apply_updates(params, updates)), state, aux, metrics)
+        params = self.project(optax.apply_updates(params, updates))
+        return Descent(params, state, aux, metrics, grads)
 
     def forget(self, state: PyTree, old: PyTree, new: PyTree) -> PyTree:
         """The state, as it is before training for each entry where `new` differs from `old`."""

@@ -18,6 +18,7 @@ from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
 from jaxrl.replay import Dataset, Replay, ReplayState, Sample, Uniform
+from jaxrl.replay.kept import KeptIfRead
 from jaxrl.settings import About, count
 from jaxrl.types import Metrics, PyTree, Rollout, Step
 
@@ -52,6 +53,10 @@ class ReplayLoop:
     def replay(self) -> Replay:
         """The replay that serves the reader's windows."""
         return replace(self.storage, window=self.reader.window)
+
+    def reaching(self, horizon: int) -> "ReplayLoop":
+        """The loop whose batches hold this many steps after each sample."""
+        return replace(self, reader=replace(self.reader, horizon=horizon))
 
     def warming_up(self, step: Step) -> Array:
         """Whether actions should still be uniformly random."""
@@ -145,23 +150,31 @@ class ReplayLoop:
         offsets, mismatches = range(-window.before, window.after + 1), []
 
         def read(number: int, ring: ReplayState, sample: Sample) -> PyTree:
-            rows, action = self.replay.read(ring, sample.index, offsets)
+            # A batch has only the notes that all its sources have, and a data set comes last.
+            ring = replace(ring, notes=parts[-1][0].notes)
+            rollout = self.replay.rollout(ring, sample.index, offsets)
             if self.hindsight is not None:
-                own_key = random.fold_in(key, _HINDSIGHT_KEY + number)
+                own_key, rows = random.fold_in(key, _HINDSIGHT_KEY + number), rollout.timestep
                 rows, wrong = self.hindsight(own_key, self.replay, ring, sample.index, step, rows)
+                rollout = replace(rollout, timestep=rows)
                 mismatches.append(wrong)
-            in_time = rows, action, self.replay.probabilities(ring, sample.index, offsets)
+            in_time = rollout, self.replay.probabilities(ring, sample.index, offsets)
             return in_time, (self.replay.memory(ring, sample), sample.weights)
 
         in_time, by_sample = zip(*(read(i, *part) for i, part in enumerate(parts)), strict=True)
-        rows, action, probability = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *in_time)
+        batch, probability = jax.tree.map(lambda *x: jnp.concatenate(x, 1), *in_time)
         memory, weights = jax.tree.map(lambda *x: jnp.concatenate(x), *by_sample)
-        batch = step.on_batch(key, Rollout(timestep=rows, action=action[:-1]))
+        batch = step.on_batch(key, batch)
+        # A ring has an action on every row. That of a window's last row is never read.
+        action, extras = jax.tree.map(
+            lambda x: jnp.concatenate([x, x[-1:]]), (batch.action, batch.extras)
+        )
         ring = replace(
             parts[0][0],
-            timestep=merge_time(batch.timestep),
-            action=merge_time(jnp.concatenate([batch.action, action[-1:]])),
+            timestep=merge_time(replace(batch.timestep, info=None)),
+            action=merge_time(action),
             probability=merge_time(probability),
+            notes=KeptIfRead(merge_time({"info": batch.timestep.info, "extras": extras})),
             memory=memory,
             num_envs=size,
             end=None,

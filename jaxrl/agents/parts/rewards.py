@@ -62,7 +62,11 @@ class Rewards:
     ] = None
     return_span: Annotated[
         float | None,
-        About("Scale rewards so that the data's best and worst returns differ by this.", above=0),
+        About(
+            "Scale rewards so that the data's best and worst returns differ by this.",
+            above=0,
+            once=True,
+        ),
     ] = None
 
     def init(self, num_envs: int) -> ReturnStatistics | None:
@@ -125,10 +129,11 @@ class Rewards:
 @register_dataclass
 @dataclass(frozen=True)
 class PolicyState:
-    """What acting needs: network weights, and the reward scale that their values are in."""
+    """What acting needs: network weights, the scale of their values, and the state of parts."""
 
     weights: PyTree
     reward_scale: Array | None
+    parts: PyTree = None
 
     def in_task_units(self, values: Array) -> Array:
         """Undo the scaling of rewards."""

@@ -22,6 +22,8 @@ def repeat(
 ) -> tuple[PyTree, Metrics]:
     """Run `update(state, input)` for each of `inputs`, `[updates]`, and average the metrics.
 
+    Once a gradient is not finite, later updates add nothing, so the metrics show the first fault.
+
     Args:
         update: One gradient step.
         state: What it changes.
@@ -34,7 +36,13 @@ def repeat(
 
     def accumulate(carry: tuple[PyTree, Metrics], one: PyTree) -> tuple[PyTree, Metrics]:
         state, metrics = traced_once(carry[0], one)
-        return state, jax.tree.map(lambda total, x: total + x / count, carry[1], metrics)
+        norms = [total for name, total in carry[1].items() if name.endswith("gradient_norm")]
+        is_healthy = jnp.isfinite(sum(norms, 0.0))
+
+        def add(total: Array, term: Array) -> Array:
+            return jnp.where(is_healthy, total + term / count, total) if count > 1 else total + term
+
+        return state, jax.tree.map(add, carry[1], metrics)
 
     def skipping(carry: tuple[PyTree, Metrics]) -> tuple[PyTree, Metrics]:
         run = partial(fold, accumulate, inputs=inputs)

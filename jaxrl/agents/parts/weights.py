@@ -1,20 +1,22 @@
 """A network's weights in training: their state, and how they are replaced from outside."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.agents.parts.context import Parts
 from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.errors import UsageError, unknown
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.network import Weights
 from jaxrl.sharding import varying
-from jaxrl.types import Metrics, PyTree, Rollout, Step
+from jaxrl.types import PROBE, Metrics, PyTree, Rollout, Step
 
 
 class Inspectable(Protocol):
@@ -33,6 +35,12 @@ class Inspectable(Protocol):
         Where an entry changed, the target network takes the new value too, and the optimizer
         forgets its moments. Weights of another shape are refused.
         """
+
+    def targets(self, state: PyTree) -> dict[str, Weights]:
+        """The weights of each target network that there is. An agent without any may lack this."""
+
+    def with_targets(self, state: PyTree, targets: Mapping[str, Weights]) -> PyTree:
+        """The state with other weights for some or all of those."""
 
     def activations(self, state: PyTree, rollout: Rollout) -> dict[str, dict[str, Layer]]:
         """Each network's layers, by path, on the T rows of a rollout where actions were taken."""
@@ -82,6 +90,21 @@ def _with_params(weights: PyTree, params: PyTree) -> PyTree:
     return replace(weights, params=params)
 
 
+def _gradient_metrics(network: str, grads: PyTree) -> Metrics:
+    """A network's gradient norm, and a probe of each layer in the order of the backward pass."""
+    layers: dict[str, Array] = {}
+    for part in sorted(grads, key=lambda part: {"head": 1, "core": 2, "torso": 3}.get(part, 0)):
+        for keys, grad in reversed(jax.tree.leaves_with_path(grads[part])):
+            path = "/".join(
+                [network, part, *(jax.tree_util.keystr((x,), simple=True) for x in keys[:-1])]
+            )
+            layers[path] = layers.get(path, 0.0) + jnp.abs(grad).sum()
+    return {f"{network}_gradient_norm": optax.tree.norm(grads)} | {
+        f"{PROBE}{rank}:the gradient of {path}": size
+        for rank, (path, size) in enumerate(layers.items())
+    }
+
+
 @register_dataclass
 @dataclass(frozen=True)
 class NetworkState:
@@ -92,18 +115,31 @@ class NetworkState:
     optimizer: PyTree
 
     def descend(
-        self, optimizer: Optimizer, loss: Callable[[PyTree], tuple[Array, PyTree]], step: Step
+        self,
+        optimizer: Optimizer,
+        loss: Callable[[PyTree], tuple[Array, PyTree]],
+        step: Step,
+        parts: Parts,
+        names: Sequence[str],
     ) -> tuple[Self, PyTree, Metrics]:
-        """Take one step down `loss(weights) -> (scalar, (weights with new statistics, aux))`."""
+        """Take one step down `loss(weights) -> (scalar, (weights with new statistics, aux))`.
+
+        `parts` gathers what is handed back inside the loss, and `names` are the networks'.
+        """
         descent = optimizer.descend(
-            lambda params: loss(_with_params(self.weights, params)),
+            parts.through(lambda params: loss(_with_params(self.weights, params))),
             params_of(self.weights),
             self.optimizer,
             step,
         )
-        weights, aux = descent.aux
+        ((weights, aux), handed_back), metrics = descent.aux, descent.metrics
+        parts.adopt(handed_back)
+        if step.diagnostics:
+            each = descent.grads if isinstance(descent.grads, tuple) else (descent.grads,)
+            for name, grads in zip(names, each, strict=True):
+                metrics |= _gradient_metrics(name, grads)
         weights = _with_params(weights, descent.params)
-        return replace(self, weights=weights, optimizer=descent.state), aux, descent.metrics
+        return replace(self, weights=weights, optimizer=descent.state), aux, metrics
 
     def with_weights(self, weights: PyTree, optimizer: Optimizer) -> Self:
         """Where an entry changes, the target takes it too, and the optimizer forgets it."""

@@ -40,7 +40,8 @@ def actions_for(
     hidden: tuple[int, ...],
     activation: str,
     initial_log_std: Annotated[
-        float, About("The first log deviation of actions, in half-widths of their bounds.")
+        float,
+        About("The first log deviation of actions, in half-widths of their bounds.", once=True),
     ] = 0.0,
     free_log_std: Annotated[bool, About("Learn that deviation apart from the observation.")] = True,
 ) -> Actions:

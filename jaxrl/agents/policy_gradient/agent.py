@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +11,16 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl import losses
-from jaxrl.agents.parts.auxiliary import AUXILIARY, Seen, with_auxiliary_metrics
+from jaxrl.agents.parts.auxiliary import AUXILIARY, Seen, sown_metric, with_auxiliary_metrics
 from jaxrl.agents.parts.base import NetworkAgent
+from jaxrl.agents.parts.batch import Samples
+from jaxrl.agents.parts.context import Context, Parts
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
 from jaxrl.agents.parts.histogram import Histogram
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.updates import masked_means, or_zero
 from jaxrl.agents.parts.weights import fitted, params_of
+from jaxrl.agents.parts.windows import windows_of
 from jaxrl.agents.policy_gradient.actions import Actions, per_row
 from jaxrl.agents.policy_gradient.estimators import AdvantageEstimator
 from jaxrl.agents.policy_gradient.networks import Networks, ScalarValue
@@ -25,13 +28,14 @@ from jaxrl.cpu import random
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Weights, merge_time
+from jaxrl.replay.kept import KeptIfRead
 from jaxrl.settings import About
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
-class _Samples:
+class _Transitions:
     """What the loss needs of each transition. Log-probabilities and values are as when acting."""
 
     action: Array
@@ -42,6 +46,12 @@ class _Samples:
     mask: Array | None
     valid: Array
     seen: Seen | None
+    index: Array
+    other_targets: Mapping[str, Array]
+
+
+def _with_info(rollout: Rollout, info: PyTree) -> Rollout:
+    return replace(rollout, timestep=replace(rollout.timestep, info=info))
 
 
 def _log_prob(choice: Any, action: Array) -> Array:
@@ -68,6 +78,7 @@ class PolicyGradient(NetworkAgent):
     normalize_advantages: Annotated[bool, About("Standardise each minibatch's advantages.")] = True
     clip: float | None = None
     critic: ScalarValue | Histogram = field(default_factory=ScalarValue)
+    places: ClassVar = {"estimator": ("estimator",)}
 
     @property
     def bootstraps(self) -> bool:
@@ -75,18 +86,26 @@ class PolicyGradient(NetworkAgent):
 
     def init(self, key: Array, timestep: TimeStep) -> OnPolicyState:
         (actor, *others), envs = self.networks.init(key), len(timestep.first)
-        weights = self.auxiliary.init(key, self.networks.members[0], actor), *others
-        optimizer = self.optimizer.init(params_of(weights))
-        state = OnPolicyState(weights, None, optimizer, returns=self.rewards.init(envs))
+        memory, policy = self.initial_memory(envs), PolicyState((actor, *others), None)
+        act = partial(self.act, key, policy, memory, timestep, Step.final(), explore=True)
+        action, _, log_prob = jax.eval_shape(act)
+        blank = partial(
+            Rollout.blank, timestep=timestep, action=action, extras=log_prob, memory=memory
+        )
+        encoders = self._encoders(self.networks.members[0], actor, None, key)
+        weights = self.auxiliary.init(encoders, blank(1)), *others
+        state = OnPolicyState(
+            weights,
+            None,
+            self.optimizer.init(params_of(weights)),
+            returns=self.rewards.init(envs),
+            parts=self._first_parts(key, blank(1)),
+        )
         if not self.estimator.lags:
             return state
-        memory = self.initial_memory(envs)
-        act = partial(self.act, key, self.policy(state), memory, timestep, Step.final())
-        action, _, log_prob = jax.eval_shape(partial(act, explore=True))
-        blank = Rollout.blank(
-            self.rollout_length, replace(timestep, info=None), action, log_prob, memory
-        )
-        return replace(state, previous=blank)
+        previous = blank(self.rollout_length)
+        info = KeptIfRead(previous.timestep.info)
+        return replace(state, previous=_with_info(previous, None), previous_info=info)
 
     def initial_memory(self, batch: int) -> PyTree:
         return self.networks.initial_memory(batch)
@@ -128,18 +147,21 @@ class PolicyGradient(NetworkAgent):
     ) -> tuple[OnPolicyState, Metrics]:
         value_key, epochs_key = random.split(key)
         collected, rollout = rollout, step.on_batch(key, rollout)
-        rollout = replace(rollout, timestep=replace(rollout.timestep, info=None))
         state = replace(state, returns=self.rewards.observe(state.returns, rollout))
 
         def outputs_of(rollout: Rollout) -> dict[str, Any]:
             inputs = self.networks.inputs(rollout)
             return self._networks_at(step).unroll(state.weights, inputs, Mode.ACT, value_key)[0]
 
-        def values_of(rollout: Rollout) -> Array:
+        def values_of(rollout: Rollout, name: str = "value") -> Array:
             outputs, shape = outputs_of(rollout), rollout.timestep.first.shape
-            if "value" not in outputs:
-                return jnp.zeros(shape)
-            return self.critic.mean(outputs["value"]).reshape(shape)
+            if name != "value":
+                return outputs[name].reshape(shape)  # type: ignore[no-any-return]
+            return (
+                self.critic.mean(outputs[name]).reshape(shape)
+                if name in outputs
+                else jnp.zeros(shape)
+            )
 
         def log_ratios_of(rollout: Rollout) -> Array:
             valid, masks = rollout.valid, merge_time(rollout.timestep.action_mask)
@@ -151,12 +173,25 @@ class PolicyGradient(NetworkAgent):
             return or_zero(log_prob.reshape(valid.shape) - rollout.extras, valid)
 
         rewards_of = partial(self.rewards.of, state.returns)
-        estimate = self.estimator(state.previous, rollout, rewards_of, values_of, log_ratios_of)
+
+        def windows_in(rollout: Rollout) -> Callable[..., Rollout]:
+            return partial(windows_of, rollout, self.networks.inputs(rollout)[0].stacks, rewards_of)
+
+        actor, index = (self.networks.members[0], state.weights[0]), jnp.arange(rollout.valid.size)
+        context = Context(
+            key=key,
+            step=step,
+            batch=rollout,
+            _encoders=self._encoders(*actor, None, key),
+            _steps=lambda horizon: windows_in(rollout)(index, horizon),
+        )
+        bound, parts = self._bound(state.parts, context)
+        previous = state.previous and _with_info(state.previous, state.previous_info.read())  # type: ignore[union-attr]
+        estimate = bound.estimator(previous, rollout, rewards_of, values_of, log_ratios_of)
         learned, valid = estimate.rollout, estimate.valid
         inputs, action = self.networks.inputs(learned), or_zero(learned.action, valid)
         reward = or_zero(rewards_of(learned.timestep)[0], valid)
-        actor = self.networks.members[0], state.weights[0], inputs[0]
-        samples = _Samples(
+        samples = _Transitions(
             action=action,
             log_prob=or_zero(learned.extras, valid),
             value=estimate.values,
@@ -165,13 +200,20 @@ class PolicyGradient(NetworkAgent):
             mask=jax.tree.map(lambda x: x[:-1], learned.timestep.action_mask),
             valid=valid,
             seen=self.auxiliary.of_rollout(
-                *actor, value_key, action=action, reward=reward, valid=valid
+                *actor, inputs[0], value_key, action=action, reward=reward, valid=valid
             ),
+            index=jnp.arange(valid.size).reshape(valid.shape),
+            other_targets=dict(estimate.other_returns),
         )
         inputs = tuple(one.sources() for one in inputs)
         ready = step.iteration > 0 if self.estimator.lags else None
         state, metrics = self.epochs.run(
-            partial(self._update, step), epochs_key, state, inputs, samples, ready
+            partial(self._update, step, windows_in(learned)),
+            epochs_key,
+            state,
+            inputs,
+            samples,
+            ready,
         )
         weights = state.weights
         if self.clip is not None:
@@ -182,9 +224,13 @@ class PolicyGradient(NetworkAgent):
             metrics["explained_variance"] = losses.explained_variance(
                 samples.value, samples.target, valid
             )
-        previous = rollout if self.estimator.lags else None
-        weights = self.networks.observe(weights, collected)
-        return replace(state, weights=weights, previous=previous), with_auxiliary_metrics(metrics)
+        state = replace(
+            state, weights=self.networks.observe(weights, collected), parts=parts.states
+        )
+        if state.previous_info is not None:
+            info = state.previous_info.written(lambda _, new: new, rollout.timestep.info)
+            state = replace(state, previous=_with_info(rollout, None), previous_info=info)
+        return state, with_auxiliary_metrics(parts.metrics | metrics)
 
     def _networks_at(self, step: Step) -> Networks:
         """A rollout is learned from under the parameter noise that it was collected with."""
@@ -195,22 +241,42 @@ class PolicyGradient(NetworkAgent):
         return self.networks.step(policy.weights, memory, row, Mode.EVALUATE, jax.random.key(0))[0]
 
     def _update(
-        self, step: Step, state: OnPolicyState, inputs: PyTree, samples: _Samples, key: Array
+        self,
+        step: Step,
+        windows: Callable[..., Rollout],
+        state: OnPolicyState,
+        inputs: PyTree,
+        rows: _Transitions,
+        key: Array,
     ) -> tuple[OnPolicyState, Metrics]:
         networks, mode = self._networks_at(step), Mode.LEARN if self.clip is None else Mode.ACT
+        flat = merge_time(rows)
+        samples = Samples(
+            action=flat.action,
+            valid=flat.valid,
+            weight=jnp.ones(()),
+            sources=lambda network, *how: network.features(how[0], inputs[0], *how[1:], rows.valid),
+            steps=partial(windows, flat.index),
+        )
 
         def loss(weights: PyTree) -> tuple[Array, PyTree]:
-            outputs, weights = networks.unroll(weights, inputs, mode, key, samples.valid)
-            total, metrics = self._loss(outputs, merge_time(samples))
-            seen = merge_time(samples.seen)
-            auxiliary = self.auxiliary.losses(weights[0], seen, outputs["features"], key)
-            total = sum(auxiliary.values(), total + outputs["sown_loss"])
-            return total, (weights, {**metrics, AUXILIARY: auxiliary})
+            outputs, (actor, *others) = networks.unroll(weights, inputs, mode, key, rows.valid)
+            total, metrics = self._loss(outputs, flat)
+            encoders = self._encoders(networks.members[0], weights[0], None, key)
+            terms, kept = self.auxiliary.losses(
+                encoders, flat.seen, outputs["features"], samples, step
+            )
+            terms = sown_metric(outputs["sown_loss"]) | terms
+            weights = replace(actor, auxiliary_state=kept), *others
+            return sum(terms.values(), total), (weights, {**metrics, AUXILIARY: terms})
 
-        state, metrics, of_descent = state.descend(self.optimizer, loss, step)
+        no_parts = Parts(Context(key=key, step=step), None)
+        state, metrics, of_descent = state.descend(
+            self.optimizer, loss, step, no_parts, networks.names
+        )
         return state, metrics | of_descent
 
-    def _loss(self, outputs: dict[str, Any], samples: _Samples) -> tuple[Array, Metrics]:
+    def _loss(self, outputs: dict[str, Any], samples: _Transitions) -> tuple[Array, Metrics]:
         choice = self.actions.distribution(outputs["policy"], samples.mask)
         log_prob = or_zero(_log_prob(choice, samples.action), samples.valid)
         advantages = (
@@ -232,9 +298,14 @@ class PolicyGradient(NetworkAgent):
                 each["clip_fraction"] = 1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip)
         if "value" in outputs:
             each["value_loss"] = self.critic.loss(outputs["value"], samples.target, samples.value)
+        for name, targets in samples.other_targets.items():
+            each[f"{name}_value_loss"] = losses.value_loss(
+                outputs[name], targets, stop_gradient=False
+            )
         metrics = masked_means(each, samples.valid)
         total = metrics["policy_loss"] - self.entropy_coefficient * metrics["entropy"]
-        return total + self.value_coefficient * metrics.get("value_loss", 0.0), metrics
+        of_values = sum(mean for name, mean in metrics.items() if name.endswith("value_loss"))
+        return total + self.value_coefficient * of_values, metrics
 
 
 @dataclass(frozen=True, kw_only=True)

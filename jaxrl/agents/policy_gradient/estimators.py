@@ -1,7 +1,7 @@
 """Advantage estimators: which rollout is learned from, and what each of its actions was worth."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Protocol, TypeAlias
 
 import jax
@@ -13,7 +13,7 @@ from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.settings import About, share
 from jaxrl.types import Rollout, valid_transitions
 
-ValuesOf: TypeAlias = Callable[[Rollout], Array]
+ValuesOf: TypeAlias = Callable[..., Array]
 LogRatiosOf: TypeAlias = Callable[[Rollout], Array]
 
 
@@ -27,6 +27,7 @@ class Estimate:
         returns: What the critic should have said, `[T, B]`.
         valid: The transitions that count, `[T, B]`.
         advantages: `[T, B]`; by default the returns less the values.
+        other_returns: What each of the estimator's `other_values` should have said, by name.
     """
 
     rollout: Rollout
@@ -34,10 +35,14 @@ class Estimate:
     returns: Array
     valid: Array
     advantages: Array | None = None
+    other_returns: Mapping[str, Array] = field(default_factory=dict)
 
 
 class AdvantageEstimator(Protocol):
-    """Estimates returns, and with them advantages."""
+    """Estimates returns, and with them advantages.
+
+    For each name in its `other_values`, if it has that tuple, the agent trains one more critic.
+    """
 
     @property
     def lags(self) -> bool:
@@ -57,7 +62,8 @@ class AdvantageEstimator(Protocol):
             previous: The rollout before, if the estimator lags; else None.
             rollout: The latest rollout.
             rewards_of: From T+1 rows to the rewards and discounts, gamma included, `[T, B]`.
-            values_of: From a rollout to the critic's value of each row, `[T+1, B]`.
+            values_of: From a rollout to the critic's value of each row, `[T+1, B]`. With a name
+                after the rollout, it is the value of that other critic.
             log_ratios_of: From a rollout to each action's log-probability now, less that when it
                 was taken, `[T, B]`.
         """

@@ -20,9 +20,10 @@ class Heads(nn.Module):
 
     policy: nn.Module | None = None
     value: nn.Module | None = None
+    value_name: str = "value"
 
     def __call__(self, features: Array) -> dict[str, Any]:
-        heads = {"policy": self.policy, "value": self.value}
+        heads = {"policy": self.policy, self.value_name: self.value}
         return {name: head(features) for name, head in heads.items() if head is not None}
 
 
@@ -51,11 +52,17 @@ class Networks:
     @property
     def has_critic(self) -> bool:
         """Whether there is a "value" output."""
-        return self.members[-1].head.value is not None
+        return any(x.head.value is not None and x.head.value_name == "value" for x in self.members)
+
+    @property
+    def names(self) -> list[str]:
+        """The first is "actor". Any other is "critic", or "NAME_critic" for another value."""
+        critics = (f"{one.head.value_name}_critic" for one in self.members[1:])
+        return ["actor", *(name.removeprefix("value_") for name in critics)]
 
     def by_name(self, of_members: Sequence[Any]) -> dict[str, Any]:
-        """Something of each network, under "actor" and, if it is a network apart, "critic"."""
-        return dict(zip(("actor", "critic"), of_members, strict=False))
+        """Something of each network, under its name."""
+        return dict(zip(self.names, of_members, strict=True))
 
     def with_noise(self, key: Array) -> "Networks":
         """These networks with one draw of parameter noise, whatever key they are run with."""
@@ -101,7 +108,7 @@ class Networks:
     ) -> tuple[dict[str, Any], tuple[Weights, ...]]:
         """The outputs for T rows, `[T * B]`, and the weights with their new batch statistics.
 
-        The output "features" is what the policy's head read, and "sown_loss" what the torsos sowed.
+        The output "features" is the policy's `Features`, and "sown_loss" what the torsos sowed.
         """
         outputs: dict[str, Any] = {}
         updated = []
@@ -109,7 +116,7 @@ class Networks:
             own_key = random.fold_in(key, index)
             features = network.features(own, inputs[index], mode, own_key, mask)
             outputs |= network.read(own, features.rows, mode, own_key)
-            outputs.setdefault("features", features.rows)
+            outputs.setdefault("features", features)
             outputs["sown_loss"] = outputs.get("sown_loss", 0.0) + features.sown_loss
             updated.append(replace(own, batch_stats=features.batch_stats))
         return outputs, tuple(updated)

@@ -1,5 +1,6 @@
 """Q-learning from replay. DQN and its relatives differ only in the parts that it is given."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
@@ -12,7 +13,7 @@ from jaxrl.agents.parts.auxiliary import with_auxiliary_metrics
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
-from jaxrl.agents.parts.weights import NetworkState
+from jaxrl.agents.parts.weights import NetworkState, fitted
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
 from jaxrl.agents.q_learning.value_agent import ValueAgent
 from jaxrl.agents.q_learning.value_models import Atoms, taken
@@ -28,10 +29,11 @@ from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 @register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class QState(NetworkState):
-    """The network with its target and optimizer, reward statistics and replay."""
+    """The network with its target and optimizer, reward statistics, replay and its parts' state."""
 
     returns: ReturnStatistics | None
     replay: ReplayState | None
+    parts: PyTree = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,20 +51,35 @@ class QLearning(ValueAgent):
     target_network: TargetNetwork
     double_q: Annotated[bool, About("Let the online network choose the next action.")] = False
     munchausen_online: Annotated[bool, About("Take the bonus from the online network.")] = False
+    act_with_target: Annotated[bool, About("Let the target network choose actions.")] = False
     keeps_probabilities: bool = False
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "loop", self.loop.reaching(self._horizon))
 
     def init(self, key: Array, timestep: TimeStep) -> QState:
         envs = len(timestep.first)
-        weights = self._initial_weights(key)
-        action, core = jnp.zeros(envs, jnp.int32), self.initial_memory(envs).core
-        probability = jnp.zeros(envs) if self.keeps_probabilities else None
+        action, memory = jnp.zeros(envs, jnp.int32), self.initial_memory(envs)
+        extras = memory.core, jnp.zeros(envs) if self.keeps_probabilities else None
+        blank = Rollout.blank(1, timestep, action, extras, memory)
+        weights = self._initial_weights(key, blank)
         return QState(
             weights=weights,
             target=self.target_network.init(weights),
             optimizer=self.optimizer.init(weights.params),
             returns=self.rewards.init(envs),
-            replay=self.loop.replay.init(timestep, action, self.rollout_length, core, probability),
+            replay=self.loop.replay.init(timestep, action, self.rollout_length, *extras, extras),
+            parts=self._first_parts(key, blank),
         )
+
+    def targets(self, state: QState) -> dict[str, Weights]:
+        return {"q": state.target} if state.target else {}
+
+    def with_targets(self, state: QState, targets: Mapping[str, Weights]) -> QState:
+        return replace(state, target=fitted(self.targets(state), targets).get("q"))
+
+    def _acting_weights(self, state: QState) -> Weights:
+        return state.target if self.act_with_target and state.target else state.weights  # type: ignore[no-any-return]
 
     def with_dataset(self, state: QState, dataset: Dataset) -> QState:
         shown = self.loop.shown(dataset.as_rollout())
@@ -88,7 +105,8 @@ class QLearning(ValueAgent):
         """
         read, after = self._step(key, policy, memory, timestep, explore=explore)
         epsilon = jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
-        choice = EpsilonGreedy(self._scores(read), epsilon, timestep.action_mask)
+        scores = self._acting(policy, key, step)._scores(read)
+        choice = EpsilonGreedy(scores, epsilon, timestep.action_mask)
         action = choice.sample(key) if explore else choice.mode()
         probability = taken(choice.probs, action) if self.keeps_probabilities else None
         return action, after, (memory and memory.core, probability)
@@ -113,9 +131,11 @@ class QLearning(ValueAgent):
         self, state: QState, batch: Batch, key: Array, step: Step, number: Array
     ) -> tuple[QState, Array, Metrics]:
         target_key, *keys = random.split(key, 3)
-        target = self._target(state, batch, target_key)
+        encoders = self._encoders(self.network, state.weights, state.target, key)
+        bound, parts = self._updating(state, encoders, batch, step)
+        target = bound._target(state, batch, target_key)
         seen = self.auxiliary.of_batch(self.network, state.weights, batch, keys[0])
-        state, errors, metrics = self._regress(state, batch, seen, target, keys, step)
+        state, errors, metrics = bound._regress(state, batch, seen, target, keys, step, parts)
         return state.with_target_moved(self.target_network.polyak_rate), errors, metrics
 
     def _target(self, state: QState, batch: Batch, key: Array) -> Atoms:
@@ -148,5 +168,6 @@ class DistributionalQLearning(QLearning):
         self, policy: PolicyState, memory: Memory, timestep: TimeStep, taus: Array
     ) -> Array:
         """The return's quantiles at the fractions `taus`: `[B, A, len(taus)]`."""
-        quantiles = self.model.quantiles(self._evaluating(policy, memory, timestep), taus)
+        read = self._evaluating(policy, memory, timestep)
+        quantiles = self._acting(policy).model.quantiles(read, taus)
         return policy.in_task_units(self._unscaled(quantiles))

@@ -1,5 +1,6 @@
 """Q(lambda) on fresh rollouts from many environments, without replay or a target network."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated
@@ -14,6 +15,7 @@ from jaxrl.agents.parts.batch import Samples
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.updates import or_zero
+from jaxrl.agents.parts.windows import windows_of
 from jaxrl.agents.q_learning.value_agent import ValueAgent
 from jaxrl.agents.q_learning.value_models import Atoms, taken
 from jaxrl.cpu import random
@@ -32,9 +34,11 @@ class ParallelQLearning(ValueAgent):
     trace_decay: Annotated[float, share("The lambda of the Q(lambda) return.")] = 0.65
 
     def init(self, key: Array, timestep: TimeStep) -> OnPolicyState:
-        weights = self._initial_weights(key)
-        optimizer, envs = self.optimizer.init(weights.params), len(timestep.first)
-        return OnPolicyState(weights, None, optimizer, returns=self.rewards.init(envs))
+        envs = len(timestep.first)
+        blank = Rollout.blank(1, timestep, jnp.zeros(envs, jnp.int32), jnp.zeros(envs), None)
+        weights = self._initial_weights(key, blank)
+        optimizer, parts = self.optimizer.init(weights.params), self._first_parts(key, blank)
+        return OnPolicyState(weights, None, optimizer, returns=self.rewards.init(envs), parts=parts)
 
     def act(
         self,
@@ -48,7 +52,8 @@ class ParallelQLearning(ValueAgent):
     ) -> tuple[Array, Memory, Array]:
         """The extras are the best legal value, so that targets need no second forward pass."""
         read, memory = self._step(key, policy, memory, timestep, explore=explore)
-        choice = EpsilonGreedy(self._scores(read), self.epsilon.at(step), timestep.action_mask)
+        scores = self._acting(policy, key, step)._scores(read)
+        choice = EpsilonGreedy(scores, self.epsilon.at(step), timestep.action_mask)
         best = taken(choice.values, choice.mode())
         return choice.sample(key) if explore else choice.mode(), memory, best
 
@@ -61,7 +66,8 @@ class ParallelQLearning(ValueAgent):
         state = replace(state, returns=self.rewards.observe(state.returns, rollout))
         inputs = self.network.inputs(rollout.memory, rows)
         features = self.network.last_features(state.weights, inputs, Mode.TARGET, value_key)
-        q = self._scores(self._head(state.weights, features, Mode.TARGET, value_key))
+        read = self._head(state.weights, features, Mode.TARGET, value_key)
+        q = self._acting(self.policy(state), value_key, step)._scores(read)
         final = taken(q, greedy(q, jax.tree.map(lambda x: x[-1], rows.action_mask)))
         rewards, discounts = self.rewards.of(state.returns, rows)
         targets = losses.lambda_returns(
@@ -75,20 +81,38 @@ class ParallelQLearning(ValueAgent):
         action, reward = or_zero(rollout.action, valid), or_zero(rewards, valid)
         steps = {"action": action, "reward": reward, "valid": valid}
         seen = self.auxiliary.of_rollout(self.network, state.weights, inputs, value_key, **steps)
-        update, samples = partial(self._update, step), (action, targets, seen, valid)
+        windows = partial(
+            windows_of, rollout, inputs.stacks, partial(self.rewards.of, state.returns)
+        )
+        index = jnp.arange(valid.size).reshape(valid.shape)
+        update, samples = (
+            partial(self._update, step, windows),
+            (action, targets, seen, index, valid),
+        )
         state, metrics = self.epochs.run(update, epochs_key, state, inputs.sources(), samples)
         state = replace(state, weights=self.network.observe(state.weights, collected))
         return state, with_auxiliary_metrics(metrics | {"epsilon": self.epsilon.at(step)})
 
     def _update(
-        self, step: Step, state: OnPolicyState, inputs: Inputs, rows: PyTree, key: Array
+        self,
+        step: Step,
+        windows: Callable[..., Rollout],
+        state: OnPolicyState,
+        inputs: Inputs,
+        rows: PyTree,
+        key: Array,
     ) -> tuple[OnPolicyState, Metrics]:
-        action, targets, seen, valid = merge_time(rows)
+        action, targets, seen, index, valid = merge_time(rows)
 
         def sources(network: Network, weights: Weights, mode: Mode, key: Array) -> Features:
             return network.features(weights, inputs, mode, key, rows[-1])
 
-        samples = Samples(action=action, valid=valid, weight=jnp.ones(()), sources=sources)
+        steps = partial(windows, index)
+        samples = Samples(
+            action=action, valid=valid, weight=jnp.ones(()), sources=sources, steps=steps
+        )
+        encoders = self._encoders(self.network, state.weights, None, key)
+        bound, parts = self._updating(state, encoders, samples, step)
         target = Atoms(targets[:, None])
-        state, _, metrics = self._regress(state, samples, seen, target, (key, key), step)
+        state, _, metrics = bound._regress(state, samples, seen, target, (key, key), step, parts)
         return state, metrics

@@ -1,9 +1,9 @@
 """Acting on a network's action values, however they are learned."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxrl import losses
 from jaxrl.agents.parts.auxiliary import Seen
 from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.batch import Samples
+from jaxrl.agents.parts.context import Encoders, Parts
 from jaxrl.agents.parts.exploration import Epsilon
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.weights import fitted
@@ -59,6 +60,7 @@ class ValueAgent(NetworkAgent):
     rescale_values: Annotated[bool, About("Learn a square root of the return.")] = False
     risk: Risk | None = None
     penalty: Callable[[Array, Any], Array] | None = None
+    places: ClassVar = {"value_model": ("model",), "target_rule": ("rule",)}
 
     def initial_memory(self, batch: int) -> Memory:
         return self.network.initial_memory(batch)
@@ -77,21 +79,32 @@ class ValueAgent(NetworkAgent):
         self, policy: PolicyState, memory: Memory, timestep: TimeStep
     ) -> EpsilonGreedy:
         """The policy that explores at the end of training."""
-        scores = self._scores(self._evaluating(policy, memory, timestep))
+        scores = self._acting(policy)._scores(self._evaluating(policy, memory, timestep))
         return EpsilonGreedy(scores, self.epsilon.end, timestep.action_mask)
 
     def values(
         self, policy: PolicyState, memory: Memory, timestep: TimeStep, action: Array | None = None
     ) -> Array:
         """Each action's mean return, `[B, A]`, whatever the attitude to risk."""
-        return policy.in_task_units(self._atoms(self._evaluating(policy, memory, timestep)).mean())
+        read = self._evaluating(policy, memory, timestep)
+        return policy.in_task_units(self._acting(policy)._atoms(read).mean())
 
-    def _initial_weights(self, key: Array) -> Weights:
+    def _initial_weights(self, key: Array, blank: Rollout) -> Weights:
         weights = self.network.init(key, *self.model.head_arguments())
-        return self.auxiliary.init(key, self.network, weights)
+        return self.auxiliary.init(self._encoders(self.network, weights, None, key), blank)
+
+    def _encoders(self, network: Network, online: Weights, target: Any, key: Array) -> Encoders:
+        return Encoders(network, online, target, key, self.model.head_arguments())
 
     def _regress(
-        self, state: Any, samples: Samples, seen: Seen | None, target: Atoms, keys: Any, step: Step
+        self,
+        state: Any,
+        samples: Samples,
+        seen: Seen | None,
+        target: Atoms,
+        keys: Any,
+        step: Step,
+        parts: Parts,
     ) -> tuple[PyTree, Array, Metrics]:
         """Step towards `target`, with `keys` for the network and the model; give the errors."""
 
@@ -104,12 +117,12 @@ class ValueAgent(NetworkAgent):
             return samples.weighted_mean(each), (fit.error, q)
 
         state, (errors, q), metrics = self._descend(
-            loss_of, self.network, state, samples, keys[0], step, seen
+            loss_of, self.network, state, samples, keys[0], step, name="q", parts=parts, seen=seen
         )
         in_task_units = self.policy(state).in_task_units
         metrics["q_value"] = in_task_units(samples.mean(q))
         metrics["td_error"] = in_task_units(samples.mean(jnp.abs(target.mean() - q)))
-        return state, errors, metrics
+        return replace(state, parts=parts.states), errors, parts.metrics | metrics
 
     def _head(self, weights: Weights, features: Array, mode: Mode, key: Array) -> Read:
         return partial(self.network.read, weights, features, mode, key)

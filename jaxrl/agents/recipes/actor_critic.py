@@ -1,9 +1,12 @@
 """SAC and its relatives, online and offline, each a choice of parts."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
+
+import flax.linen as nn
 
 from jaxrl import losses
 from jaxrl.agents.actor_critic import actors, critics
@@ -11,12 +14,14 @@ from jaxrl.agents.actor_critic import networks as layers
 from jaxrl.agents.actor_critic.actions import ContinuousActions, DiscreteActions
 from jaxrl.agents.actor_critic.actor_agent import ActorAgent
 from jaxrl.agents.actor_critic.agent import ActorCritic, DistributionalActorCritic, Turns
+from jaxrl.agents.actor_critic.ensemble import Flattened
 from jaxrl.agents.actor_critic.implicit import ImplicitActorCritic
-from jaxrl.agents.actor_critic.objectives import ClimbAndClone
+from jaxrl.agents.actor_critic.mpo import CategoricalMPO, GaussianMPO
+from jaxrl.agents.actor_critic.objectives import ClimbAndClone, Objective, climb
 from jaxrl.agents.actor_critic.passes import JointPass, SeparatePasses
 from jaxrl.agents.parts.optimizer import UnitWeights, decaying, unchanged
 from jaxrl.agents.parts.rewards import Rewards
-from jaxrl.agents.recipes import common, networks
+from jaxrl.agents.recipes import blueprint, common, networks
 from jaxrl.agents.recipes.blueprint import Condition, Node, Part, Unless, given, keyword, own, part
 from jaxrl.agents.recipes.common import DISCRETE, OWN_OPTIMIZER, OWN_SCHEDULE
 from jaxrl.agents.recipes.recipe import recipe
@@ -44,9 +49,21 @@ _BOUNDED = _RECENT | {
     "least_log_std": -10.0,
 }
 _SAMPLING_NOISE = 0.1
+_NO_ENTROPY = {"temperature": 0.0, "tune_temperature": False, "backup_entropy": False}
 
 _OWN_ACTOR = own("actor", actors.Actor, "A `jaxrl.parts.Actor`, which draws continuous actions.")
 _OWN_CRITIC = own("critic", critics.Critic, "A `jaxrl.parts.Critic`, which pools the critics.")
+_OWN_OBJECTIVE = own("objective", Objective, "A `jaxrl.parts.Objective`, which the actor descends.")
+_OWN_NETWORK = own(
+    "critic_network",
+    nn.Module,
+    "A Flax module from observations and actions to one critic's outputs, `[R, N]`.",
+)
+_CRITIC_RATE = given(
+    "critic_learning_rate",
+    About("The critics' step size. By default it is learning_rate.", at_least=0),
+    float,
+)
 _PLACE = About("Put batch norm on the input, and before or after each activation.")
 _BATCH_NORM = given("batch_norm", _PLACE, Literal["before", "after"])
 _NORMS = part(BatchNorms, after_activation=part(lambda batch_norm: batch_norm == "after")).named(
@@ -78,11 +95,17 @@ def _networks(actions: Node, head: Node, ensemble: Part) -> dict[str, Node]:
     actor = networks.network(_head(actions, head, last), torso, networks.ACTOR_ENCODER)
     torso = part(layers.critic_torso, default=networks.DEFAULT_TORSO)
     critic = networks.network(ensemble.but(actions=actions), torso).but(head_has_stats=True)
+    example = networks.MEMORY.choose(None, networks.DEFAULT_TORSO["example"])
+    sizes = {name: ensemble[name] for name in ("num_critics", "outputs")}
+    users = critic.but(head=part(layers.own_ensemble, actions=actions, example=example, **sizes))
+    critics = _OWN_NETWORK.choose(
+        networks.MEMORY.choose(users, users.but(torso=Flattened())), critic
+    )
     with_core = part(layers.reading_actions, actions=actions)
     reader = networks.MEMORY.choose(common.SEQUENCES.but(reads_actions=True), common.TRANSITIONS)
-    return common.COMMON | {
+    return common.WITH_REPLAY | {
         "actor_network": with_core.but(network=actor, name="actor"),
-        "critic_network": with_core.but(network=critic, name="critic"),
+        "critic_network": with_core.but(network=critics, name="critic"),
         "actions": actions,
         "loop": common.REPLAY_LOOP.but(reader=reader),
     }
@@ -90,36 +113,50 @@ def _networks(actions: Node, head: Node, ensemble: Part) -> dict[str, Node]:
 
 def _passes(name: str, help: str) -> Node:
     no_norms = Condition(
-        lambda chosen: not (chosen.batch_norm or chosen.torso or chosen.network),
+        lambda chosen: (
+            not (chosen.batch_norm or chosen.torso or chosen.network or chosen.critic_network)
+        ),
         "without batch_norm",
         harmless=True,
     )
     return Unless(given(name, About(help)).choose(JointPass, SeparatePasses), no_norms)
 
 
+def _adam(rate: Node) -> Part:
+    counts_updates = Condition(
+        lambda x: callable(blueprint.build(rate, x)), "with your own schedule"
+    )
+    decayed = _DECAY.choose(part(decaying, "decay_", rate=rate, curve=_DECAY.keyword), rate)
+    return common.ADAM.but(learning_rate=counts_updates.choose(rate, decayed))
+
+
 def _actor_critic(kind: type, actions: Node, head: Node, critic: Node, outputs: Node = 1) -> Part:
     rate = common.ADAM["learning_rate"]
-    decayed = _DECAY.choose(part(decaying, "decay_", rate=rate, curve=_DECAY.keyword), rate)
-    adam = common.ADAM.but(learning_rate=OWN_SCHEDULE.choose(rate, decayed))
-    project = _UNIT_WEIGHTS.choose(part(UnitWeights, "unit_"), unchanged)
+    adam, project = _adam(rate), _UNIT_WEIGHTS.choose(part(UnitWeights, "unit_"), unchanged)
+    optimizer, of_critics = (
+        common.own_optimizer_or(common.OPTIMIZER.but(transform=one, project=project))
+        for one in (adam, _adam(_CRITIC_RATE.or_else(rate)))
+    )
     normalized = replace(given("layer_norm"), harmless=True)
     ensemble = _ENSEMBLE.but(outputs=outputs).unless(normalized, "critic_layer_norm")
     undelayed = Condition(lambda x: x.policy_delay == 1, "without policy_delay", harmless=True)
     turns = part(Turns).unless(undelayed, "delay_targets")
     return part(kind, **_networks(actions, head, ensemble)).but(
-        optimizer=common.own_optimizer_or(common.OPTIMIZER.but(transform=adam, project=project)),
+        optimizer=optimizer,
+        critic_optimizer=of_critics,
+        objective=_OWN_OBJECTIVE.or_else(climb),
         temperature_optimizer=Unless(
             common.OPTIMIZER.but(transform=adam.but(beta1=0.9)), OWN_OPTIMIZER
         ),
         rewards=given("normalize_rewards").choose(part(Rewards, return_span=None), common.REWARDS),
         critic=_OWN_CRITIC.or_else(critic),
-        turns=turns.unless(~given("polyak_rate"), "delay_targets"),
+        turns=turns.unless(~given("polyak_rate"), "delay_targets", "target_delay"),
         critic_passes=_passes("joint_pass", "Run the critics on both states as one batch."),
         actor_passes=_passes("joint_actor_pass", "Train the actor on both states as one batch."),
     )
 
 
-def _sac() -> Node:
+def _sac(change: Callable[[Part], Part] = lambda agent: agent) -> Node:
     discrete = part(DiscreteActions.of).unless(_FIXED, "target_entropy_share")
     actions = DISCRETE.choose(discrete, _SOFT_ACTIONS)
     about = About("Which of the critics' values the actor climbs.")
@@ -129,8 +166,12 @@ def _sac() -> Node:
     about = About("Make the critics categorical, over this many returns.", at_least=2)
     atoms = given("num_atoms", about, int)
     return atoms.choose(
-        _actor_critic(DistributionalActorCritic, actions, _SOFT_HEAD, categorical, atoms.keyword),
-        _actor_critic(ActorCritic, actions, _SOFT_HEAD, _MINIMUM.but(guide=guide)),
+        change(
+            _actor_critic(
+                DistributionalActorCritic, actions, _SOFT_HEAD, categorical, atoms.keyword
+            )
+        ),
+        change(_actor_critic(ActorCritic, actions, _SOFT_HEAD, _MINIMUM.but(guide=guide))),
     )
 
 
@@ -146,7 +187,7 @@ def _td3() -> Part:
     actor = _OWN_ACTOR.or_else(part(actors.DeterministicActor))
     actions = part(ContinuousActions.of, actor=actor, target_entropy=-1.0)
     agent = _actor_critic(ActorCritic, actions, actors.ActionHead, _MINIMUM.but(guide="first"))
-    return agent.but(temperature=0.0, tune_temperature=False)
+    return agent.but(**_NO_ENTROPY)
 
 
 def _imitating(actor: Any) -> Node:
@@ -238,6 +279,53 @@ def flashsac() -> Node:
     return _sac()
 
 
+@recipe(
+    _RECENT,
+    num_critics=10,
+    target_critics=2,
+    critic_layer_norm=True,
+    updates_per_rollout=20,
+    policy_delay=20,
+    actor_climbs="mean",
+    target_entropy=-0.5,
+)
+def rlpd() -> Node:
+    """RL with prior data (Ball et al., 2023): `sac` with ten layer-normed critics, of which two
+    make each target, and 20 of their updates a step. Half of each batch comes from a data set.
+    """
+    return _sac(lambda agent: agent.but(turns=agent["turns"].but(actor_last=True)))
+
+
+@recipe(
+    _SHARED,
+    hidden=(256,) * 3,
+    rollout_length=4,
+    n_step=4,
+    num_critics=1,
+    polyak_rate=1.0,
+    target_delay=100,
+    normalize_rewards=True,
+)
+def mpo() -> Node:
+    """Maximum a posteriori policy optimisation (Abdolmaleki et al., 2018), for continuous or
+    Discrete actions. Its actor imitates its own target policy, reweighted by the critic.
+
+    `head` maps `[R, F]` to a `Gaussian` whose `log_std` is before a softplus, or to logits. `loss`
+    is as in `sac`.
+    """
+    gaussian = part(GaussianMPO)
+    continuous = part(
+        ContinuousActions.of,
+        actor=_OWN_ACTOR.or_else(part(actors.GaussianActor)),
+        target_entropy=-1.0,
+        target_draws=gaussian["action_samples"],
+    )
+    discrete = part(DiscreteActions.of, target_entropy_share=0.0, has_target=True)
+    agent = _actor_critic(ActorCritic, DISCRETE.choose(discrete, continuous), _SOFT_HEAD, _MINIMUM)
+    objective = DISCRETE.choose(part(CategoricalMPO), gaussian)
+    return agent.but(**_NO_ENTROPY, objective=objective, critic_passes=SeparatePasses)
+
+
 @recipe(_SHARED, num_quantiles=25)
 def tqc() -> Node:
     """Truncated quantile critics (Kuznetsov et al., 2020): `sac`, with the `loss` of `qrdqn`."""
@@ -272,7 +360,7 @@ def bc() -> Node:
     best = keyword("best_fraction", 1.0, about)
     agent = part(
         ActorAgent,
-        **common.COMMON,
+        **common.WITH_REPLAY,
         actor_network=networks.network(_head(actions, actors.ActionHead)),
         actions=actions,
         loop=common.REPLAY_LOOP.but(reader=networks.MEMORY.choose(*readers), best_fraction=best),
@@ -298,12 +386,15 @@ def iql() -> Node:
     `sac`.
     """
     plain = part(layers.DenseLayers, residual=False, orthogonal_init=False)
-    ensemble = _ENSEMBLE.but(layers=plain, critic_dropout=None, critic_layer_norm=False)
+    ensemble = _ENSEMBLE.but(layers=plain, outputs=1, critic_dropout=None, critic_layer_norm=False)
     parts = _networks(_imitating(actors.TanhMeanActor()), GaussianHead, ensemble)
     anneal = given("anneal_actor", About("Lower the actor's learning rate to 0 along a cosine."))
     optimizer, spanned = parts["optimizer"], part(Rewards, return_size="rms", return_bound=None)
+    of_critics = common.OPTIMIZER["transform"]
+    of_critics = of_critics.but(learning_rate=_CRITIC_RATE.or_else(of_critics["learning_rate"]))
     annealed = anneal.choose(optimizer.but(anneal=True, cosine=True), optimizer)
-    return part(ImplicitActorCritic, **parts, temperature=0.0, tune_temperature=False).but(
+    return part(ImplicitActorCritic, **parts, **_NO_ENTROPY).but(
+        critic_optimizer=common.own_optimizer_or(common.OPTIMIZER.but(transform=of_critics)),
         rewards=given("normalize_rewards").choose(common.REWARDS, spanned),
         critic=_MINIMUM,
         value_network=networks.network(Unless(networks.head(ValueHead), networks.OWN_HEAD)),

@@ -56,6 +56,12 @@ COMMON = {
     "rewards": REWARDS,
     "auxiliary": part(Auxiliary).named(module="auxiliary"),
 }
+_SPR = About("Add this much of a loss that predicts later features (SPR).", at_least=0)
+_PREDICTS = given("spr_scale", _SPR, float)
+_SELF_PREDICTION = part(addons.spr, "spr_", scale=_PREDICTS.keyword)
+WITH_REPLAY = COMMON | {
+    "auxiliary": COMMON["auxiliary"].but(spr=_PREDICTS.choose(_SELF_PREDICTION))
+}
 EPSILON = part(Epsilon, "epsilon_")
 
 
@@ -108,7 +114,7 @@ _FEW_SEQUENCES = Condition(
     "beyond num_envs ({num_envs}), since memory needs whole sequences",
     harmless=True,
 )
-EPOCHS = part(Epochs).unless(_FEW_SEQUENCES, "minibatches")
+EPOCHS = part(Epochs, target_kl=None).unless(_FEW_SEQUENCES, "minibatches")
 
 TRANSITIONS = part(TransitionReader, frame_stack=ENCODER["frame_stack"])
 SEQUENCES = part(SequenceReader, **TRANSITIONS.arguments).named(length="sequence_length")

@@ -13,9 +13,10 @@ from jaxrl.agents.parts.epochs import Epochs
 from jaxrl.agents.policy_gradient.actions import actions_for
 from jaxrl.agents.policy_gradient.agent import PolicyGradient, PolicyGradientWithCritic
 from jaxrl.agents.policy_gradient.estimators import GAE, AdvantageEstimator, MonteCarlo, VTrace
+from jaxrl.agents.policy_gradient.lagrangian import Lagrangian
 from jaxrl.agents.policy_gradient.networks import Heads, Networks, ScalarValue
 from jaxrl.agents.recipes import common, networks
-from jaxrl.agents.recipes.blueprint import Condition, Node, Part, given, keyword, own, part
+from jaxrl.agents.recipes.blueprint import Condition, Node, Part, Unless, given, keyword, own, part
 from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.errors import UsageError
 from jaxrl.networks.architectures import architecture
@@ -76,6 +77,14 @@ def _networks(
     )
 
 
+def _with_other_critics(networks: Networks, critic: Network, estimator: Any) -> Networks:
+    others = (
+        replace(critic, head=Heads(value=critic.head, value_name=name))
+        for name in getattr(estimator, "other_values", ())
+    )
+    return Networks((*networks.members, *others))
+
+
 def _without_ratio(loss: Callable[[Array, Array], Array]) -> Callable[..., Array]:
     return lambda log_probs, old_log_probs, advantages: loss(log_probs, advantages)
 
@@ -84,12 +93,17 @@ def _agent(estimator: Node, value_head: Node = _VALUE_HEAD) -> Part:
     """An agent that takes one gradient step on each rollout."""
     head = networks.OWN_HEAD.or_else(part(lambda actions: actions.head, actions=_ACTIONS))
     actor, critic = _network(head, networks.ACTOR_ENCODER), _network(value_head, networks.ENCODER)
+    estimator, usual = (
+        _OWN_ESTIMATOR.or_else(estimator),
+        part(_networks, actor=actor, critic=critic),
+    )
+    other = _network(_VALUE_HEAD, networks.ENCODER)
     return part(
         PolicyGradientWithCritic,
         **common.COMMON,
-        networks=part(_networks, actor=actor, critic=critic),
+        networks=part(_with_other_critics, networks=usual, critic=other, estimator=estimator),
         actions=_ACTIONS,
-        estimator=_OWN_ESTIMATOR.or_else(estimator),
+        estimator=estimator,
         surrogate=part(_without_ratio, loss=common.loss(losses.policy_gradient)),
         epochs=Epochs(),
     )
@@ -119,7 +133,9 @@ def reinforce() -> Node:
     )
     length = part(_whole_episodes, rollout_length=agent["rollout_length"])
     agent = agent.but(rollout_length=length.unless(too_short, "rollout_length"))
-    actor = agent["networks"].but(critic=None, shared_torso=None)
+    actor = agent["networks"].but(
+        networks=agent["networks"]["networks"].but(critic=None, shared_torso=None)
+    )
     alone = replace(agent, make=PolicyGradient).but(networks=actor, value_coefficient=0.0)
     baseline = given("baseline", About("Subtract a learned value from the return."))
     return baseline.choose(agent, alone)
@@ -143,9 +159,19 @@ def ppo() -> Node:
     """
     bins = networks.head(PolicyHead, num_logits=common.NUM_BINS)
     clip = keyword("clip", 0.2, About("How far the probability ratio may move.", above=0))
-    return _agent(_GAE, common.HL_GAUSS.choose(bins, _VALUE_HEAD)).but(
+    about = About('Hold the mean sum of an episode\'s info["cost"] to this.', at_least=0)
+    limited = given("cost_limit", about, float)
+    lagrangian = part(Lagrangian, "cost_", estimator=_GAE, limit=limited.keyword)
+    agent = _agent(limited.choose(lagrangian, _GAE), common.HL_GAUSS.choose(bins, _VALUE_HEAD))
+    one_update = Condition(
+        lambda chosen: chosen.epochs * chosen.minibatches == 1,
+        "with one update for each rollout",
+        harmless=True,
+    )
+    return agent.but(
+        normalize_advantages=limited.choose(False, agent["normalize_advantages"]),
         surrogate=common.loss(losses.clipped_surrogate, clip=clip),
-        epochs=common.EPOCHS,
+        epochs=common.EPOCHS.but(target_kl=Unless(part(Epochs)["target_kl"], one_update)),
         clip=clip,
         critic=common.HL_GAUSS.choose(common.HISTOGRAM, part(ScalarValue)),
     )

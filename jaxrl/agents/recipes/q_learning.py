@@ -6,8 +6,8 @@ from typing import Any
 from gymnasium import spaces
 
 from jaxrl import losses
-from jaxrl.agents.parts.exploration import ExponentialEpsilon
-from jaxrl.agents.q_learning import targets
+from jaxrl.agents.parts.exploration import ExponentialEpsilon, TimedEpsilon
+from jaxrl.agents.q_learning import annealing, targets
 from jaxrl.agents.q_learning import value_models as models
 from jaxrl.agents.q_learning.agent import DistributionalQLearning, QLearning
 from jaxrl.agents.q_learning.parallel import ParallelQLearning
@@ -19,6 +19,7 @@ from jaxrl.agents.recipes.networks import DEFAULT_TORSO, MEMORY, OWN_HEAD, head,
 from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.errors import UsageError
 from jaxrl.networks.heads import ImplicitQuantileHead, QHead, QuantileHead
+from jaxrl.networks.latent import latent_torso
 from jaxrl.networks.observations import Encoder
 from jaxrl.networks.torsos import CNN, SpectralImpalaCNN, default_torso
 from jaxrl.settings import About
@@ -83,14 +84,14 @@ def _q_learning(kind: type, head: Node, model: Node, rule: Node) -> Part:
     target = part(targets.TargetNetwork).unless(given("polyak_rate"), "target_period_steps")
     agent = part(
         kind,
-        **common.COMMON,
+        **common.WITH_REPLAY,
         network=network(head),
         model=_OWN_MODEL.or_else(model),
         epsilon=_EXPONENTIAL.choose(part(ExponentialEpsilon, "epsilon_"), common.EPSILON),
         loop=common.REPLAY_LOOP,
         rule=rule,
         target_network=target,
-    ).unless(_NO_TARGET, "double_q")
+    ).unless(_NO_TARGET, "double_q", "act_with_target")
     return agent.unless(~_MUNCHAUSEN, "munchausen_online").unless(_OWN_RULE, "munchausen_online")
 
 
@@ -151,6 +152,9 @@ def _sees_one_image(chosen: Chosen) -> bool:
     space, detects = chosen.spec.observation_space, chosen.detect_channels
     encoder = Encoder(space, chosen.frame_stack, detect_channels=detects)
     return isinstance(default_torso(encoder.example()), CNN)
+
+
+_ON_IMAGE = Condition(_sees_one_image, "on an image", "without an image", harmless=True)
 
 
 @recipe(_SHARED)
@@ -270,9 +274,56 @@ def btr() -> Node:
     """Beyond The Rainbow (Clark et al., 2025): `miqn` with duelling, noise, three steps and
     priorities, and on an image a residual torso with spectral norm.
     """
-    on_image = Condition(_sees_one_image, "on an image", "without an image", harmless=True)
-    torso = on_image.choose(part(SpectralImpalaCNN), DEFAULT_TORSO)
+    torso = _ON_IMAGE.choose(part(SpectralImpalaCNN), DEFAULT_TORSO)
     return _implicit().but(network=network(_EMBEDDING_HEAD, torso))
+
+
+@recipe(
+    reads_step=True,
+    batch_size=32,
+    updates_per_rollout=2,
+    warmup_steps=2000,
+    replay_capacity=200_000,
+    prioritized=True,
+    priority_exponent=0.5,
+    gamma=0.997,
+    n_step=3,
+    learning_rate=1e-4,
+    adam_epsilon=1.5e-4,
+    decoupled_weight_decay=0.1,
+    head_hidden=(1024,),
+    dueling=True,
+    double_q=True,
+    num_atoms=51,
+    support_min=-10.0,
+    support_max=10.0,
+    polyak_rate=0.005,
+    act_with_target=True,
+    epsilon_end=0.0,
+    spr_scale=5.0,
+    reset_period_steps=20_000,
+    reset_recovery=1.0,
+    reset_targets_apart=True,
+    preset=None,
+)
+def bbf() -> Node:
+    """Bigger, Better, Faster (Schwarzer et al., 2023): `c51` with SPR, AdamW and resets, after each
+    of which its gamma rises and its n_step falls. It is made for about 100,000 steps.
+    """
+    agent, progress = _categorical(), part(annealing.progress)
+    limit = part(annealing.annealed_n_step, progress=progress, n_step=common.TRANSITIONS["n_step"])
+    most = part(lambda n_step, first_n_step: max(n_step, first_n_step))
+    readers = (
+        x.but(n_step=most, n_step_limit=limit) for x in (common.SEQUENCES, common.TRANSITIONS)
+    )
+    gamma = part(annealing.annealed_gamma, progress=progress, gamma=common.REWARDS["gamma"])
+    torso = _ON_IMAGE.choose(part(latent_torso, example=DEFAULT_TORSO["example"]), DEFAULT_TORSO)
+    return agent.but(
+        network=network(agent["network"]["head"], torso),
+        loop=agent["loop"].but(reader=MEMORY.choose(*readers)),
+        rewards=common.REWARDS.but(gamma=gamma),
+        epsilon=part(TimedEpsilon, "epsilon_", fraction=1.0),
+    )
 
 
 @recipe(_IMPLICIT)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import jax
 
+from jaxrl.addons.scheduled import Scheduled, ends_of
 from jaxrl.agents.parts.base import Origin
 from jaxrl.agents.recipes import blueprint
 from jaxrl.agents.recipes.blueprint import Chosen, Keyword, Node, about_of
@@ -15,13 +16,20 @@ from jaxrl.agents.recipes.common import REDO, RESETS, RND
 from jaxrl.agents.recipes.tuned import SpecWithDefaults, preset_settings, tuned_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import OFFLINE_AGENTS
+from jaxrl.networks.nnx import as_linen
 from jaxrl.networks.observations import can_normalize
-from jaxrl.settings import CUSTOM, About, Setting, check_settings, settings_of
-from jaxrl.types import EnvSpec
+from jaxrl.settings import CUSTOM, About, Setting, agent_settings_of, check_settings, is_schedule
+from jaxrl.types import EnvSpec, Step
 
 _SIZES = About("Start from sizes for a GPU or TPU, or from a smaller network for a CPU.")
 _PRESET = blueprint.keyword("preset", None, _SIZES, Literal["accelerator", "cpu"] | None)
-_SHAPES = "In shapes, R counts samples, F features, A actions, and N and M atoms of the return."
+_SHAPES = (
+    "In shapes, R counts samples, F features, A actions, and N and M atoms of the return.\n"
+    'A float setting also takes a schedule: text such as "linear:0.2:0", or a function of the Step.'
+)
+_RATES = "learning_rate", "critic_learning_rate"
+# A learning rate's schedule is followed as it is, so these are off unless they are given.
+_NO_DECAY = {"anneal_learning_rate": False, "anneal_actor": False, "learning_rate_decay": None}
 
 
 class UnusedSetting(UsageError):
@@ -30,9 +38,15 @@ class UnusedSetting(UsageError):
     setting = ""
 
 
-def is_schedule(name: str, value: Any) -> bool:
-    """Whether a setting was given as a function of the number of updates."""
-    return name == "learning_rate" and callable(value)
+def _counts_updates(name: str, value: Any) -> bool:
+    """Whether a setting is an optax schedule, which takes a number of updates and not a `Step`."""
+    if name not in _RATES or not callable(value):
+        return False
+    try:
+        jax.eval_shape(value, jax.ShapeDtypeStruct((), "int32"))
+    except AttributeError:
+        return False
+    return True
 
 
 def _is_chosen(value: Any, usual: Iterable[Any]) -> bool:
@@ -50,7 +64,10 @@ def _check_part(name: str, part: Any) -> None:
 
 
 def recipe(
-    *shared: Mapping[str, Any], addons: tuple[Node, ...] = (REDO, RESETS, RND), **own: Any
+    *shared: Mapping[str, Any],
+    addons: tuple[Node, ...] = (REDO, RESETS, RND),
+    reads_step: bool = False,
+    **own: Any,
 ) -> Callable[[Callable[[], Node]], Callable[..., Any]]:
     """Make a function that gives a blueprint into `agent(spec, *, tuned=True, **keywords)`.
 
@@ -60,6 +77,7 @@ def recipe(
     Args:
         *shared: Defaults that it shares with other agents.
         addons: The blueprints of its wrappers, innermost first. Each is given the `agent`.
+        reads_step: Some of its parts are built from the `step`, and so change over a run.
         **own: Its own defaults. With `preset=None` among them, it takes presets. An `example`
             names the task in its docstring.
     """
@@ -83,8 +101,8 @@ def recipe(
                 shipped["normalize_observations"] = False  # So that asking for it is warned of.
             if isinstance(spec, SpecWithDefaults):
                 shipped |= {key: x for key, x in spec.defaults.items() if key in declared}
-            if callable(given.get("learning_rate")):  # A schedule is followed as it is.
-                shipped["anneal_learning_rate"] = False
+            if any(is_schedule(given.get(rate)) for rate in _RATES):
+                shipped |= {key: x for key, x in _NO_DECAY.items() if key in declared}
             return shipped
 
         def build(spec: EnvSpec, *, tuned: bool = True, **given: Any) -> Any:
@@ -94,12 +112,20 @@ def recipe(
                 raise unknown(f"{name} setting", strangers[0], standard)
             shipped = shipped_for(spec, tuned, given)
             values = shipped | given
-            parts = {k: x for k, x in values.items() if k not in declared or is_schedule(k, x)}
-            settings = {key: value for key, value in values.items() if key not in parts}
+            parts = {key: value for key, value in values.items() if key not in declared}
+            settings = {key: value for key, value in values.items() if key in declared}
             settings = check_settings(declared, settings, owner=name)
             for key, value in parts.items():
                 _check_part(key, value)
-            chosen = Chosen(spec=spec, **settings, **parts)
+            schedules = {
+                key: value
+                for key, value in settings.items()
+                if declared[key].traces and is_schedule(value) and not _counts_updates(key, value)
+            }
+            fixed = settings | {key: as_linen(value) for key, value in parts.items()}
+            first = {key: ends_of(declared[key], value)[0] for key, value in schedules.items()}
+            chosen = Chosen(spec=spec, **fixed | first)
+            parts |= {key: settings.pop(key) for key in [*settings] if callable(settings[key])}
             parts = {key: value for key, value in parts.items() if value is not None}
             unused, harmless = blueprint.without_effect(whole, chosen)
             for key, reason in unused.items():
@@ -117,15 +143,22 @@ def recipe(
                 if key in settings and _is_chosen(settings[key], (shipped[key], plain[key]))
             }
             settings |= dict.fromkeys(parts, CUSTOM)
-            try:
-                agent = blueprint.build(root, chosen)
-            except UsageError as error:
-                raise UsageError(f"{name} on {spec.name}: {error}") from None
             origin = Origin(spec, parts, idle, frozenset(given))
-            agent = replace(agent, name=name, settings=settings, origin=origin)
-            for addon in addons:
-                agent = blueprint.build(addon, Chosen(agent=agent, **vars(chosen))) or agent
-            return replace(agent, settings=settings)  # They record the add-ons already.
+
+            def at(step: Step | None, floats: Mapping[str, Any]) -> Any:
+                now = Chosen(spec=spec, step=step, **{**fixed, **floats})
+                try:
+                    agent = blueprint.build(root, now)
+                except UsageError as error:
+                    raise UsageError(f"{name} on {spec.name}: {error}") from None
+                agent = replace(agent, name=name, settings=settings, origin=origin)
+                for addon in addons:
+                    agent = blueprint.build(addon, Chosen(agent=agent, **vars(now))) or agent
+                return replace(agent, settings=settings)  # They record the add-ons already.
+
+            return (
+                Scheduled.of(at, schedules, declared) if schedules or reads_step else at(None, {})
+            )
 
         spec, tuned, _ = inspect.signature(build).parameters.values()
         parameters = [
@@ -133,7 +166,7 @@ def recipe(
             for key, x in keywords.items()
         ]
         build.__signature__ = inspect.Signature([spec, tuned, *parameters])  # type: ignore[attr-defined]
-        declared = {key: x for key, x in settings_of(build).items() if key != "tuned"}
+        declared = {key: x for key, x in agent_settings_of(build).items() if key != "tuned"}
         build.__name__ = build.__qualname__ = name
         build.__doc__ = _docstring(pick, keywords, declared, task)
         build.__module__ = pick.__module__

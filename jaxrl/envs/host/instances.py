@@ -45,7 +45,7 @@ class GymnasiumBatch(Batch):
         # This runs at every step, so it touches the flags only where an episode starts or ends.
         restarts, self._last = self._last, [False] * self._size
         discount, first, last = self._ones.copy(), self._falses.copy(), self._falses.copy()
-        observations, rewards, infos, endings = [], [], [], {}
+        observations, rewards, infos = [], [], []
         resetting, self._time = False, self._time + 1
         try:
             for index, env in enumerate(self._envs):
@@ -57,7 +57,7 @@ class GymnasiumBatch(Batch):
                     obs, reward, terminated, truncated, info = env.step(actions[index])
                     if terminated or truncated:
                         self._last[index] = last[index] = True
-                        discount[index], endings[index] = not terminated, info
+                        discount[index] = not terminated
                         if not terminated and self._time - self._began[index] < self._limit:
                             self._warn_of_limit(self._time - self._began[index])
                 observations.append(obs)
@@ -72,7 +72,7 @@ class GymnasiumBatch(Batch):
                 first=first,
                 last=last,
                 action_mask=masks,
-                info=self._info(endings),
+                info=self._info(infos, self._last),
             )
         except Exception as error:
             raise failure(self._spec.name, "reset" if resetting else "step", error) from error

@@ -14,10 +14,10 @@ from gymnasium import Space, spaces
 
 from jaxrl.errors import EnvFailure, UsageError, missing_extra
 from jaxrl.spaces import array_dtype
-from jaxrl.types import EnvSpec, PyTree
+from jaxrl.types import COST, EnvSpec, PyTree
 
 # Many tasks give these only when they are true, so a missing one counts as 0.
-USUAL_INFO = "is_success", "success"
+USUAL_INFO = "is_success", "success", COST
 _OURS = os.path.dirname(os.path.dirname(__file__))  # An error's place is sought outside it.
 _BRIGHT = 16  # An image with no value above this was not scaled to 255.
 _FIVE = "step must return (observation, reward, terminated, truncated, info)"
@@ -142,11 +142,13 @@ def stack_rewards(rewards: Sequence[Any] | np.ndarray) -> np.ndarray:
     return array
 
 
-def _info_number(name: str, info: Mapping[str, Any]) -> float | None:
+def _info_number(name: str, info: Mapping[str, Any], *, is_last: bool) -> float | None:
+    """An entry of an info, or None if it has no such number. One that is logged must be finite."""
     value = np.asarray(info.get(name))
-    if value.size == 1 and value.dtype.kind in "biuf" and math.isfinite(value.item()):
+    is_number = value.size == 1 and value.dtype.kind in "biuf"
+    if is_number and (math.isfinite(value.item()) or not is_last):
         return float(value.item())
-    if name in USUAL_INFO:
+    if name in USUAL_INFO or not is_last:
         return None
     if name not in info:
         raise BadOutput(f"a last info without {name!r}, which log_info names (it has {list(info)})")
@@ -159,7 +161,7 @@ class Batch:
     An instance resets on the step after its last row. The seeds are used once.
 
     Attributes:
-        reported: The names in the task's info that some episode has given.
+        reported: The names in the task's info that some step has given.
     """
 
     def __init__(self, spec: EnvSpec, envs: Sequence[Any], seeds: Sequence[int]) -> None:
@@ -198,13 +200,17 @@ class Batch:
     def _draw(self) -> Any:
         return [env.render() for env in self._envs]
 
-    def _info(self, endings: Mapping[int, Mapping[str, Any]]) -> dict[str, Any] | None:
-        """Each name's values, `[B]`, from the info of the instances that have ended; else 0."""
+    def _info(self, infos: Sequence[Mapping[str, Any]], last: Sequence[bool]) -> Any:
+        """Each name's values, `[B]`, from the instances' infos; 0 where one does not give it."""
         columns = self._no_info
-        for index, info in endings.items():
-            for name in self._no_info:
-                if (value := _info_number(name, info)) is not None:
-                    columns = columns | {name: columns[name].copy()}
+        if not (any(infos) or any(last)):
+            return columns or None
+        for name in self._no_info:
+            for index, info in enumerate(infos):
+                is_read = name in info or last[index]
+                if is_read and (value := _info_number(name, info, is_last=last[index])) is not None:
+                    if columns[name] is self._no_info[name]:
+                        columns = columns | {name: columns[name].copy()}
                     columns[name][index] = value
                     self.reported.add(name)
         return columns or None

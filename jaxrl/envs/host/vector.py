@@ -81,9 +81,11 @@ class VectorBatch(Batch):
             if asked := [one for ask in self._asks for one in ask()]:
                 masks = [asked[index] if x is None else x for index, x in enumerate(masks)]
             mask = stack_masks(self._spec.action_space, masks, row.last.tolist())
-        endings = {index: info_of(index) for index in np.flatnonzero(row.last).tolist()}
+        last, names = row.last.tolist(), self._spec.info
+        reports = any(isinstance(own, list) or not own.keys().isdisjoint(names) for own in info)
+        infos = [info_of(index) if reports or ended else {} for index, ended in enumerate(last)]
         obs = self._stack(observations)
-        return replace(row, obs=obs, action_mask=mask, info=self._info(endings))
+        return replace(row, obs=obs, action_mask=mask, info=self._info(infos, last))
 
     def _draw(self) -> Any:
         return [frame for vector in self._envs for frame in vector.render() or [None]]

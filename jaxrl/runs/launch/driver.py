@@ -15,7 +15,7 @@ from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.players import Scores
 from jaxrl.runs.launch.hardware import describe_hardware
 from jaxrl.runs.launch.jobs import Job, Workplace
-from jaxrl.runs.launch.lines import COUNTS, line_and_totals, scored
+from jaxrl.runs.launch.lines import COUNTS, check_costs, line_and_totals, scored
 from jaxrl.runs.launch.memory import naming_what_to_lower
 from jaxrl.runs.launch.population import Member, Populations, default_exploit_every
 from jaxrl.runs.spec.options import default_eval_episodes, default_log_every
@@ -221,6 +221,7 @@ class Driver:
         self._populations = self._populations and self._populations.after(reports)
         self._reported |= self._trainer.stepper.reported()
         source, lines = self._plan.source, []
+        check_costs(source, self._reported, reports)
         measured = {*source.episode_measures} - {*source.env.spec.info} | self._reported
         silent = {EPISODE + name for name in {"return", "length", *source.env.spec.info} - measured}
         for i, report in enumerate(reports):

@@ -1,16 +1,29 @@
 """From what the learner reports to lines of metrics, running totals and final scores."""
 
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxrl.agents.parts.hindsight import check_mismatch
+from jaxrl.errors import UsageError
 from jaxrl.learner.players import Scores
+from jaxrl.learner.sources import Source
 from jaxrl.learner.tally import Report
+from jaxrl.types import COST
 
 COUNTS = ("updates", "transitions", "episodes")
+
+
+def check_costs(source: Source, reported: Collection[str], reports: Sequence[Report]) -> None:
+    """Refuse a cost limit on a host task whose first episodes gave no cost. It would not bind."""
+    is_limited = source.agent.settings.get("cost_limit") is not None
+    if is_limited and COST not in reported and any(report.episodes for report in reports):
+        raise UsageError(
+            f'cost_limit needs info["cost"], which no step of {source.env.spec.name} has given; '
+            "give it at every step, as 0 where there is none"
+        )
 
 
 def line_and_totals(

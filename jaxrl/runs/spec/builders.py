@@ -12,14 +12,15 @@ from typing import Any
 import jax
 
 from jaxrl import agents
-from jaxrl.agents.recipes.recipe import UnusedSetting, is_schedule
+from jaxrl.addons.scheduled import Scheduled
+from jaxrl.agents.recipes.recipe import UnusedSetting
 from jaxrl.agents.recipes.tuned import SpecWithDefaults
 from jaxrl.errors import UsageError, unknown
 from jaxrl.imports import import_module
 from jaxrl.names import AGENTS
 from jaxrl.runs.spec.values import guess, read_value, respell
 from jaxrl.runs.store.files import jsonable
-from jaxrl.settings import CUSTOM, Setting, settings_of
+from jaxrl.settings import CUSTOM, Setting, agent_settings_of, is_schedule, settings_of
 from jaxrl.types import Agent, EnvSpec
 
 _PROTOCOL = ("name", "settings", "num_envs", "rollout_length")
@@ -76,7 +77,7 @@ class Builder:
     @cached_property
     def own(self) -> dict[str, Setting]:
         """The settings in the function's signature."""
-        found = settings_of(self.function)
+        found = agent_settings_of(self.function)
         return {name: found[name] for name in self.keywords if name in found and name != "tuned"}
 
     @cached_property
@@ -100,13 +101,14 @@ class Builder:
             return self.function(spec)
         given = _read(self.own, settings)
         own = {name: given.pop(name) for name in given.keys() & self.own}
-        if not self.built_in:
-            return self._build_users(spec, own, given)
-        if parts := custom_parts(given | own):
+        floats = {name: value for name, value in own.items() if self.own[name].traces}
+        if parts := custom_parts(given | own if self.built_in else floats):
             raise UsageError(
                 f"this {self.name} had its own {' and '.join(parts)}, which no file holds; "
                 "give the function that builds it, as module:function"
             )
+        if not self.built_in:
+            return self._build_users(spec, own, given)
         given.pop("num_envs", None)
         return self._call(spec, own | given)
 
@@ -138,11 +140,11 @@ class Builder:
         """
         with_defaults = _with_defaults(spec, self.defaults)
         try:
-            agent = self._call(with_defaults if self.forwards else spec, own)
+            agent = self._call_users(with_defaults if self.forwards else spec, own)
         except UsageError:  # It may need one of the others in order to fit this task.
             if not (self.forwards and others):
                 raise
-            return self._call(with_defaults, own | guess(others))
+            return self._call_users(with_defaults, own | guess(others))
         declared = _settings_of_agent(agent)
         wanted = _read(declared, respell(others, agent.settings))
         if not (self.forwards and "num_envs" in declared):
@@ -158,7 +160,7 @@ class Builder:
             if parts := custom_parts(changes):
                 raise UsageError(f"{self.name} does not build the run's own {' and '.join(parts)}")
             passed |= changes
-            agent = self._call(with_defaults, own | passed if self.forwards else own)
+            agent = self._call_users(with_defaults, own | passed if self.forwards else own)
         if passed and not self.forwards:
             if fixed := changed_settings(wanted, agent):
                 raise UsageError(
@@ -167,6 +169,22 @@ class Builder:
                 )
             warn_of_kept(passed)
         return agent
+
+    def _call_users(self, spec: EnvSpec, keywords: dict[str, Any]) -> Agent:
+        """A function is given each step's value of a float of its own that has a schedule."""
+        schedules = {
+            name: value
+            for name, value in keywords.items()
+            if name in self.own and self.own[name].traces and is_schedule(value)
+            if name != "learning_rate" or not callable(value)  # That may count updates.
+        }
+        if not schedules:
+            return self._call(spec, keywords)
+        agent = Scheduled.of(
+            lambda _, now: self._call(spec, {**keywords, **now}), schedules, self.own
+        )
+        passed_on = {name: jsonable(x) for name, x in schedules.items() if name in agent.settings}
+        return dataclasses.replace(agent, settings={**agent.settings, **passed_on})  # type: ignore[return-value]
 
     def _call(self, spec: EnvSpec, keywords: dict[str, Any]) -> Agent:
         if not self.tuned and (self.forwards or "tuned" in self.keywords):
@@ -189,7 +207,6 @@ class Builder:
 def _read(declared: Mapping[str, Setting], given: Mapping[str, Any]) -> dict[str, Any]:
     """`given`, with each declared setting in its type. One that is a built part stays as it is."""
     values, parts = respell(given, declared), custom_parts(given)
-    parts += [name for name, value in values.items() if is_schedule(name, value)]
     typed = [name for name in values if name in declared and name not in parts]
     return values | {name: read_value(declared[name], values[name]) for name in typed}
 

@@ -100,13 +100,18 @@ def _key(given: Any) -> Any:
 
 
 def split_data_options(
-    explicit: Mapping[str, Any], stored: Mapping[str, Any], agents_own: Collection[str]
+    explicit: Mapping[str, Any],
+    stored: Mapping[str, Any],
+    agents_own: Collection[str],
+    usual_share: float | None = None,
 ) -> tuple[Any, DataOptions, dict[str, Any]]:
     """The data set, its options and the rest. A keyword of the agent's own stays in the rest."""
     spelt = respell(explicit, DATA_OPTIONS)
     earlier = {name: stored.get(name) for name in DATA_OPTIONS} if uses_dataset(stored) else {}
     chosen = earlier | {name: spelt[name] for name in DATA_OPTIONS if name in spelt}
     dataset = None if "dataset" in agents_own else chosen.pop("dataset", None)
+    if dataset is not None and usual_share and chosen.get("updates") is None:
+        chosen["dataset_share"] = chosen.get("dataset_share") or usual_share
     names = [name for name in DATA_OPTIONS if dataset is not None or name not in agents_own]
     rest = {name: value for name, value in spelt.items() if name not in names}
     options = DataOptions(

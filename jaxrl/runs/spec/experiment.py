@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import metadata
+from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -117,7 +118,7 @@ class Experiment:
 
     def split(self, point: Point) -> tuple[str, list[str]]:
         """What names a point's compiled program, and the settings that are traced in it."""
-        traced = [name for name, x in point.items() if name in self._floats and x is not None]
+        traced = [name for name, x in point.items() if name in self._floats and isinstance(x, Real)]
         fixed = {name: value for name, value in point.items() if name not in traced}
         return json.dumps([jsonable(fixed), traced]), traced
 
@@ -179,6 +180,7 @@ class Experiment:
             env_workers=self.options.env_workers,
             env_timeout=self.options.env_timeout,
             has_callback=self.has_callback,
+            diagnostics=self.options.diagnostics,
             dataset=dataset,
         )
 

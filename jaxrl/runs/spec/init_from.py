@@ -16,7 +16,7 @@ from jaxrl.runs.spec.meaning import READ_BY, changed_meanings
 from jaxrl.runs.spec.options import RunOptions
 from jaxrl.runs.store.folder import chosen_run, read_config, read_summary
 from jaxrl.runs.store.policy_file import policy_of_run, read_policy
-from jaxrl.runs.store.schema import Arrays, map_named, named_arrays, networks_of_policy
+from jaxrl.runs.store.schema import Arrays, filled, map_named, named_arrays, networks_of_policy
 from jaxrl.spaces import array_dtype, space_tree, zero_timestep
 from jaxrl.types import EnvSpec, PyTree
 
@@ -64,9 +64,10 @@ def read_starts(
 
     def shapes() -> PyTree:
         state = agent.init(jax.random.key(0), zero_timestep(spec, 1))
-        return agent.weights(state), getattr(agent.policy(state), "reward_scale", None)
+        return agent.weights(state), agent.policy(state)
 
-    (weights, scale), entries, starts = jax.eval_shape(shapes), read_summary(folder)["runs"], {}
+    (weights, policy), entries, starts = jax.eval_shape(shapes), read_summary(folder)["runs"], {}
+    scale, kept = (getattr(policy, name, None) for name in ("reward_scale", "parts"))
     runs = [(seed - entries[0]["seed"]) % len(entries) for seed in seeds]
     runs = runs if options.init_run is None else [options.init_run] * len(seeds)
     is_cloned = config["agent"] == "bc"
@@ -81,10 +82,13 @@ def read_starts(
             returns = Moments(*np.float32(moments))  # type: ignore[misc]
         try:
             stored = networks_of_policy(arrays)
-            # A cloned policy has no critic to give, so that starts afresh.
+            # A cloned policy has no critic to give, so that starts afresh, as one of costs does.
             wanted = {name: x for name, x in weights.items() if name in stored or not is_cloned}
+            wanted.pop("cost_critic", None)
             fresh = jax.tree.map(lambda _: None, weights)
-            starts[run] = Start(fresh | _taken(wanted or weights, stored, keep), returns)
+            own = {name: x for name, x in arrays.items() if name.startswith("parts/")}
+            states = filled({"parts": kept}, own)["parts"] if own and "head" in parts else None
+            starts[run] = Start(fresh | _taken(wanted or weights, stored, keep), returns, states)
             _check_spaces(learned_on, spec, parts)
             _check_meaning(config, agent, parts, traced)
         except ValueError as error:
@@ -133,9 +137,9 @@ def _check_meaning(
 
 def _part_of(name: str) -> str:
     kind, _, rest = name.partition("/")
-    return {"params": rest.partition("/")[0], "batch_stats": "torso", "head_stats": "head"}.get(
-        kind, kind
-    )
+    if kind in ("params", "auxiliary_state"):
+        return rest.partition("/")[0]
+    return {"batch_stats": "torso", "head_stats": "head"}.get(kind, kind)
 
 
 def _taken(
@@ -155,7 +159,7 @@ def _taken(
         wanted, given = named_arrays(own), stored.get(network) or next(iter(stored.values()))
         ours, theirs = ({_part_of(name) for name in names} for names in (wanted, given))
         kept = {*keep, "moments"} if keep else ours | theirs
-        kept -= {"auxiliary"} & (ours ^ theirs)  # Either run may have had none.
+        kept -= {"auxiliary", "spr"} & (ours ^ theirs)  # Either run may have had none.
         kept &= ours | {"moments"} if network not in stored else kept
         if "moments" in ours ^ theirs:
             raise ValueError(

@@ -60,6 +60,9 @@ class RunOptions:
     max_memory_gb: Annotated[
         float | None, About("Memory to plan for; by default what is free", above=0)
     ] = None
+    diagnostics: Annotated[
+        bool, About("Log each network's weight norm, gradient norm, dormant share and feature rank")
+    ] = False
     tensorboard: Annotated[bool, About("Also log to DIR/tensorboard")] = False
     wandb: Annotated[str | None, About("Also log to this Weights & Biases project")] = None
     workers: Annotated[
@@ -147,6 +150,7 @@ SWEEP_OPTIONS = ("samples", "sampler", "exploit_every", "round_size", "confirm_s
 # These change no result, so a resumed run may change them.
 FREE_OPTIONS = frozenset(
     {
+        "diagnostics",
         "env.log_info",
         "env_timeout",
         "env_workers",

@@ -61,7 +61,7 @@ def training_hash(plan: Plan, program: Program, *, python: Any) -> str:
         greedy = learner.agent.act(state.key, policy, *seen, Step.final(), explore=False)
         from_host = rollout if plan.source.on_host else None
         after = program.iterate(state, iteration, budget, dataset, from_host)
-        return replace(after, tally=None), exploring, greedy
+        return replace(after, tally=None, recent=None), exploring, greedy
 
     run = jax.tree.map(lambda x: x[0], plan.runs)
     return lowered_hash(begin, run, jnp.int32(0), jnp.int32(1), plan.dataset, python=python)

@@ -16,7 +16,7 @@ from jaxrl.envs.host.registry import PREFIX
 from jaxrl.envs.make import is_named, module_of_task, settings_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
 from jaxrl.imports import check_trusted
-from jaxrl.names import AGENTS, OFFLINE_AGENTS
+from jaxrl.names import AGENTS, DATASET_SHARES, OFFLINE_AGENTS
 from jaxrl.runs.spec import builders, identity
 from jaxrl.runs.spec.builders import Builder, custom_parts, find_builder
 from jaxrl.runs.spec.data import NO_TASK, ONLY_ONLINE, NoSimulator, Shelf, split_data_options
@@ -118,7 +118,8 @@ def resolve(
     if (built := builder.built) is not None and (grid or random):
         keywords = identity.keywords_to_rebuild(built, "a sweep builds its agents")
         builder, explicit = find_builder(built.name), keywords | respell(explicit, keywords)
-    dataset, data, explicit = split_data_options(explicit, stored, builder.keywords)
+    share = DATASET_SHARES.get(builder.name)
+    dataset, data, explicit = split_data_options(explicit, stored, builder.keywords, share)
     is_offline = dataset is not None and data.dataset_share is None
     source = None if dataset is None else partial(shelf.source, dataset)
     env = _task(given, stored, imports, source, is_needed=not is_offline)
@@ -165,6 +166,11 @@ def resolve(
         notices=(*notices, *search.idle_options(options)),
         trace=trace,
     )
+    if (name := experiment.example_agent.name) in DATASET_SHARES and data.dataset_share is None:
+        raise UsageError(
+            f"{name} learns from a data set beside its own steps; give --dataset and --steps"
+            + f", and --dataset-share {DATASET_SHARES[name]}" * (share is None)
+        )
     steps = data.updates or options.steps or _default_steps(experiment)
     experiment = dataclasses.replace(experiment, options=dataclasses.replace(options, steps=steps))
     return _offline(experiment, is_new=not stored) if is_offline else experiment

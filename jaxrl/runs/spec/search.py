@@ -203,7 +203,8 @@ def _check_population(
         setting = declared[name]
         if name.startswith(TASK):
             raise UsageError(f"pbt would tune {name} to make the task easy; give it one value")
-        if not (setting and setting.traces) or (not isinstance(prior, Range) and None in prior):
+        are_numbers = isinstance(prior, Range) or all(isinstance(x, float) for x in prior)
+        if not (setting and setting.traces and are_numbers):
             raise UsageError(
                 f"pbt tunes only floats, since its members share one program; give {name} one value"
             )
@@ -247,6 +248,11 @@ def _values(name: str, setting: Setting | None, given: Any) -> list[Any]:
         given = [given]
     if not 0 < len(given) <= MOST_RUNS:
         raise UsageError(f"{name} has {len(given)} values to try; give from 1 to {MOST_RUNS}")
+    if setting and any(map(callable, given)):
+        raise UsageError(
+            f"a sweep cannot record a function as a value of {name}; write the schedule as text, "
+            "such as linear:0.2:0, or sweep a keyword of the function that builds the agent"
+        )
     values = [
         read_value(setting, value) if setting else encoded(decoded(guess(value))) for value in given
     ]

@@ -7,6 +7,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ from jaxrl.runs.store.schema import Arrays, filled, named_arrays
 from jaxrl.types import PyTree
 
 _PREFIX, _RECORD, _ARRAYS = "step-", "record.json", "arrays.npz"
+_FLOATS = "floats/"
 _KEPT = 2
 _LEAST_SECONDS_APART = 60
 _SAVES_APART = 40  # So that saving takes at most 2.5% of the time.
@@ -94,7 +96,10 @@ class Checkpoints:
             saving.result()
 
     def restore(self, shapes: PyTree, iteration_size: int) -> tuple[PyTree, dict[str, Any]] | None:
-        """The newest whole snapshot and its record; None if there has never been one."""
+        """The newest whole snapshot and its record; None if there has never been one.
+
+        If the `floats` of the shapes are None, the snapshot has those that were stored.
+        """
         damaged: list[tuple[Path, str]] = []
         for path in reversed(self._saved()):
             try:
@@ -106,7 +111,13 @@ class Checkpoints:
                 continue
             version = record.get("format_version", 1)
             try:
-                snapshot = filled(shapes, migrated(arrays, version, named_arrays(shapes)))
+                arrays = migrated(arrays, version, named_arrays(shapes))
+                floats = {
+                    k.removeprefix(_FLOATS): x for k, x in arrays.items() if k.startswith(_FLOATS)
+                }
+                snapshot = filled(
+                    replace(shapes, floats=floats) if shapes.floats is None else shapes, arrays
+                )
             except ValueError as error:
                 raise UsageError(
                     f"{path} does not fit this agent and task: {error}; "

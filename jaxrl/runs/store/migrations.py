@@ -10,7 +10,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxrl.learner.tally import COUNTS, INPUTS
+from jaxrl.learner.divergence import INPUTS
+from jaxrl.learner.tally import COUNTS
 from jaxrl.replay.ring import NO_ARRIVAL
 from jaxrl.runs.store.schema import LOG, Arrays
 

@@ -26,12 +26,15 @@ from jaxrl.agents.q_learning.agent import QState
 from jaxrl.cpu.packing import Packed, unpack
 from jaxrl.envs.tasks.block_arrange import Blocks
 from jaxrl.envs.tasks.probes import ProbeState
+from jaxrl.learner.diagnostics import Recent
+from jaxrl.learner.divergence import INPUTS
 from jaxrl.learner.instances import Collector
 from jaxrl.learner.keys import KeyData
 from jaxrl.learner.pure import LearnerState
-from jaxrl.learner.tally import COUNTS, HEALTHY, INPUTS, Tally
+from jaxrl.learner.tally import COUNTS, HEALTHY, Tally
 from jaxrl.networks.moments import Moments
 from jaxrl.networks.network import Memory, Weights
+from jaxrl.replay.kept import KeptIfRead, Unread
 from jaxrl.replay.ring import ReplayState
 from jaxrl.replay.samplers import Priorities
 from jaxrl.types import PyTree, Rollout, TimeStep
@@ -40,26 +43,29 @@ Arrays = dict[str, np.ndarray]
 
 # For each of our classes, the stored name of each of its array fields, in the order of the fields.
 STORED_NAMES: dict[type, str] = {
-    LearnerState: "key agent collector episodes lagged floats log",
+    LearnerState: "key agent collector episodes lagged floats log log/recent",
     Collector: "envs timestep memory",
     KeyData: "data",
+    Recent: "rollouts filled",
+    KeptIfRead: "kept",
+    Unread: "",
     TimeStep: "obs reward discount first last action_mask info",
     Rollout: "timestep action extras memory",
     Memory: "frames core",
     ActorMemory: "frames core action noise",
-    Weights: "params batch_stats moments head_stats",
+    Weights: "params batch_stats moments head_stats auxiliary_state",
     Moments: "count mean variance",
     AdamState: "adam/count adam/mean adam/square",
     ReturnStatistics: "running moments largest",
-    PolicyState: "weights reward_scale",
-    ReplayState: "timestep action memory sampler arrival probability end",
+    PolicyState: "weights reward_scale parts",
+    ReplayState: "timestep action memory sampler arrival probability end notes",
     Priorities: "tree largest",
     WrappedState: "inner own",
-    QState: "weights target optimizer returns replay",
-    OnPolicyState: "weights target optimizer returns previous",
+    QState: "weights target optimizer returns replay parts",
+    OnPolicyState: "weights target optimizer returns previous previous_info parts",
     NetworkState: "weights target optimizer",
-    ActorCriticState: "actor returns replay critic log_gain gain_optimizer value",
-    ActorState: "actor returns replay",
+    ActorCriticState: "actor returns replay parts critic log_gain gain_optimizer value",
+    ActorState: "actor returns replay parts",
     DeicticState: "params fitting replay",
     Scene: "grid hand memory",
     Descriptor: "kind patch hand memory",
@@ -126,14 +132,16 @@ def filled(shapes: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
             leaves = jax.tree.leaves(map_named(fill, _unpacked(part), name))
             vector = np.concatenate([x.reshape(*part.vector.shape[:-1], -1) for x in leaves], -1)
             return replace(part, vector=vector)
-        return _tally_of(arrays, part) if isinstance(part, Tally) else arrays[name]
+        if isinstance(part, Tally):
+            return _tally_of(arrays, part)
+        return arrays[name] if name in arrays else _concrete(part)
 
     return map_named(fill, shapes)
 
 
 def networks_of_policy(arrays: Mapping[str, np.ndarray]) -> dict[str, Arrays]:
     """A stored policy's networks under the names of `agent.weights`, each as named arrays."""
-    prefixes = {"weights/0/": "actor", "weights/1/": "critic"}
+    prefixes = {"weights/0/": "actor", "weights/1/": "critic", "weights/2/": "cost_critic"}
     prefixes |= {"weights/actor/": "actor", "weights/critic/": "critic"}
     prefixes |= {"weights/value/": "value", "weights/": "q"}
     networks: dict[str, Arrays] = {}
