@@ -12,8 +12,8 @@ import numpy as np
 import jaxrl
 from experiments import publishing
 
-TASK, GOAL, EVERY = "Pendulum-v1", -180, 200
-BUDGETS = {"rlpd": 2400, "sac": 8000}
+TASK, GOAL, EVERY = "Pendulum-v1", -180, 100
+BUDGETS = {"rlpd": 2000, "sac": 6000}
 
 
 def medium_data() -> str:

@@ -63,7 +63,7 @@ class Source:
     def blank_rollout(self, act: Act) -> Rollout:
         """A rollout of zeros, in which no transition counts."""
         memory = loop_ready(self.agent.initial_memory(self.num_envs))
-        row = zero_timestep(self.env.spec, self.num_envs)
+        row = loop_ready(zero_timestep(self.env.spec, self.num_envs))
         action, _, extras = jax.eval_shape(act, jax.random.key(0), memory, row)
         return Rollout.blank(self.agent.rollout_length, row, action, extras, memory)
 
