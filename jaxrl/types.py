@@ -295,6 +295,7 @@ class Agent(Protocol):
 
     One whose values stop at a time limit, as Monte Carlo returns do, has `bootstraps = False`.
     One whose memory serves only to explore has `has_memory = False`.
+    One whose `distribution` serves only to explore has `is_stochastic = False`.
     """
 
     @property
@@ -346,3 +347,13 @@ class Agent(Protocol):
         the other metrics are not logged. `actor_updates`, if it is there, weighs the metrics whose
         names begin with `actor_`. A loss that is not finite marks the run as diverged.
         """
+
+
+def has_memory(agent: Agent) -> bool:
+    """Whether an agent's greedy action depends on earlier rows."""
+    return bool(getattr(agent, "has_memory", jax.tree.leaves(agent.initial_memory(1))))
+
+
+def is_stochastic(agent: Agent) -> bool:
+    """Whether the policy that an agent learns is a distribution, and so has a sampled score."""
+    return bool(getattr(agent, "is_stochastic", hasattr(agent, "distribution")))

@@ -18,7 +18,7 @@ from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.options import OPTIONS
 from jaxrl.runs.spec.values import respell
 from jaxrl.spaces import zero_timestep
-from jaxrl.types import EnvSpec, Step
+from jaxrl.types import EnvSpec, Step, has_memory
 
 _TOLERANCE = 0.1
 _LIMIT = 5  # That of Probe/TimeLimit-v0.
@@ -170,7 +170,7 @@ class _Judge:
         )
 
     def memory(self) -> Finding:
-        if not getattr(self._agent, "has_memory", jax.tree.leaves(self._agent.initial_memory(1))):
+        if not has_memory(self._agent):
             return Finding("memory", "skipped", "the agent has none")
         if not self._forgets():
             return Finding("memory", "wrong", "it outlives its episode; reset it on timestep.first")

@@ -32,7 +32,8 @@ class _Evaluation(_OnePolicy):
     ] = None
     eval_max_steps: Annotated[int | None, About("Cut episodes here", at_least=1)] = None
     seed: Annotated[int | None, About("Play from this seed, not the run's", at_least=0)] = None
-    video: Annotated[str | None, About("Also write one episode to this GIF")] = None
+    sample: Annotated[bool, About("Draw actions from the policy, instead of greedy ones")] = False
+    video: Annotated[str | None, About("Also write one greedy episode to this GIF")] = None
 
 
 @dataclass(frozen=True)
@@ -79,10 +80,12 @@ def evaluate(line: Arguments) -> int:
             seed=seed,
             max_steps=limit,
             num_envs=config.get("num_envs") or 1,
+            sample=flags["sample"],
         )
     returns = played.returns
     print(
-        f"{policy.agent.name} on {env.spec.name}: return {returns.mean():.6g} over {episodes} "
+        f"{policy.agent.name} on {env.spec.name}: {'sampled ' * flags['sample']}return "
+        f"{returns.mean():.6g} over {episodes} "
         f"episodes (std {returns.std():.4g}, from {returns.min():.4g} to {returns.max():.4g}; "
         f"length {played.lengths.mean():.4g})"
     )

@@ -3,7 +3,7 @@
 import shlex
 import statistics
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from jaxrl.cli.distributed import leaving_with_peers
 from jaxrl.cli.flags import IMPORT_FLAG, TASK_FLAG, Arguments, Command, Sections, settings_help
 from jaxrl.cli.launch import RUN_FLAGS, SWEEP_FLAGS, exit_code, out_folder, set_up, with_config
-from jaxrl.errors import unknown
+from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS
 from jaxrl.runs.launch.watcher import describe_scores
 from jaxrl.runs.spec.options import DATA_OPTIONS, OPTIONS
@@ -45,6 +45,8 @@ def _more_help(line: Arguments) -> Sections:
     builder, spec = find_builder(agent), make_env(env).spec if env else None
     declared = builder.declared(spec) if spec else builder.own
     tuned = tuned_settings(builder.name, spec.name) if spec else {}
+    with suppress(UsageError):  # Some defaults depend on others.
+        tuned |= builder.build(spec, {}).settings if spec else {}
     sections[f"Settings of {builder.name}"] = settings_help(declared, tuned)
     if env:
         sections[f"Settings of {env}"] = settings_help(task_settings(env), prefix="env.")

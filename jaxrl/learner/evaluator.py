@@ -19,13 +19,14 @@ from jaxrl.learner.plan import Plan
 from jaxrl.learner.players import (
     DEFAULT_MAX_STEPS,
     Scores,
+    final_choice,
     most_steps,
     play_in_jax,
     play_on_host,
     rounds_of,
 )
 from jaxrl.spaces import to_env_action
-from jaxrl.types import HostBatch, PyTree, Step, TimeStep
+from jaxrl.types import HostBatch, PyTree, TimeStep
 
 _MOST_HOST_EPISODES_AT_ONCE = 20
 
@@ -50,47 +51,57 @@ class Evaluator:
         self._play_in_jax = layout.jit(layout.over_runs(self._play_one))
         self._act_for_host = layout.jit(self._act_all)
 
-    def __call__(self, policies: PyTree) -> list[Scores]:
-        """Evaluate one policy for each run; `policies` has a leading axis of runs."""
+    def __call__(self, policies: PyTree, *, sample: bool = False) -> list[Scores]:
+        """Evaluate one policy for each run; `policies` has a leading axis of runs.
+
+        With `sample`, a policy that is a distribution draws its actions.
+        """
         actors = self._layout.place((*self._plan.runs, policies))
         if self._plan.source.on_host:
-            rounds, names = self._play_on_host(actors[0])
+            rounds, names = self._play_on_host(actors[0], sample)
         else:
-            rounds = [self._play_round(actors, number) for number in range(self._rounds)]
+            rounds = [self._play_round(actors, number, sample) for number in range(self._rounds)]
             names = set(self._spec.info)
         scores = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, : self._episodes], *rounds)
         info = {name: scores.info[name].astype(float) for name in sorted(names)}
         scores = replace(scores, returns=scores.returns.astype(float), info=info)
         return [jax.tree.map(itemgetter(run), scores) for run in range(len(self._plan.seeds))]
 
-    def _play_round(self, actors: list[PyTree], number: int) -> Scores:
+    def _play_round(self, actors: list[PyTree], number: int, sample: bool) -> Scores:
         def play(lane: PyTree) -> Scores:
-            return self._play_in_jax(lane, np.int32(number))
+            return self._play_in_jax(lane, np.int32(number), np.bool_(sample))
 
         first = self._layout.each(play, actors[:1])  # Alone, so that it compiles only once.
         return self._layout.fetch(first + self._layout.each(play, actors[1:]))
 
-    def _play_one(self, actor: PyTree, number: Array) -> Scores:
+    def _play_one(self, actor: PyTree, number: Array, sample: Array) -> Scores:
         seed, floats, policy = actor
         (agent, env), key = self._plan.build(floats), random.seed_key(seed)
         return play_in_jax(
-            agent, env, key, policy, number, size=self._size, max_steps=self._max_steps
+            agent,
+            env,
+            key,
+            policy,
+            number,
+            size=self._size,
+            max_steps=self._max_steps,
+            sample=sample,
         )
 
     def _act_all(
-        self, actors: PyTree, memory: PyTree, timestep: TimeStep, time: Array
+        self, actors: PyTree, memory: PyTree, timestep: TimeStep, time: Array, sample: bool
     ) -> tuple[Array, PyTree]:
         def act(run: PyTree) -> tuple[Array, PyTree]:
             (seed, floats, policy), memory, row = run
             agent = self._plan.build(floats)[0]
             key = random.fold_in(random.fold_in(random.seed_key(seed), Stream.EVALUATION), time)
-            return agent.act(key, policy, memory, row, Step.final(), explore=False)[:2]
+            return final_choice(agent, key, policy, memory, row, sample)
 
         runs = actors, memory, by_run(timestep, self._layout.width)
         actions, memory = self._layout.over_runs(act)(runs)
         return for_host(actions), memory
 
-    def _play_on_host(self, actors: PyTree) -> tuple[list[Scores], set[str]]:
+    def _play_on_host(self, actors: PyTree, sample: bool) -> tuple[list[Scores], set[str]]:
         env, rounds, names = self._plan.in_workers[0], [], set()
         seeds = self._plan.host_seeds(Stream.EVALUATION, self._rounds * self._size)
         envs: Any = None
@@ -103,16 +114,18 @@ class Evaluator:
                 else:
                     stack.close()
                     envs = stack.enter_context(closing(open_for_runs(env, own.tolist())))
-                rounds.append(self._play_round_on_host(envs, actors, number))
+                rounds.append(self._play_round_on_host(envs, actors, number, sample))
                 names |= reported_by(envs, env.spec.info)
         return rounds, names
 
-    def _play_round_on_host(self, envs: HostBatch, actors: PyTree, number: int) -> Scores:
+    def _play_round_on_host(
+        self, envs: HostBatch, actors: PyTree, number: int, sample: bool
+    ) -> Scores:
         times = count(number * self._max_steps)
 
         def act(row: TimeStep, memory: PyTree) -> PyTree:
             time = np.uint32(next(times) % 2**32)
-            actions, memory = self._act_for_host(actors, memory, row, time)
+            actions, memory = self._act_for_host(actors, memory, row, time, np.bool_(sample))
             return to_env_action(self._spec.action_space, np.array(actions)), memory
 
         (memory,) = self._layout.place(self._plan.first_memories(self._size))

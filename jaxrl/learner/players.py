@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jaxrl.cpu import random
 from jaxrl.learner.episodes import add_exactly
 from jaxrl.learner.instances import loop_ready, reset_envs, step_envs
 from jaxrl.learner.keys import Stream
-from jaxrl.types import Agent, Env, EnvSpec, HostBatch, PyTree, Step, TimeStep
+from jaxrl.types import Agent, Env, EnvSpec, HostBatch, PyTree, Step, TimeStep, is_stochastic
 
 DEFAULT_MAX_STEPS = 27_000  # For a task with no limit; Atari's 30 minutes.
 _MOST_EPISODES_AT_ONCE = 128
@@ -51,19 +52,41 @@ def rounds_of(episodes: int) -> tuple[int, int]:
     return rounds, -(-episodes // rounds)
 
 
+def final_choice(
+    agent: Agent, key: Array, policy: PyTree, memory: PyTree, row: TimeStep, sample: Array | bool
+) -> tuple[Array, PyTree]:
+    """A trained policy's actions and next memory: greedy, or drawn if it can and is to `sample`."""
+
+    def act(explore: bool) -> PyTree:
+        return loop_ready(agent.act(key, policy, memory, row, Step.final(), explore=explore)[:2])
+
+    if sample is False or not is_stochastic(agent):
+        return act(False)
+    return jax.lax.cond(sample, partial(act, True), partial(act, False))
+
+
 def play_in_jax(
-    agent: Agent, env: Env, key: Array, policy: PyTree, number: Array, *, size: int, max_steps: int
+    agent: Agent,
+    env: Env,
+    key: Array,
+    policy: PyTree,
+    number: Array,
+    *,
+    size: int,
+    max_steps: int,
+    sample: Array | bool = False,
 ) -> Scores:
-    """One greedy episode in each of `size` instances, so that short episodes are not favoured.
+    """One episode in each of `size` instances, so that short episodes are not favoured.
 
     Args:
-        agent: Acts greedily.
+        agent: Acts as in `final_choice`.
         env: A JAX task.
         key: The run's key.
         policy: The part of the agent's state that acting needs.
         number: Which round this is.
         size: How many episodes it has.
         max_steps: Where they are cut.
+        sample: Draw the actions, instead of taking the greedy ones.
     """
     reset_key, play_key = random.split(
         random.fold_in(random.fold_in(key, Stream.EVALUATION), number)
@@ -76,9 +99,9 @@ def play_in_jax(
     def take_step(carry: PyTree) -> PyTree:
         time, scores, memory, envs, row = carry
         keys = random.split(random.fold_in(play_key, time), size + 1)
-        action, memory, _ = agent.act(keys[0], policy, memory, row, Step.final(), explore=False)
+        action, memory = final_choice(agent, keys[0], policy, memory, row, sample)
         envs, row = step_envs(env, keys[1:], envs, action)
-        return time + 1, _after(scores, row), loop_ready(memory), envs, row
+        return time + 1, _after(scores, row), memory, envs, row
 
     envs, row = reset_envs(env, random.split(reset_key, size))
     blank = Scores(

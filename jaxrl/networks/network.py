@@ -125,6 +125,11 @@ class Network:
         """Whether the core has a state, so that learning needs sequences."""
         return bool(jax.tree.leaves(jax.eval_shape(lambda: self.core.initial_memory(1))))
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether its output depends on earlier rows, by a core or a stack of frames."""
+        return self.recurrent or self.encoder.frame_stack > 1
+
     def init(self, key: Array, *head_args: Any) -> Weights:
         """Fresh weights. `head_args` are examples for one row."""
         torso_key, core_key, head_key = random.split(key, 3)

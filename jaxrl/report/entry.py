@@ -15,6 +15,8 @@ from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.curves import RETURN, Curve
 from jaxrl.runs.store.folder import describe_point
 
+SAMPLED = "sampled_return"
+
 _RESAMPLES = 2000
 _X_LABELS = {"steps": "Environment steps", "time": "Seconds of training"}
 
@@ -35,8 +37,18 @@ class View:
 
     @property
     def is_return(self) -> bool:
-        """Whether the metric is the return, so that a run's score is its `eval_return`."""
-        return plain_name(self.metric) in (RETURN, "return", "eval_return")
+        """Whether the metric is the return, so that a run's score is its `score`."""
+        return plain_name(self.metric) in (RETURN, "return", "eval_return", SAMPLED)
+
+    @property
+    def score(self) -> str:
+        """The entry of a run's summary that holds its final return."""
+        return SAMPLED if plain_name(self.metric) == SAMPLED else "eval_return"
+
+    @property
+    def final_noun(self) -> str:
+        """What a final score is of."""
+        return "return" if self.is_return and self.score != SAMPLED else self.noun
 
     @property
     def is_success(self) -> bool:
@@ -80,6 +92,7 @@ class Entry:
         lowest_return: The same of final returns, or the floor if that is a return.
         floor: What a run without a score counts as. Only returns and success rates have one.
         is_floor_known: It is as low as random play, so it can stand for a whole entry.
+        is_greedy: False if its scores are sampled returns.
     """
 
     folder: Path
@@ -104,6 +117,7 @@ class Entry:
     lowest_return: float = np.nan
     floor: float = np.nan
     is_floor_known: bool = False
+    is_greedy: bool = True
 
     @property
     def name(self) -> str:

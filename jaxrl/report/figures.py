@@ -91,7 +91,7 @@ def _final_scores(
         figure = plots.intervals(
             {name: entry.interval for name, entry in scored.items()},
             title="Final score",
-            x_label="Greedy return" if view.is_return else view.noun.capitalize(),
+            x_label="Greedy return" if view.final_noun == "return" else view.noun.capitalize(),
             scores={name: entry.scores for name, entry in scored.items()},
             colors=colors,
         )
@@ -136,7 +136,7 @@ def _pooled(entries: Sequence[Entry], **where: Any) -> tuple[np.ndarray, bool]:
 
 
 def _sweep(task: str, entries: Sequence[Entry], view: View) -> Iterator[Drawing]:
-    source, label = entries[0].source, f"Final {'return' if view.is_return else view.noun}"
+    source, label = entries[0].source, f"Final {view.final_noun}"
     axes = {name: _tried(entries, name) for name in entries[0].point}
     axes = {name: values for name, values in axes.items() if len(values) > 1}
     if not any(entry.scores.size for entry in entries):

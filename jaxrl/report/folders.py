@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.errors import UsageError
-from jaxrl.report.entry import Entry, View
+from jaxrl.report.entry import SAMPLED, Entry, View
 from jaxrl.runs.spec.search import TASK, of_task
 from jaxrl.runs.spec.values import plain_name
 from jaxrl.runs.store.curves import (
@@ -59,7 +59,14 @@ class _Folder:
 def entries_of(path: Path, view: View, *, best: bool) -> list[Entry]:
     """A folder's entries, not yet named. With `best`, a sweep gives its winner on fresh seeds."""
     summary, config, metrics = read_summary(path), read_config(path), read_metrics(path)
-    metric = plain_name(view.metric)
+    metric = RETURN if view.score == SAMPLED else plain_name(view.metric)
+    if view.score == SAMPLED and any(
+        run["eval_return"] is not None and SAMPLED not in run for run in summary["runs"]
+    ):
+        raise UsageError(
+            f"{path} has no {SAMPLED}, since its agent learns no distribution or an earlier "
+            "version scored it; leave it out, or leave out --metric"
+        )
     if view.is_return and RETURN not in metrics:  # Its only episodes are those of its evaluations.
         metric = "eval_return"
     spelt = {plain_name(name): name for name in metrics}
@@ -92,7 +99,7 @@ def _entry(folder: _Folder, view: View, indices: Sequence[int], point: Mapping[s
         reported != folder.column and any(reported in x.get("eval_info", {}) for x in runs.values())
     )
     if view.is_return:
-        finals = {index: run["eval_return"] for index, run in runs.items()}
+        finals = {index: run.get(view.score) for index, run in runs.items()}
     elif is_evaluated:
         finals = {index: run.get("eval_info", {}).get(reported) for index, run in finished.items()}
     else:
@@ -117,6 +124,7 @@ def _entry(folder: _Folder, view: View, indices: Sequence[int], point: Mapping[s
         window=window if is_averaged else None,
         finals={index: x for index, x in finals.items() if x is not None},
         is_evaluated=is_evaluated,
+        is_greedy=view.score != SAMPLED,
         together=frozenset(len(groups[index]["runs"]) for index in runs if index in groups),
         best=next((one for one in bests(summary) if one["settings"] == point), None),
         lowest=min((np.nanmin(own.values) for own in lines.values()), default=np.nan),

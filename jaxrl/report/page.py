@@ -12,7 +12,7 @@ from jaxrl.analysis import plots
 from jaxrl.report import overview
 from jaxrl.report.aggregates import Aggregate
 from jaxrl.report.entries import by_task
-from jaxrl.report.entry import Entry, View
+from jaxrl.report.entry import SAMPLED, Entry, View
 from jaxrl.report.figures import Drawing
 from jaxrl.report.tables import Cell, Table, as_text, differing_settings
 from jaxrl.runs.store.files import replacing
@@ -102,7 +102,8 @@ def _figures(pictures: Pictures, section: str) -> str:
 def _what_a_run_scores(entries: Sequence[Entry], view: View) -> str:
     if any(entry.is_evaluated for entry in entries):
         noun = "return" if view.is_return else view.noun
-        return f"A run scores the mean {noun} of its final policy, acting greedily."
+        manner = "drawing its actions" if view.score == SAMPLED else "acting greedily"
+        return f"A run scores the mean {noun} of its final policy, {manner}."
     return f"A run scores its {view.noun} at the end of training."
 
 

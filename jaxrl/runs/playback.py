@@ -20,7 +20,7 @@ from jaxrl.learner.players import Scores, most_steps, play_on_host
 from jaxrl.learner.pure import MOST_ITERATIONS
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
-from jaxrl.types import HostEnv, TimeStep
+from jaxrl.types import HostEnv, TimeStep, is_stochastic
 
 _MOST_FRAMES = 1000
 _FRAME_MILLISECONDS = 40
@@ -34,8 +34,13 @@ def evaluate(
     seed: int,
     max_steps: int | None = None,
     num_envs: int = 1,
+    sample: bool = False,
 ) -> Scores:
-    """Greedy episodes. With a run's own seed they are those of its `eval_return`."""
+    """With a run's own seed, the episodes of its `eval_return`, or of its `sampled_return`."""
+    if sample and not is_stochastic(policy.agent):
+        raise UsageError(
+            f"{policy.agent.name} learns no distribution to sample; leave out --sample"
+        )
     plan = Plan(
         build=lambda _: (policy.agent, env),
         seeds=[seed],
@@ -44,7 +49,7 @@ def evaluate(
         env_workers=None,
     )
     parameters = jax.tree.map(lambda x: np.asarray(x)[None], without_keys(policy.parameters))
-    return Evaluator(plan, episodes=episodes, max_steps=max_steps)(parameters)[0]
+    return Evaluator(plan, episodes=episodes, max_steps=max_steps)(parameters, sample=sample)[0]
 
 
 def one_instance(env: Any, seed: int, *, render: bool = False) -> Any:

@@ -100,8 +100,10 @@ class SweepResult(Result):
 def tidy_table(summary: Mapping[str, Any]) -> list[dict[str, Any]]:
     """A row for each run: its index, varied settings, seed, status, steps and score."""
     names = "seed", "status", "steps", "eval_return"
+    has_sampled = any("sampled_return" in run for run in summary["runs"])
     return [
         {"run": index, **run["settings"], **{name: run[name] for name in names}}
+        | ({"sampled_return": run.get("sampled_return")} if has_sampled else {})
         | {f"final_{name}": value for name, value in run.get("final_settings", {}).items()}
         for index, run in enumerate(summary["runs"])
     ]

@@ -11,6 +11,7 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.agents.actor_critic.actions import Actions
+from jaxrl.agents.actor_critic.actors import DeterministicActor
 from jaxrl.agents.parts.auxiliary import with_auxiliary_metrics
 from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.batch import Batch
@@ -82,7 +83,12 @@ class ActorAgent(NetworkAgent):
     @property
     def has_memory(self) -> bool:
         """Whether a greedy action depends on earlier rows. Held noise does not count."""
-        return bool(jax.tree.leaves(jax.eval_shape(lambda: self.actor_network.initial_memory(1))))
+        return self.actor_network.has_memory
+
+    @property
+    def is_stochastic(self) -> bool:
+        """Whether it learns a distribution, and does not only add noise to explore."""
+        return not isinstance(getattr(self.actions, "actor", None), DeterministicActor)
 
     def init(self, key: Array, timestep: TimeStep) -> Any:
         envs = len(timestep.first)

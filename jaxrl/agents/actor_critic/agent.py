@@ -20,6 +20,7 @@ from jaxrl.agents.parts.optimizer import Optimizer
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.updates import or_zero
 from jaxrl.agents.parts.weights import NetworkState
+from jaxrl.agents.q_learning.value_models import Atoms, spread_quantiles, support_metrics
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.activations import Layer
@@ -242,16 +243,20 @@ class ActorCritic(ActorAgent):
             targets = soft.map(lambda x: batch.reward[:, None] + batch.discount[:, None] * x)
             outputs = self.actions.of_taken(ran.outputs, batch.action)
             total = batch.weighted_mean(bound.critic.fit(outputs, targets)) + ran.sown_loss
-            return total, (ran.weights, (bound.critic.returns(outputs).mean(), targets.mean()))
+            q, beyond = (
+                bound.critic.returns(outputs).mean(),
+                support_metrics(self.critic, targets, batch.valid),
+            )
+            return total, (ran.weights, (q, targets.mean(), beyond))
 
-        critic, (q, targets), metrics = critic.descend(
+        critic, (q, targets, beyond), metrics = critic.descend(
             self.critic_optimizer, loss, step, parts, ["critic"]
         )
         errors = jnp.abs(targets[:, None] - q).mean(-1)
         in_task_units = self.policy(state).in_task_units
         each = self.actions.describe(later.code)
         each |= {"q_value": in_task_units(q.mean(-1)), "td_error": in_task_units(errors)}
-        metrics |= jax.tree.map(batch.mean, each)
+        metrics |= beyond | jax.tree.map(batch.mean, each)
         if not self.actions.has_target:
             metrics["entropy"] = batch.mean(later.entropy)
             metrics["temperature"] = self._temperature(state)
@@ -336,5 +341,7 @@ class DistributionalActorCritic(ActorCritic):
         continuous action.
         """
         outputs = self._evaluated(policy, memory, timestep, None)
-        quantiles = self._acting(policy).critic.returns(outputs).quantiles(taus).mean(-2)
+        returns = self._acting(policy).critic.returns(outputs)
+        read = spread_quantiles if hasattr(self.critic, "support") else Atoms.quantiles
+        quantiles = read(returns, taus).mean(-2)
         return policy.in_task_units(quantiles.reshape(len(outputs), -1, len(taus)))

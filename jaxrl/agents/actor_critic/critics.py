@@ -115,6 +115,11 @@ class CategoricalCritic:
     def __post_init__(self) -> None:
         check_support(self.low, self.high)
 
+    @property
+    def support(self) -> tuple[float, float]:
+        """Its two ends."""
+        return self.low, self.high
+
     def _support(self, outputs: Array) -> Array:
         return jnp.linspace(self.low, self.high, outputs.shape[-1])
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 import jax
 import jax.numpy as jnp
@@ -56,6 +56,7 @@ class DeicticQ(Assembled):
     exploration: Annotated[
         Literal["unique", "uniform"], About("Explore over distinct descriptors, or over actions.")
     ] = "unique"
+    is_stochastic: ClassVar = False
 
     def init(self, key: Array, timestep: TimeStep) -> DeicticState:
         row = replace(timestep, obs=self.descriptors.scene(None, timestep))

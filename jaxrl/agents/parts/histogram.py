@@ -13,6 +13,13 @@ from jaxrl.settings import About
 
 Lowest = Annotated[float, About("The lowest return that can be represented.")]
 Highest = Annotated[float, About("The highest return that can be represented.")]
+BEYOND_SUPPORT = "beyond_support"
+
+
+def is_beyond(support: tuple[float, float], values: Array) -> Array:
+    """1 for each value that the support would cut by more than rounding, and else 0."""
+    low, high = support
+    return 1.0 * (jnp.abs(2 * values - low - high) > 1.0001 * (high - low))
 
 
 def check_support(low: float, high: float) -> None:
@@ -31,6 +38,11 @@ class Histogram:
 
     def __post_init__(self) -> None:
         check_support(self.low, self.high)
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """Its two ends."""
+        return self.low, self.high
 
     def mean(self, logits: Array) -> Array:
         """The value that logits stand for: `[..., K] -> [...]`."""

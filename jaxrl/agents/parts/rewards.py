@@ -60,6 +60,9 @@ class Rewards:
     return_bound: Annotated[
         float | None, About("Also scale every return so far to within this bound.", above=0)
     ] = None
+    continue_returns: Annotated[
+        bool, About("Measure returns across time limits, as bootstrapped values run.")
+    ] = False
     return_span: Annotated[
         float | None,
         About(
@@ -95,14 +98,18 @@ class Rewards:
         if state is None or self.return_span is not None:
             return state
 
-        def accumulate(running: Array, row: tuple[Array, Array]) -> tuple[Array, Array]:
-            reward, valid = row
-            running = jnp.where(valid, self.gamma * running + reward, 0.0)
-            return running, running
+        def accumulate(running: Array, row: tuple[Array, ...]) -> tuple[Array, Array]:
+            reward, valid, goes_on = row
+            running = jnp.where(
+                valid, self.gamma * running + reward, jnp.where(goes_on, running, 0)
+            )
+            return running, jnp.where(valid, running, 0.0)
 
-        rows = self._clipped(rollout.timestep.reward[1:]), rollout.valid
-        first, envs = rollout.timestep.first[0], len(state.running)
-        running = jnp.where(first, 0.0, jnp.pad(state.running, (0, len(first) - envs)))
+        steps, envs = rollout.timestep, len(state.running)
+        was_cut = self.continue_returns & steps.last[:-1] & (steps.discount[:-1] > 0)
+        rows, starts = (self._clipped(steps.reward[1:]), rollout.valid, was_cut), steps.first[0]
+        running = jnp.pad(state.running, (0, len(starts) - envs))
+        running = running if self.continue_returns else jnp.where(starts, 0.0, running)
         running, returns = jax.lax.scan(accumulate, running, rows)
         largest = jax.tree.map(lambda x: jnp.maximum(x, jnp.abs(returns).max()), state.largest)
         moments = state.moments.update(returns, rollout.valid)

@@ -16,7 +16,7 @@ from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.batch import Samples
 from jaxrl.agents.parts.context import Context, Parts
 from jaxrl.agents.parts.epochs import Epochs, OnPolicyState
-from jaxrl.agents.parts.histogram import Histogram
+from jaxrl.agents.parts.histogram import BEYOND_SUPPORT, Histogram, is_beyond
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.updates import masked_means, or_zero
 from jaxrl.agents.parts.weights import fitted, params_of
@@ -298,6 +298,8 @@ class PolicyGradient(NetworkAgent):
                 each["clip_fraction"] = 1.0 * (jnp.abs(jnp.expm1(log_ratio)) > self.clip)
         if "value" in outputs:
             each["value_loss"] = self.critic.loss(outputs["value"], samples.target, samples.value)
+        if support := getattr(self.critic, "support", None):
+            each[BEYOND_SUPPORT] = is_beyond(support, samples.target)
         for name, targets in samples.other_targets.items():
             each[f"{name}_value_loss"] = losses.value_loss(
                 outputs[name], targets, stop_gradient=False

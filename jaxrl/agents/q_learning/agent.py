@@ -16,7 +16,7 @@ from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
 from jaxrl.agents.parts.weights import NetworkState, fitted
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
 from jaxrl.agents.q_learning.value_agent import ValueAgent
-from jaxrl.agents.q_learning.value_models import Atoms, taken
+from jaxrl.agents.q_learning.value_models import Atoms, spread_quantiles, taken
 from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
@@ -52,6 +52,9 @@ class QLearning(ValueAgent):
     double_q: Annotated[bool, About("Let the online network choose the next action.")] = False
     munchausen_online: Annotated[bool, About("Take the bonus from the online network.")] = False
     act_with_target: Annotated[bool, About("Let the target network choose actions.")] = False
+    choose_by_target_samples: Annotated[
+        bool, About("Choose the next action by the target's own samples, which saves a pass.")
+    ] = True
     keeps_probabilities: bool = False
 
     def __post_init__(self) -> None:
@@ -107,8 +110,8 @@ class QLearning(ValueAgent):
         epsilon = jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
         scores = self._acting(policy, key, step)._scores(read)
         choice = EpsilonGreedy(scores, epsilon, timestep.action_mask)
-        action = choice.sample(key) if explore else choice.mode()
-        probability = taken(choice.probs, action) if self.keeps_probabilities else None
+        action, probs, after = self._choose(key, choice, memory, after, timestep.first, explore)
+        probability = taken(probs, action) if self.keeps_probabilities else None
         return action, after, (memory and memory.core, probability)
 
     def learn(
@@ -156,7 +159,7 @@ class QLearning(ValueAgent):
         if self.double_q:
             scores = self._scores(at_destinations(state.weights, online_key))
         else:
-            scores = self._scores(read, after)
+            scores = self._scores(read, after if self.choose_by_target_samples else None)
         return self.rule(batch, after, scores, source_scores)
 
 
@@ -169,5 +172,9 @@ class DistributionalQLearning(QLearning):
     ) -> Array:
         """The return's quantiles at the fractions `taus`: `[B, A, len(taus)]`."""
         read = self._evaluating(policy, memory, timestep)
-        quantiles = self._acting(policy).model.quantiles(read, taus)
+        model = self._acting(policy).model
+        if getattr(model, "support", None):
+            quantiles = spread_quantiles(model.atoms(read), taus)
+        else:
+            quantiles = model.quantiles(read, taus)
         return policy.in_task_units(self._unscaled(quantiles))

@@ -51,11 +51,12 @@ class ParallelQLearning(ValueAgent):
         explore: bool,
     ) -> tuple[Array, Memory, Array]:
         """The extras are the best legal value, so that targets need no second forward pass."""
-        read, memory = self._step(key, policy, memory, timestep, explore=explore)
+        read, after = self._step(key, policy, memory, timestep, explore=explore)
         scores = self._acting(policy, key, step)._scores(read)
         choice = EpsilonGreedy(scores, self.epsilon.at(step), timestep.action_mask)
         best = taken(choice.values, choice.mode())
-        return choice.sample(key) if explore else choice.mode(), memory, best
+        action, _, after = self._choose(key, choice, memory, after, timestep.first, explore)
+        return action, after, best
 
     def learn(
         self, key: Array, state: OnPolicyState, rollout: Rollout, step: Step

@@ -8,22 +8,31 @@ from typing import Annotated, Any, ClassVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import register_dataclass
 
 from jaxrl import losses
 from jaxrl.agents.parts.auxiliary import Seen
 from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.batch import Samples
 from jaxrl.agents.parts.context import Encoders, Parts
-from jaxrl.agents.parts.exploration import Epsilon
+from jaxrl.agents.parts.exploration import Epsilon, Persistence
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.weights import fitted
-from jaxrl.agents.q_learning.value_models import Atoms, Read, ValueModel, midpoints
+from jaxrl.agents.q_learning.value_models import Atoms, Read, ValueModel, midpoints, support_metrics
 from jaxrl.distributions import EpsilonGreedy, parse_risk
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Network, Weights
 from jaxrl.settings import About
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
+
+
+@register_dataclass
+@dataclass(frozen=True)
+class ValueMemory(Memory):
+    """What acting carries to the next row, with the random action that is being repeated."""
+
+    held: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -57,13 +66,21 @@ class ValueAgent(NetworkAgent):
     network: Network
     model: ValueModel
     epsilon: Epsilon
+    persistence: Persistence
     rescale_values: Annotated[bool, About("Learn a square root of the return.")] = False
     risk: Risk | None = None
     penalty: Callable[[Array, Any], Array] | None = None
+    is_stochastic: ClassVar = False
     places: ClassVar = {"value_model": ("model",), "target_rule": ("rule",)}
 
-    def initial_memory(self, batch: int) -> Memory:
-        return self.network.initial_memory(batch)
+    @property
+    def has_memory(self) -> bool:
+        """Whether a greedy action depends on earlier rows."""
+        return self.network.has_memory
+
+    def initial_memory(self, batch: int) -> ValueMemory:
+        own = self.network.initial_memory(batch)
+        return ValueMemory(own.frames, own.core, self.persistence.init(batch))
 
     def weights(self, state: PyTree) -> dict[str, Weights]:
         return {"q": state.weights}
@@ -122,6 +139,7 @@ class ValueAgent(NetworkAgent):
         in_task_units = self.policy(state).in_task_units
         metrics["q_value"] = in_task_units(samples.mean(q))
         metrics["td_error"] = in_task_units(samples.mean(jnp.abs(target.mean() - q)))
+        metrics |= support_metrics(self.model, target.map(self._rescaled), samples.valid)
         return replace(state, parts=parts.states), errors, parts.metrics | metrics
 
     def _head(self, weights: Weights, features: Array, mode: Mode, key: Array) -> Read:
@@ -136,6 +154,23 @@ class ValueAgent(NetworkAgent):
         mode = Mode.ACT if explore else Mode.EVALUATE
         features, memory = self.network.step(policy.weights, memory, row, mode, key)
         return self._head(policy.weights, features, mode, key), memory
+
+    def _choose(
+        self,
+        key: Array,
+        choice: EpsilonGreedy,
+        before: Any,
+        after: Memory,
+        first: Array,
+        explore: bool,
+    ) -> tuple[Array, Array, ValueMemory]:
+        """The actions, the probabilities of all, and the memory `after` them."""
+        action, probs, held = choice.mode(), choice.probs, self.persistence.init(len(first))
+        if explore:
+            action, probs, held = self.persistence(
+                key, choice, before.held if before else held, first
+            )
+        return action, probs, ValueMemory(after.frames, after.core, held)
 
     def _unscaled(self, values: Array) -> Array:
         return losses.unscale_value(values) if self.rescale_values else values

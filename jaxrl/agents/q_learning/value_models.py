@@ -5,6 +5,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Any, Protocol, TypeAlias
 
 import flax.linen as nn
@@ -13,10 +14,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxrl import losses, settings
-from jaxrl.agents.parts.histogram import Highest, Lowest, check_support
+from jaxrl.agents.parts.histogram import BEYOND_SUPPORT, Highest, Lowest, check_support, is_beyond
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.settings import About
+from jaxrl.types import Metrics
 
 Read: TypeAlias = Callable[..., Any]
 
@@ -50,6 +52,24 @@ class Atoms:
         else:
             index = (self.probs.cumsum(-1)[..., None, :] < taus[..., None]).sum(-1)
         return jnp.take_along_axis(self.values, index.clip(0, count - 1), -1)
+
+
+def spread_quantiles(atoms: Atoms, taus: Array) -> Array:
+    """The quantiles, `[..., K]`, of evenly spaced atoms whose mass is spread between neighbours."""
+    assert atoms.probs is not None, "a support has probabilities"
+    width, above = atoms.values[..., 1:2] - atoms.values[..., :1], atoms.probs.cumsum(-1)
+    taus = jax.lax.broadcast_to_rank(taus[:, None], above.ndim + 1)
+    inside = (taus - (above - atoms.probs)[..., None, :]) / (atoms.probs[..., None, :] + 1e-30)
+    return atoms.values[..., :1] + width * (inside.clip(0, 1).sum(-1) - 0.5)
+
+
+def support_metrics(part: Any, targets: Atoms, valid: Array) -> Metrics:
+    """If a part has a `support`, the share of the targets, `[R, M]`, that is beyond its ends."""
+    if (support := getattr(part, "support", None)) is None:
+        return {}
+    return {
+        BEYOND_SUPPORT: losses.masked_mean(targets.map(partial(is_beyond, support)).mean(), valid)
+    }
 
 
 @dataclass(frozen=True)
@@ -121,10 +141,11 @@ class Scalar(_Model):
     """The head gives expected returns, `[R, A]`. The loss is `loss(q [R], targets [R])`.
 
     If the head gives logits over bins, `[R, A, K]`, the loss takes those, and `mean` turns them
-    into values.
+    into values between the ends of its `support`.
     """
 
     mean: Callable[[Array], Array] = jnp.asarray
+    support: tuple[float, float] | None = None
 
     def atoms(self, read: Read, key: Array | None = None) -> Atoms:
         return Atoms(self.mean(read())[..., None])
@@ -148,6 +169,11 @@ class FixedSupport(_Model):
 
     def __post_init__(self) -> None:
         check_support(self.low, self.high)
+
+    @property
+    def support(self) -> tuple[float, float]:
+        """Its two ends."""
+        return self.low, self.high
 
     def _distribution(self, logits: Array) -> Atoms:
         return Atoms(jnp.broadcast_to(self._support(), logits.shape), jax.nn.softmax(logits))

@@ -34,16 +34,18 @@ _SIZES: dict[str, Any] = {"hidden": layers.HIDDEN, "batch_size": 256, "learning_
 # Going on online starts from a policy that is better than random, so it needs no warm-up.
 _OFFLINE = _SIZES | {"warmup_steps": 0}
 _ONLINE = _SIZES | {"replay_capacity": 10**6, "example": "Pendulum-v1"}
-_SHARED = _ONLINE | {"preset": None}
-_RECENT = _SHARED | {"warmup_steps": 5000, "delay_targets": False}
+_SHARED = _ONLINE | common.NORMALIZING | {"critic_layer_norm": True}
+_SOFT = _SHARED | {"normalized": {"temperature": 0.01}}
+_RECENT = _SOFT | {"warmup_steps": 5000, "delay_targets": False}
+_BATCH_NORMED = _RECENT | {"critic_layer_norm": False, "normalize_observations": False}
 # What keeps the critics of XQC and FlashSAC well conditioned.
-_BOUNDED = _RECENT | {
+_BOUNDED = _BATCH_NORMED | {
+    "normalized": {},
     "batch_norm": "before",
     "joint_pass": True,
     "num_atoms": 101,
     "unit_weights": True,
     "orthogonal_init": True,
-    "normalize_rewards": True,
     "return_size": "std",
     "temperature": 0.01,
     "least_log_std": -10.0,
@@ -148,7 +150,9 @@ def _actor_critic(kind: type, actions: Node, head: Node, critic: Node, outputs: 
         temperature_optimizer=Unless(
             common.OPTIMIZER.but(transform=adam.but(beta1=0.9)), OWN_OPTIMIZER
         ),
-        rewards=given("normalize_rewards").choose(part(Rewards, return_span=None), common.REWARDS),
+        rewards=given("normalize_rewards").choose(
+            part(Rewards, return_span=None), common.RAW_REWARDS
+        ),
         critic=_OWN_CRITIC.or_else(critic),
         turns=turns.unless(~given("polyak_rate"), "delay_targets", "target_delay"),
         critic_passes=_passes("joint_pass", "Run the critics on both states as one batch."),
@@ -197,7 +201,7 @@ def _imitating(actor: Any) -> Node:
     return DISCRETE.choose(discrete, continuous)
 
 
-@recipe(_SHARED)
+@recipe(_SOFT)
 def sac() -> Node:
     """Soft actor-critic (Haarnoja et al., 2018), for continuous or Discrete actions.
 
@@ -208,7 +212,7 @@ def sac() -> Node:
 
 
 @recipe(
-    _RECENT,
+    _BATCH_NORMED,
     learning_rate=1e-3,
     delay_targets=True,
     critic_hidden=(2048, 2048),
@@ -227,7 +231,6 @@ def crossq() -> Node:
 @recipe(
     _RECENT,
     critic_dropout=0.01,
-    critic_layer_norm=True,
     updates_per_rollout=20,
     policy_delay=20,
     actor_climbs="mean",
@@ -264,7 +267,6 @@ def xqc() -> Node:
     batch_norm_epsilon=1e-5,
     unit_norms=True,
     joint_actor_pass=True,
-    return_bound=5.0,
     noise_repeat=16,
     polyak_rate=0.01,
     policy_delay=2,
@@ -283,7 +285,6 @@ def flashsac() -> Node:
     _RECENT,
     num_critics=10,
     target_critics=2,
-    critic_layer_norm=True,
     updates_per_rollout=20,
     policy_delay=20,
     actor_climbs="mean",
@@ -304,7 +305,6 @@ def rlpd() -> Node:
     num_critics=1,
     polyak_rate=1.0,
     target_delay=100,
-    normalize_rewards=True,
 )
 def mpo() -> Node:
     """Maximum a posteriori policy optimisation (Abdolmaleki et al., 2018), for continuous or
@@ -326,7 +326,7 @@ def mpo() -> Node:
     return agent.but(**_NO_ENTROPY, objective=objective, critic_passes=SeparatePasses)
 
 
-@recipe(_SHARED, num_quantiles=25)
+@recipe(_SOFT, num_quantiles=25)
 def tqc() -> Node:
     """Truncated quantile critics (Kuznetsov et al., 2020): `sac`, with the `loss` of `qrdqn`."""
     truncated = part(critics.Truncated, loss=common.QUANTILE_LOSS)
@@ -335,7 +335,7 @@ def tqc() -> Node:
     return _actor_critic(DistributionalActorCritic, _SOFT_ACTIONS, _SOFT_HEAD, critic, outputs)
 
 
-@recipe(_ONLINE, policy_delay=2)
+@recipe(_SHARED, policy_delay=2)
 def td3() -> Node:
     """Twin delayed DDPG (Fujimoto, van Hoof and Meger, 2018).
 
@@ -389,13 +389,16 @@ def iql() -> Node:
     ensemble = _ENSEMBLE.but(layers=plain, outputs=1, critic_dropout=None, critic_layer_norm=False)
     parts = _networks(_imitating(actors.TanhMeanActor()), GaussianHead, ensemble)
     anneal = given("anneal_actor", About("Lower the actor's learning rate to 0 along a cosine."))
-    optimizer, spanned = parts["optimizer"], part(Rewards, return_size="rms", return_bound=None)
+    optimizer, spanned = (
+        parts["optimizer"],
+        common.RAW_REWARDS.but(return_span=part(Rewards)["return_span"]),
+    )
     of_critics = common.OPTIMIZER["transform"]
     of_critics = of_critics.but(learning_rate=_CRITIC_RATE.or_else(of_critics["learning_rate"]))
     annealed = anneal.choose(optimizer.but(anneal=True, cosine=True), optimizer)
     return part(ImplicitActorCritic, **parts, **_NO_ENTROPY).but(
         critic_optimizer=common.own_optimizer_or(common.OPTIMIZER.but(transform=of_critics)),
-        rewards=given("normalize_rewards").choose(common.REWARDS, spanned),
+        rewards=given("normalize_rewards").choose(common.rewards(), spanned),
         critic=_MINIMUM,
         value_network=networks.network(Unless(networks.head(ValueHead), networks.OWN_HEAD)),
         actor_optimizer=OWN_OPTIMIZER.choose(optimizer, OWN_SCHEDULE.choose(optimizer, annealed)),

@@ -14,7 +14,7 @@ from jaxrl import addons, losses
 from jaxrl.agents.parts.auxiliary import Auxiliary
 from jaxrl.agents.parts.batch import SequenceReader, TransitionReader
 from jaxrl.agents.parts.epochs import Epochs
-from jaxrl.agents.parts.exploration import Epsilon
+from jaxrl.agents.parts.exploration import Epsilon, Persistence
 from jaxrl.agents.parts.hindsight import Hindsight, Strategy
 from jaxrl.agents.parts.histogram import Histogram
 from jaxrl.agents.parts.optimizer import Optimizer, adam
@@ -50,10 +50,27 @@ def own_optimizer_or(default: Part) -> Part:
     return default.but(transform=OWN_OPTIMIZER.or_else(default["transform"]), anneal=anneal)
 
 
-REWARDS = part(Rewards, return_size="rms", return_bound=None, return_span=None)
+RAW_REWARDS = part(
+    Rewards, return_size="rms", return_bound=None, continue_returns=False, return_span=None
+)
+
+
+def rewards(**nodes: Node) -> Node:
+    """Rewards that are normalised if that is asked for, with these nodes in either case."""
+    normalized = part(Rewards, **{"return_size": "rms", "return_span": None} | nodes)
+    return given("normalize_rewards").choose(normalized, RAW_REWARDS.but(**nodes))
+
+
+# Whatever the unit of reward, values then stay within about 5.
+NORMALIZING: dict[str, Any] = {
+    "normalize_observations": True,
+    "normalize_rewards": True,
+    "return_bound": 5.0,
+    "continue_returns": True,
+}
 COMMON = {
     "optimizer": own_optimizer_or(OPTIMIZER),
-    "rewards": REWARDS,
+    "rewards": rewards(),
     "auxiliary": part(Auxiliary).named(module="auxiliary"),
 }
 _SPR = About("Add this much of a loss that predicts later features (SPR).", at_least=0)
@@ -63,6 +80,8 @@ WITH_REPLAY = COMMON | {
     "auxiliary": COMMON["auxiliary"].but(spr=_PREDICTS.choose(_SELF_PREDICTION))
 }
 EPSILON = part(Epsilon, "epsilon_")
+_ONCE = Condition(lambda chosen: chosen.epsilon_repeat == 1, "without epsilon_repeat")
+PERSISTENCE = part(Persistence, "epsilon_").unless(_ONCE, "repeat_power")
 
 
 def _per_sample(loss: Callable[..., Array]) -> Callable[..., Array]:
@@ -100,8 +119,9 @@ def loss(default: Node, **settings: Node) -> Node:
     return OWN_LOSS.choose(part(_per_sample), part(_with_gradient, function=default, **settings))
 
 
+# A wide loss learns from rare returns, which the plain one takes for outliers. So it narrows.
 _KAPPA = About("The width of the quantile Huber loss. Only 0 gives true quantiles.", at_least=0)
-QUANTILE_LOSS = loss(losses.quantile_huber, kappa=keyword("kappa", 1.0, _KAPPA))
+QUANTILE_LOSS = loss(losses.quantile_huber, kappa=keyword("kappa", "exponential:1:0.001:0.75", _KAPPA, float))
 NUM_QUANTILES = keyword("num_quantiles", 32, count("How many quantiles an update learns."))
 
 SUPPORT = {"low": "support_min", "high": "support_max"}

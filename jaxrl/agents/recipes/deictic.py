@@ -53,7 +53,7 @@ def deictic() -> Node:
         DeicticQ,
         descriptors=descriptors,
         value_function=_TABULAR.choose(table, networks),
-        rewards=common.REWARDS.but(normalize_rewards=False),
+        rewards=common.RAW_REWARDS.but(normalize_rewards=False),
         loop=common.REPLAY_LOOP.but(reader=common.TRANSITIONS.but(frame_stack=1), hindsight=None),
         epsilon=common.EPSILON,
     )

@@ -32,6 +32,7 @@ _SHARED: dict[str, Any] = {
     "anneal_learning_rate": True,
     "normalize_observations": True,
     "normalize_rewards": True,
+    "return_bound": 10.0,
 }
 # The variance of the customary orthogonal initialiser of gain sqrt(2), without its QR step.
 _KERNEL_INIT = nn.initializers.he_normal()
@@ -141,7 +142,7 @@ def reinforce() -> Node:
     return baseline.choose(agent, alone)
 
 
-@recipe(_SHARED, num_envs=8, rollout_length=8, normalize_advantages=False)
+@recipe(_SHARED, num_envs=8, rollout_length=8)
 def a2c() -> Node:
     """Synchronous advantage actor-critic (Mnih et al., 2016).
 
@@ -151,7 +152,7 @@ def a2c() -> Node:
     return _agent(_GAE)
 
 
-@recipe(_SHARED, num_envs=8, rollout_length=64, epochs=4, minibatches=4, preset=None)
+@recipe(_SHARED, num_envs=8, rollout_length=64, epochs=4, minibatches=4)
 def ppo() -> Node:
     """Proximal policy optimisation (Schulman et al., 2017).
 

@@ -14,7 +14,7 @@ from jaxrl.agents.q_learning.parallel import ParallelQLearning
 from jaxrl.agents.q_learning.targets import Retrace, TargetRule
 from jaxrl.agents.q_learning.value_agent import Risk
 from jaxrl.agents.recipes import common
-from jaxrl.agents.recipes.blueprint import Chosen, Condition, Node, Part, given, own, part
+from jaxrl.agents.recipes.blueprint import Chosen, Condition, Node, Part, Unless, given, own, part
 from jaxrl.agents.recipes.networks import DEFAULT_TORSO, MEMORY, OWN_HEAD, head, network
 from jaxrl.agents.recipes.recipe import recipe
 from jaxrl.errors import UsageError
@@ -25,13 +25,24 @@ from jaxrl.networks.torsos import CNN, SpectralImpalaCNN, default_torso
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec
 
-_SHARED: dict[str, Any] = {
+_ROBUST: dict[str, Any] = common.NORMALIZING | {
+    "layer_norm": True,
+    "epsilon_repeat": 50,
+    "epsilon_repeat_power": 1.0,
+    "normalized": {
+        "support_min": -10.0,
+        "support_max": 10.0,
+        "munchausen_temperature": 0.001,
+        "munchausen_clip": -0.03,
+    },
+}
+_SHARED = _ROBUST | {
+    "n_step": 3,
     "num_envs": 8,
     "rollout_length": 4,
     "updates_per_rollout": 8,
     "anneal_learning_rate": True,
     "max_grad_norm": 10.0,
-    "normalize_observations": True,
 }
 _IMPLICIT = _SHARED | {"num_quantiles": 8}
 
@@ -56,7 +67,7 @@ _OWN_RULE = own("target_rule", TargetRule, "A `jaxrl.parts.TargetRule`: what is 
 _LINEAR = About("The error at which the loss turns linear. By default it is squared.", above=0)
 _HUBER = part(lambda huber_delta: partial(common.huber_error, delta=huber_delta))
 _BINNED = part(
-    lambda bins, loss: models.Scalar(loss or bins.loss, bins.mean),
+    lambda bins, loss: models.Scalar(loss or bins.loss, bins.mean, bins.support),
     bins=common.HISTOGRAM.unless(common.OWN_LOSS, "sigma"),
     loss=common.USERS_LOSS,
 )
@@ -88,8 +99,10 @@ def _q_learning(kind: type, head: Node, model: Node, rule: Node) -> Part:
         network=network(head),
         model=_OWN_MODEL.or_else(model),
         epsilon=_EXPONENTIAL.choose(part(ExponentialEpsilon, "epsilon_"), common.EPSILON),
+        persistence=common.PERSISTENCE,
         loop=common.REPLAY_LOOP,
         rule=rule,
+        choose_by_target_samples=True,
         target_network=target,
     ).unless(_NO_TARGET, "double_q", "act_with_target")
     return agent.unless(~_MUNCHAUSEN, "munchausen_online").unless(_OWN_RULE, "munchausen_online")
@@ -144,7 +157,9 @@ def _fixed_quantiles() -> Part:
 
 def _implicit() -> Part:
     model = part(models.SampledQuantiles, loss=common.QUANTILE_LOSS, count=common.NUM_QUANTILES)
-    return _distributional(_EMBEDDING_HEAD, model, count=model["num_acting_quantiles"])
+    agent = _distributional(_EMBEDDING_HEAD, model, count=model["num_acting_quantiles"])
+    by_samples = part(QLearning)["choose_by_target_samples"]
+    return agent.but(choose_by_target_samples=Unless(by_samples, given("double_q")))
 
 
 def _sees_one_image(chosen: Chosen) -> bool:
@@ -205,14 +220,12 @@ def c51() -> Node:
     double_q=True,
     dueling=True,
     noisy=True,
-    n_step=3,
     prioritized=True,
     priority_exponent=0.5,
-    epsilon_start=0.0,
-    epsilon_end=0.0,
+    epsilon_end=0.01,
 )
 def rainbow() -> Node:
-    """Rainbow (Hessel et al., 2018): `c51` with five switches on, exploring by noise alone."""
+    """Rainbow (Hessel et al., 2018): `c51` with double Q, duelling, noise and priorities."""
     return _categorical()
 
 
@@ -242,33 +255,17 @@ def miqn() -> Node:
 
 
 @recipe(
-    num_envs=64,
-    batch_size=256,
-    replay_capacity=2**20,
-    warmup_steps=200_000,
-    target_period_steps=32_000,
-    gamma=0.997,
-    n_step=3,
-    learning_rate=1e-4,
-    adam_epsilon=0.005 / 256,
-    max_grad_norm=10.0,
-    head_hidden=(512,),
+    _IMPLICIT,
     dueling=True,
     noisy=True,
-    num_quantiles=8,
     num_acting_quantiles=8,
-    shared_fractions=False,
     munchausen=True,
     munchausen_online=True,
     prioritized=True,
     priority_exponent=0.2,
     importance_exponent=0.2,
     anneal_importance=False,
-    exponential_epsilon=True,
     epsilon_end=0.01,
-    epsilon_fraction=0.04,
-    epsilon_stop=0.5,
-    preset=None,
 )
 def btr() -> Node:
     """Beyond The Rainbow (Clark et al., 2025): `miqn` with duelling, noise, three steps and
@@ -279,7 +276,10 @@ def btr() -> Node:
 
 
 @recipe(
+    common.NORMALIZING,
     reads_step=True,
+    epsilon_repeat=50,
+    epsilon_repeat_power=1.0,
     batch_size=32,
     updates_per_rollout=2,
     warmup_steps=2000,
@@ -304,7 +304,6 @@ def btr() -> Node:
     reset_period_steps=20_000,
     reset_recovery=1.0,
     reset_targets_apart=True,
-    preset=None,
 )
 def bbf() -> Node:
     """Bigger, Better, Faster (Schwarzer et al., 2023): `c51` with SPR, AdamW and resets, after each
@@ -316,12 +315,12 @@ def bbf() -> Node:
     readers = (
         x.but(n_step=most, n_step_limit=limit) for x in (common.SEQUENCES, common.TRANSITIONS)
     )
-    gamma = part(annealing.annealed_gamma, progress=progress, gamma=common.REWARDS["gamma"])
+    gamma = part(annealing.annealed_gamma, progress=progress, gamma=common.RAW_REWARDS["gamma"])
     torso = _ON_IMAGE.choose(part(latent_torso, example=DEFAULT_TORSO["example"]), DEFAULT_TORSO)
     return agent.but(
         network=network(agent["network"]["head"], torso),
         loop=agent["loop"].but(reader=MEMORY.choose(*readers)),
-        rewards=common.REWARDS.but(gamma=gamma),
+        rewards=common.rewards(gamma=gamma),
         epsilon=part(TimedEpsilon, "epsilon_", fraction=1.0),
     )
 
@@ -337,6 +336,7 @@ def fqf() -> Node:
 
 @recipe(
     num_quantiles=200,
+    kappa=1.0,
     learning_rate=5e-5,
     adam_epsilon=3.125e-4,
     batch_size=32,
@@ -353,14 +353,15 @@ def cql() -> Node:
 
 
 @recipe(
-    num_envs=32,
+    _ROBUST,
+    learning_rate=3e-3,
+    trace_decay=0.8,
+    num_envs=16,
     rollout_length=32,
-    layer_norm=True,
     anneal_learning_rate=True,
     max_grad_norm=10.0,
     epochs=4,
     minibatches=8,
-    preset=None,
 )
 def pqn() -> Node:
     """Parallelised Q-network (Gallici et al., 2025). Its parts are those of `dqn`.
@@ -373,6 +374,7 @@ def pqn() -> Node:
         network=network(_SCALAR_HEAD),
         model=_OWN_MODEL.or_else(_SCALAR_MODEL),
         epsilon=common.EPSILON,
+        persistence=common.PERSISTENCE,
         rescale_values=False,
         epochs=common.EPOCHS,
     )

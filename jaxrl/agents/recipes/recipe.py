@@ -13,7 +13,7 @@ from jaxrl.agents.parts.base import Origin
 from jaxrl.agents.recipes import blueprint
 from jaxrl.agents.recipes.blueprint import Chosen, Keyword, Node, about_of
 from jaxrl.agents.recipes.common import REDO, RESETS, RND
-from jaxrl.agents.recipes.tuned import SpecWithDefaults, preset_settings, tuned_settings
+from jaxrl.agents.recipes.tuned import SpecWithDefaults, shipped_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import OFFLINE_AGENTS
 from jaxrl.networks.nnx import as_linen
@@ -21,8 +21,8 @@ from jaxrl.networks.observations import can_normalize
 from jaxrl.settings import CUSTOM, About, Setting, agent_settings_of, check_settings, is_schedule
 from jaxrl.types import EnvSpec, Step
 
-_SIZES = About("Start from sizes for a GPU or TPU, or from a smaller network for a CPU.")
-_PRESET = blueprint.keyword("preset", None, _SIZES, Literal["accelerator", "cpu"] | None)
+_SIZES = About("Start from the paper's settings, or from sizes for an accelerator or a CPU.")
+_PRESET = blueprint.keyword("preset", None, _SIZES, Literal["paper", "accelerator", "cpu"] | None)
 _SHAPES = (
     "In shapes, R counts samples, F features, A actions, and N and M atoms of the return.\n"
     'A float setting also takes a schedule: text such as "linear:0.2:0", or a function of the Step.'
@@ -47,6 +47,10 @@ def _counts_updates(name: str, value: Any) -> bool:
     except AttributeError:
         return False
     return True
+
+
+def _is_image(spec: EnvSpec) -> bool:
+    return len(spec.observation_space.shape or ()) > 1
 
 
 def _is_chosen(value: Any, usual: Iterable[Any]) -> bool:
@@ -78,23 +82,29 @@ def recipe(
         *shared: Defaults that it shares with other agents.
         addons: The blueprints of its wrappers, innermost first. Each is given the `agent`.
         reads_step: Some of its parts are built from the `step`, and so change over a run.
-        **own: Its own defaults. With `preset=None` among them, it takes presets. An `example`
-            names the task in its docstring.
+        **own: Its own defaults. An `example` names the task in its docstring. `normalized` holds
+            the defaults, for normalised rewards, of settings that are in the unit of reward.
     """
     defaults = {key: value for table in (*shared, own) for key, value in table.items()}
-    task = defaults.pop("example", "CartPole-v1")
+    task, normalized = defaults.pop("example", "CartPole-v1"), defaults.pop("normalized", {})
 
     def decorate(pick: Callable[[], Node]) -> Callable[..., Any]:
         name, root = pick.__name__, pick()
-        whole = root, *addons, _PRESET if "preset" in defaults else None
+        whole = root, *addons, _PRESET
         keywords = blueprint.keywords_of(whole)
         plain = {key: keyword.default for key, keyword in keywords.items()}
         standard = plain | defaults
+        in_units = {key: value for key, value in normalized.items() if key in keywords}
 
         def shipped_for(spec: EnvSpec, tuned: bool, given: dict[str, Any]) -> dict[str, Any]:
-            shipped = standard | (tuned_settings(name, spec.name) if tuned else {})
-            if "preset" in declared:
-                shipped |= preset_settings(name, declared["preset"].check(given.get("preset")))
+            preset = declared["preset"].check(given.get("preset"))
+            shipped = standard | shipped_settings(name, spec.name, tuned, preset, _is_image(spec))
+            shipped.pop("steps", None)
+            if in_units:
+                stored = spec.defaults if isinstance(spec, SpecWithDefaults) else {}
+                # A value in the unit of reward is in the task's own, unless the user says not.
+                shipped["normalize_rewards"] &= not in_units.keys() & given.keys()
+                shipped |= in_units if {**shipped, **stored, **given}["normalize_rewards"] else {}
             if "critic_only" in declared and spec.critic_only:
                 shipped["critic_only"] = spec.critic_only
             if "normalize_observations" in declared and not can_normalize(spec.observation_space):
@@ -124,7 +134,7 @@ def recipe(
             }
             fixed = settings | {key: as_linen(value) for key, value in parts.items()}
             first = {key: ends_of(declared[key], value)[0] for key, value in schedules.items()}
-            chosen = Chosen(spec=spec, **fixed | first)
+            chosen = Chosen(spec=spec, **(fixed := fixed | first))
             parts |= {key: settings.pop(key) for key in [*settings] if callable(settings[key])}
             parts = {key: value for key, value in parts.items() if value is not None}
             unused, harmless = blueprint.without_effect(whole, chosen)
@@ -132,7 +142,8 @@ def recipe(
                 complaint = f"{key} has no effect {reason}; remove it"
                 if key in parts:
                     raise UsageError(complaint)
-                usual = (declared[key].check(source[key]) for source in (shipped, standard))
+                sources = shipped, standard, standard | in_units
+                usual = (declared[key].check(source[key]) for source in sources)
                 if key in settings and _is_chosen(settings.pop(key), usual):
                     error = UnusedSetting(complaint)
                     error.setting = key
@@ -143,6 +154,7 @@ def recipe(
                 if key in settings and _is_chosen(settings[key], (shipped[key], plain[key]))
             }
             settings |= dict.fromkeys(parts, CUSTOM)
+            schedules = {key: value for key, value in schedules.items() if key in settings}
             origin = Origin(spec, parts, idle, frozenset(given))
 
             def at(step: Step | None, floats: Mapping[str, Any]) -> Any:
@@ -162,7 +174,9 @@ def recipe(
 
         spec, tuned, _ = inspect.signature(build).parameters.values()
         parameters = [
-            inspect.Parameter(key, tuned.kind, default=standard[key], annotation=x.annotation)
+            inspect.Parameter(
+                key, tuned.kind, default=(standard | in_units)[key], annotation=x.annotation
+            )
             for key, x in keywords.items()
         ]
         build.__signature__ = inspect.Signature([spec, tuned, *parameters])  # type: ignore[attr-defined]

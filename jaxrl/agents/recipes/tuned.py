@@ -10,7 +10,7 @@ from typing import Any
 from jaxrl.errors import UsageError
 from jaxrl.types import EnvSpec
 
-PRESETS = "accelerator", "cpu"
+PRESETS = "paper", "accelerator", "cpu"
 _FALLBACK_STEPS = 100_000
 _ANY_TASK = "*"
 
@@ -26,41 +26,68 @@ class SpecWithDefaults(EnvSpec):
     defaults: Mapping[str, Any] = field(default_factory=dict)
 
 
-def _lookup(agent: str, task: str) -> dict[str, Any]:
+def _tables(name: str) -> dict[str, Any]:
+    """Those of a file. TOML has no null, so "none" stands for it."""
+    file = resources.files("jaxrl.agents") / "tuned" / f"{name}.toml"
+    if not name.isidentifier() or not file.is_file():
+        return {}
+    return {
+        title: table
+        if title == "like"
+        else {k: None if x == "none" else x for k, x in table.items()}
+        for title, table in tomllib.loads(file.read_text(encoding="utf-8")).items()
+    }
+
+
+def _matches(name: str, patterns: str) -> bool:
+    return any(fnmatchcase(name.removeprefix("gymnasium:"), one) for one in patterns.split("|"))
+
+
+def _tuned(agent: str, task: str) -> dict[str, Any]:
     """Merge every table that matches the task, in the file's order.
 
     A table's name is one or more patterns joined by "|". `like = "dqn"` at the top of a file
-    starts from another agent's settings.
+    starts from another agent's settings, and `like = "paper"` in a table from the paper's.
     """
-    file = resources.files("jaxrl.agents") / "tuned" / f"{agent}.toml"
-    if not agent.isidentifier() or not file.is_file():
-        return {}
-    tables = tomllib.loads(file.read_text(encoding="utf-8"))
-    found = _lookup(tables.pop("like"), task) if "like" in tables else {}
+    tables = _tables(agent)
+    found = _tuned(tables.pop("like"), task) if "like" in tables else {}
     for patterns, settings in tables.items():
-        if any(fnmatchcase(task.removeprefix("gymnasium:"), one) for one in patterns.split("|")):
+        if _matches(task, patterns):
+            found |= _preset(agent, task, settings.pop("like"), False) if "like" in settings else {}
             found |= settings
     return found
 
 
+def _preset(agent: str, task: str, preset: str, is_image: bool) -> dict[str, Any]:
+    """`tuned/PRESET.toml` has tables named "AGENTS", "AGENTS on TASKS" or "AGENTS on images"."""
+    found = None
+    for title, settings in _tables(preset).items():
+        agents, _, tasks = title.partition(" on ")
+        if _matches(agent, agents) and (
+            is_image if tasks == "images" else _matches(task, tasks or "*")
+        ):
+            found = (found or {}) | settings
+    if found is None:
+        raise UsageError(f"{agent} has no preset {preset}; leave it out")
+    return found
+
+
+def shipped_settings(
+    agent: str, task: str, tuned: bool = True, preset: str | None = None, is_image: bool = False
+) -> dict[str, Any]:
+    """The settings for an agent on a task, with their budget as "steps". A paper's replace the
+    tuned ones, and any other preset's are added to them.
+    """
+    found = _tuned(agent, task) if tuned and preset != "paper" else {}
+    return found | (_preset(agent, task, preset, is_image) if preset else {})
+
+
 def tuned_settings(agent: str, task: str) -> dict[str, Any]:
     """The settings shipped for an agent on a task; empty if there are none."""
-    return {name: value for name, value in _lookup(agent, task).items() if name != "steps"}
-
-
-def _preset(agent: str, preset: str | None) -> dict[str, Any]:
-    """`tuned/PRESET.toml` has a table for each agent."""
-    return _lookup(preset, agent) if preset else {}
-
-
-def preset_settings(agent: str, preset: str | None) -> dict[str, Any]:
-    """The settings of a preset; empty for None."""
-    if preset and not _preset(agent, preset):
-        raise UsageError(f"{agent} has no preset {preset}; leave it out")
-    return {name: value for name, value in _preset(agent, preset).items() if name != "steps"}
+    return {name: value for name, value in _tuned(agent, task).items() if name != "steps"}
 
 
 def default_steps(agent: str, task: str, tuned: bool = True, preset: str | None = None) -> int:
     """The budget of a run that is not given one."""
-    shipped = _lookup(agent, task if tuned else _ANY_TASK) | _preset(agent, preset)
+    shipped = _tuned(agent, _ANY_TASK) | shipped_settings(agent, task, tuned, agent and preset)
     return int(shipped.get("steps", _FALLBACK_STEPS))

@@ -9,7 +9,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 
 from jaxrl.runs.policy import Policy
 from jaxrl.spaces import zero_timestep
-from jaxrl.types import PyTree
+from jaxrl.types import PyTree, has_memory
 
 
 def arguments_of(policy: Policy) -> dict[str, PyTree]:
@@ -25,8 +25,11 @@ def arguments_of(policy: Policy) -> dict[str, PyTree]:
     arguments: dict[str, PyTree] = {"obs": obs}
     if policy.spec.masked:
         arguments["action_mask"] = row.action_mask
-    if blank := jax.tree.leaves(policy.agent.initial_memory(1)):
-        arguments |= {"memory": tuple(blank), "first": row.first}
+    if has_memory(policy.agent):
+        arguments |= {
+            "memory": tuple(jax.tree.leaves(policy.agent.initial_memory(1))),
+            "first": row.first,
+        }
     traced = jax.make_jaxpr(lambda x: greedy_step(policy, **arguments, reward=x))(row.reward).jaxpr
     (reads_reward,) = dce_jaxpr(traced, [True] * len(traced.outvars))[1]
     return arguments | {"reward": row.reward} if reads_reward else arguments
@@ -37,7 +40,7 @@ def greedy_step(
 ) -> Array | tuple[Array, tuple[Array, ...]]:
     """The action for one raw observation as the task takes it, and any new memory."""
     blank, layout = jax.tree.flatten(policy.agent.initial_memory(1))
-    kept = [jnp.where(row["first"], new, old) for new, old in zip(blank, memory, strict=True)]
-    before = (jax.tree.unflatten(layout, kept), False) if blank else None
+    kept = [jnp.where(row["first"], new, old) for new, old in zip(blank, memory, strict=False)]
+    before = (jax.tree.unflatten(layout, kept), False) if memory else None
     actions, (after, _) = policy.act_batch(memory=before, **jax.tree.map(lambda x: x[None], row))
-    return (actions[0], tuple(jax.tree.leaves(after))) if blank else actions[0]
+    return (actions[0], tuple(jax.tree.leaves(after))) if memory else actions[0]

@@ -24,7 +24,7 @@ from jaxrl.runs.store.folder import read_summary
 from jaxrl.runs.store.ledger import Ledger
 from jaxrl.runs.store.policy_file import policy_path, write_policy
 from jaxrl.runs.store.schema import named_arrays
-from jaxrl.types import HostEnv
+from jaxrl.types import HostEnv, is_stochastic
 
 _PAUSE_SECONDS = 0.25  # How long a signal may wait.
 _WRITE_SECONDS = 2.0
@@ -237,18 +237,23 @@ class Driver:
     def _where(self, i: int) -> dict[str, int]:
         return {"run": self._indices[i], "seed": self._runs[i]["seed"], "step": self._step}
 
-    def _write(self, status: str, scores: list[Scores] | None = None) -> None:
+    def _write(
+        self, status: str, scores: list[Scores] | None = None, sampled: list[Scores] | None = None
+    ) -> None:
         if not self._machines.writes:
             return
         self._flush()
         entries, of_members = [], self._populations and self._populations.entries()
         for i, totals in enumerate(self._totals):
             entry = {"steps": self._step, "eval_return": None, "status": status} | totals
+            entry |= {"sampled_return": None} if is_stochastic(self._plan.source.agent) else {}
             entry |= {name: self._hardware[name] for name in ("device", "matmul_precision")}
             if "divergence" in totals:
                 entry["status"] = "diverged"
             elif scores:
-                entry |= scored(self._where(i), scores[i], self._reported)
+                entry |= scored(
+                    self._where(i), scores[i], sampled[i] if sampled else None, self._reported
+                )
             entries.append(entry | (of_members[i] if of_members else {}))
         self._ledger.update(
             self._number,
@@ -292,13 +297,15 @@ class Driver:
         """Save the end state, which a larger budget goes on from, and score the final policies."""
         self._save()
         self._trainer.close()  # A simulator may admit no more clients than it trained with.
-        scores = None
+        scores = sampled = None
         if self._episodes and not self._all_diverged():
             self._place.watcher.doing("evaluating")
             with self._place.interrupts.at_once():
-                scores = self._evaluate(self._trainer.policies())
+                scores = self._evaluate(policies := self._trainer.policies())
+                if is_stochastic(self._plan.source.agent):
+                    sampled = self._evaluate(policies, sample=True)
         self._checkpoints.wait()
-        self._write("finished", scores)
+        self._write("finished", scores, sampled)
 
     def _stop(self, error: BaseException) -> None:
         """Save what can be saved, without hiding the error that stopped training."""

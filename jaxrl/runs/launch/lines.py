@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from jaxrl.agents.parts.hindsight import check_mismatch
+from jaxrl.agents.parts.histogram import BEYOND_SUPPORT
 from jaxrl.errors import UsageError
 from jaxrl.learner.players import Scores
 from jaxrl.learner.sources import Source
@@ -14,6 +15,7 @@ from jaxrl.learner.tally import Report
 from jaxrl.types import COST
 
 COUNTS = ("updates", "transitions", "episodes")
+_MOST_BEYOND = 0.1  # An untrained distribution has a few hundredths at its ends.
 
 
 def check_costs(source: Source, reported: Collection[str], reports: Sequence[Report]) -> None:
@@ -40,6 +42,15 @@ def line_and_totals(
     check_mismatch(report.metrics)
     counts = {name: totals[name] + getattr(report, name) for name in COUNTS}
     line, after = {**place, **report.metrics, **counts}, {**totals, **counts}
+    if (
+        beyond := report.metrics.get(BEYOND_SUPPORT) or 0
+    ) > _MOST_BEYOND and "saturated" not in after:
+        after["saturated"] = place["step"]
+        warnings.warn(
+            f"run {place['run']} (seed {place['seed']}) cuts {beyond:.0%} of its targets to the "
+            "ends of its support, so its values are wrong; widen --support-min and --support-max",
+            stacklevel=1,
+        )
     if report.divergence:
         step = (report.divergence.iteration + 1) * iteration_size
         after["divergence"] = {"step": step, "quantity": report.divergence.quantity}
@@ -55,13 +66,14 @@ def line_and_totals(
 
 
 def scored(
-    place: Mapping[str, int], evaluation: Scores, reported: Collection[str]
+    place: Mapping[str, int], evaluation: Scores, sampled: Scores | None, reported: Collection[str]
 ) -> dict[str, Any]:
     """What a run's final evaluation adds to the summary: the score, or that it is not finite.
 
     Args:
         place: The run, its seed and its last step.
-        evaluation: The final policy's episodes.
+        evaluation: The final policy's greedy episodes.
+        sampled: Those in which it drew its actions, if it is a distribution.
         reported: The names in the task's info that had a value in training.
     """
     if not np.isfinite(evaluation.returns).all():
@@ -75,6 +87,7 @@ def scored(
     means = {name: float(values.mean()) for name, values in evaluation.info.items()}
     return {
         "eval_return": float(evaluation.returns.mean()),
+        **({"sampled_return": float(sampled.returns.mean())} if sampled else {}),
         "eval_episodes": len(evaluation.returns),
         "eval_episodes_cut": evaluation.cut,
         "eval_info": dict.fromkeys(sorted(reported), 0.0) | means,

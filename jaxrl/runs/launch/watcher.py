@@ -134,6 +134,8 @@ def describe_scores(runs: Sequence[Mapping[str, Any]], unit: str = "seeds") -> s
         )
         is_whole = len(scores) == len(runs)
         parts.append(mean + others * (len(runs) > 1) if is_whole else f"the rest scored {spread}")
+    if scores and None not in (sampled := [run.get("sampled_return") for run in runs]):
+        parts.append(f"sampled return {statistics.fmean(sampled):.4g}")  # type: ignore[arg-type]
     if cut := sum(run.get("eval_episodes_cut", 0) for run in runs):
         parts.append(f"{cut} episodes cut at --eval-max-steps")
     return "; ".join(parts) or "not evaluated"

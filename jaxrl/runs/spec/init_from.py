@@ -20,7 +20,7 @@ from jaxrl.runs.store.schema import Arrays, filled, map_named, named_arrays, net
 from jaxrl.spaces import array_dtype, space_tree, zero_timestep
 from jaxrl.types import EnvSpec, PyTree
 
-_INHERITED = "normalize_observations", "normalize_rewards", "activation"
+_INHERITED = "normalize_observations", "normalize_rewards", "activation", "layer_norm"
 _KINDS_OF_VALUES = "num_atoms", "num_quantiles"
 
 
@@ -33,7 +33,12 @@ def _stored(options: RunOptions) -> dict[str, Any]:
 
 def inherited_settings(options: RunOptions) -> dict[str, Any]:
     """The settings that come with the weights, unless the user gives others."""
-    return {name: x for name, x in _stored(options).items() if name in _INHERITED}
+    stored = _stored(options)
+    found = {name: x for name, x in stored.items() if name in _INHERITED}
+    has_critics = "num_critics" in stored
+    return found | (
+        {"critic_layer_norm": stored.get("critic_layer_norm", False)} if has_critics else {}
+    )
 
 
 def fingerprint_of_policies(folder: Path) -> str:

@@ -29,7 +29,20 @@ def migrated_config(config: Mapping[str, Any], policies: Path) -> dict[str, Any]
         config["fingerprints"] = {name: x for name, x in prints.items() if name not in _INPUTS}
     if version < 3 and isinstance(settings := config.get("env_settings"), dict):
         config["env_settings"] = settings | _as_it_was_made(str(config.get("env")))
-    return config
+    return _settings_as_they_were(config) | config if version < 3 else config
+
+
+def _settings_as_they_were(config: Mapping[str, Any]) -> dict[str, Any]:
+    """For a built-in agent, the settings that came later with defaults that would change it."""
+    had = {*config, *config.get("grid", ()), *config.get("random", ())}
+    if not had >= {"clip_rewards", "rollout_length", "frame_stack"}:
+        return {}
+    found: dict[str, Any] = {"epsilon_repeat": 1} if "epsilon_end" in had else {}
+    if "normalize_rewards" in had and config.get("normalize_rewards", True):
+        found |= {"return_bound": None, "continue_returns": False}
+    if "num_critics" in had and "expectile" not in had:
+        found["critic_layer_norm"] = False
+    return {name: value for name, value in found.items() if name not in had}
 
 
 def migrated_benchmark(record: Mapping[str, Any]) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from jaxrl.agents.parts.optimizer import AdamState
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
 from jaxrl.agents.parts.weights import NetworkState
 from jaxrl.agents.q_learning.agent import QState
+from jaxrl.agents.q_learning.value_agent import ValueMemory
 from jaxrl.cpu.packing import Packed, unpack
 from jaxrl.envs.tasks.block_arrange import Blocks
 from jaxrl.envs.tasks.probes import ProbeState
@@ -52,6 +53,7 @@ STORED_NAMES: dict[type, str] = {
     TimeStep: "obs reward discount first last action_mask info",
     Rollout: "timestep action extras memory",
     Memory: "frames core",
+    ValueMemory: "frames core held",
     ActorMemory: "frames core action noise",
     Weights: "params batch_stats moments head_stats auxiliary_state",
     Moments: "count mean variance",
