@@ -121,7 +121,9 @@ def _row(entry: Entry) -> Row:
         entry.count("diverged"),
         entry.count("running", "interrupted", "failed"),
         *map(finite, numbers),
-        entry.best["eval_return"] if entry.best and entry.column in _RETURNS and entry.is_greedy else None,
+        entry.best["eval_return"]
+        if entry.best and entry.column in _RETURNS and entry.is_greedy
+        else None,
         None,
         str(entry.folder),
     )

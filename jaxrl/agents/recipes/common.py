@@ -121,7 +121,9 @@ def loss(default: Node, **settings: Node) -> Node:
 
 # A wide loss learns from rare returns, which the plain one takes for outliers. So it narrows.
 _KAPPA = About("The width of the quantile Huber loss. Only 0 gives true quantiles.", at_least=0)
-QUANTILE_LOSS = loss(losses.quantile_huber, kappa=keyword("kappa", "exponential:1:0.001:0.75", _KAPPA, float))
+QUANTILE_LOSS = loss(
+    losses.quantile_huber, kappa=keyword("kappa", "exponential:1:0.001:0.75", _KAPPA, float)
+)
 NUM_QUANTILES = keyword("num_quantiles", 32, count("How many quantiles an update learns."))
 
 SUPPORT = {"low": "support_min", "high": "support_max"}
