@@ -62,7 +62,7 @@ def test_the_bonus_finds_the_treasure_and_a_scale_of_0_is_the_plain_agent():
 @pytest.mark.parametrize("task", ["CartPole-v1", "MinAtar/Breakout-v1"])
 def test_redo_redraws_silent_units_and_changes_no_output(task):
     base, env = small(
-        "pqn", jaxrl.make_env(task), learning_rate=0.0, layer_norm=False, hidden=(5, 5)
+        "pqn", jaxrl.make_env(task), learning_rate=0.0, layer_norm=False, hidden=(5, 5), **RAW
     )
     first = "Conv_0" if "MinAtar" in task else "Dense_0"
 

@@ -173,6 +173,7 @@ def test_the_scale_of_rewards_skips_the_step_across_an_episodes_end():
 
 def test_replay_holds_raw_rewards_which_are_scaled_as_they_are_sampled():
     scaling = {"normalize_rewards": True, "return_size": "std", "temperature": 0.0}
+    scaling["return_bound"] = None
     agent = actor_critic("sac", loss=the_target, **scaling)
     _, after, metrics = learn(agent, with_critics(0.0, 0.0), reward=8.0)
     assert after.replay.timestep.reward[1] == 8
@@ -351,7 +352,11 @@ def test_a_core_reads_the_previous_action_except_at_the_start_of_an_episode():
         ("flashsac", {"hidden": (8, 16)}, "residual blocks need one width"),
         ("sac", {"renorm_after": 5}, "no effect without batch_norm"),
         ("sac", {"unit_norms": True}, "no effect without unit_weights"),
-        ("sac", {"return_bound": 5.0}, "no effect without normalize_rewards"),
+        (
+            "sac",
+            {"return_bound": 2.0, "normalize_rewards": False},
+            "no effect without normalize_rewards",
+        ),
         ("sac", {"support_max": 9.0}, "no effect without num_atoms"),
         ("xqc", {"support_max": -9.0}, "must be below"),
         ("sac", {"preset": "cpu"}, "has no preset cpu"),

@@ -64,6 +64,10 @@ def build(name, **settings):
     sizes = {"num_envs": 1, "rollout_length": 2}
     if name == "impala":
         sizes |= {"minibatches": 1, "normalize_advantages": False, "trace_decay": 1.0}
+    if name == "a2c":
+        sizes["normalize_advantages"] = False
+    if name in ("dqn", "mdqn", "c51", "qrdqn", "iqn") and not settings.get("retrace"):
+        sizes["n_step"] = 1
     if name not in ("pqn", "reinforce", "a2c", "ppo", "impala"):
         sizes |= REPLAY if "replay" in settings else REPLAY | {"replay_capacity": 16}
     return getattr(jaxrl.agents, name)(spec, **fixed | sizes | settings)
@@ -203,7 +207,9 @@ def with_critics(*values, slope=0.0):
 
 def actor_critic(name, **settings):
     head = Table(((0,), (0,))) if name == "td3" else Noise(-3.0)
-    return build(name, **{"head": head, "critic_hidden": (1,)} | settings)
+    return build(
+        name, **{"head": head, "critic_hidden": (1,), "critic_layer_norm": False} | settings
+    )
 
 
 def test_importance_weights_scale_the_loss_and_errors_become_priorities():

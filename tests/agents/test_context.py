@@ -171,7 +171,7 @@ def test_extras_come_back_from_replay_beside_their_action():
         def __call__(self, features):
             return jnp.zeros((len(features), 2)).at[:, 0].set(1)
 
-    explores = {"epsilon_start": 0.4, "epsilon_end": 0.4}
+    explores = {"epsilon_start": 0.4, "epsilon_end": 0.4, "epsilon_repeat": 1}
     agent, env = on_stairs("dqn", retrace=True, head=Leaning(), auxiliary=Chances(), **explores)
     assert notes_of(agent, env) == {"extras/1"}
     np.testing.assert_allclose(run(agent, env)[1]["wrong"], 0, atol=1e-6)

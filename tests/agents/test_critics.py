@@ -13,7 +13,7 @@ from jaxrl import UsageError
 from jaxrl.agents.actor_critic.ensemble import Ensemble
 from jaxrl.networks import Mode, apply
 from jaxrl.networks.normalized import BatchNorms, NormalizedMLP
-from tests.agents.small import small
+from tests.agents.small import RAW, small
 from tests.agents.test_algorithms import KEY, Noise, build, learn, the_target
 
 
@@ -61,7 +61,7 @@ def test_rlpd_needs_a_data_set_and_takes_half_of_each_batch_from_it(tmp_path):
     log = {name: np.zeros((4, 1), np.float32) for name in ("observations", "next_observations")}
     log |= {"actions": np.zeros((4, 1)), "rewards": np.full(4, 3.0), "terminals": np.ones(4, bool)}
     sizes = {"num_critics": 2, "batch_size": 512, "hidden": (2,), "warmup_steps": 64}
-    result = jaxrl.train("rlpd", env, dataset=log, loss=the_target, steps=66, **sizes)
+    result = jaxrl.train("rlpd", env, dataset=log, loss=the_target, steps=66, **sizes | RAW)
     # Half of this task's replayed rows are resets, so a third of what counts pays 1.
     assert result.metrics["loss"][-1] / 2 == pytest.approx((2 * 3 + 1) / 3, abs=0.05)
 

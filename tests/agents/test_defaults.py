@@ -151,7 +151,7 @@ def test_every_agent_has_its_papers_settings(name):
     build = getattr(jaxrl.agents, name)
     settings = build(spec_for(name), preset="paper").settings
     assert settings == build(spec_for(name), preset="paper", tuned=False).settings
-    assert settings["normalize_rewards"] == (name in ("xqc", "flashsac"))
+    assert settings.get("normalize_rewards", False) == (name in ("xqc", "flashsac"))
     assert settings.get("epsilon_repeat", 1) == 1
 
 
@@ -166,7 +166,7 @@ def test_the_papers_networks():
 
 @pytest.mark.parametrize("task", ["Probe/Bandit-v0", "jaxrl.gym:Probe/Bandit-v0"])
 def test_the_sampled_score_stands_beside_the_greedy_one(task, command):
-    words = "--steps 4000 --entropy-coefficient 1 --learning-rate 0.02 --eval-episodes 200"
+    words = "--steps 4000 --entropy-coefficient 1 --no-normalize-advantages --learning-rate 0.02 --eval-episodes 200"
     assert "sampled return" in command("train", "a2c", task, *words.split(), "--out", "run")[1]
     (run,) = jaxrl.load_result("run").summary["runs"]
     assert run["eval_return"] == 1

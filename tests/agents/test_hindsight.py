@@ -110,7 +110,7 @@ def test_a_gymnasium_tasks_reward_is_called_from_the_update_and_its_policy_loads
         return targets
 
     settings |= {"gamma": 0.0, "num_critics": 1, "loss": the_reward, "replay_capacity": 100}
-    agent = jaxrl.agents.td3(env.spec, **settings)
+    agent = jaxrl.agents.td3(env.spec, normalize_rewards=False, **settings)
     result = jaxrl.train(agent, env, steps=60, seeds=2, eval_episodes=0, out=tmp_path)
     # One transition in three is its episode's last, and so reaches the final goal.
     assert result.metrics["loss"][-1] == pytest.approx(-2 / 3, abs=0.1)

@@ -149,7 +149,7 @@ def test_a_sample_stops_at_its_episodes_end_and_bootstraps_only_from_a_time_limi
     spec = replace(LINE, action_space=DISCRETE.action_space)
     data = jaxrl.load_dataset(counting(actions=np.zeros(7, int)), spec)
     agent = jaxrl.agents.dqn(
-        spec, torso=MLP(()), target_rule=noting, n_step=3, frame_stack=2, gamma=0.5
+        spec, torso=MLP(()), target_rule=noting, frame_stack=2, gamma=0.5, normalize_rewards=False
     )
     task = type("Task", (Logged,), {"spec": spec})()
     jax.block_until_ready(jaxrl.make_learner(agent, task, dataset=data, updates=2).run(KEY))

@@ -37,7 +37,7 @@ def test_each_update_uses_the_value_of_its_step(schedule, values):
             return np.ones((len(features), 2), np.float32) + 0 * features[:, :1]
 
     env = jaxrl.make_env("Probe/TimeLimit-v0")
-    agent, _ = small("dqn", env, gamma=schedule, loss=the_target, head=Ones(2), **RAW)
+    agent, _ = small("dqn", env, gamma=schedule, loss=the_target, head=Ones(2), n_step=1, **RAW)
     metrics = jax.jit(jaxrl.make_learner(agent, env, steps=32).run)(KEY)[1]
     np.testing.assert_allclose([metrics["gamma"], metrics["loss"] - 1], [values] * 2, atol=1e-5)
 

@@ -57,7 +57,7 @@ class Probe(nn.Module):
 
 @pytest.mark.parametrize("name", ["dqn", "r2d2", "pqn", "ppo", "td3"])
 def test_an_auxiliary_loss_sees_only_real_transitions_and_trains_the_torso(name):
-    settings = RAW | ({"n_step": 1} if name == "r2d2" else {})
+    settings = RAW | ({"n_step": 1} if name in ("dqn", "r2d2") else {})
     agent, env = small(name, counter(name), auxiliary=Probe(), learning_rate=0.03, **settings)
     state, metrics = run(agent, env, steps=400)
     learned = jax.tree.map(lambda x: x[metrics["updates"] > 0], metrics)
@@ -152,7 +152,14 @@ def paying(rollout, bonus):
 
 def test_a_bonus_on_the_last_row_of_a_rollout_reaches_replay():
     agent, env = small(
-        "dqn", counter("dqn"), rollout_length=1, gamma=0.0, loss=the_target, batch_size=32
+        "dqn",
+        counter("dqn"),
+        rollout_length=1,
+        gamma=0.0,
+        loss=the_target,
+        batch_size=32,
+        n_step=1,
+        **RAW,
     )
 
     def learn(key, state, own, rollout, step):

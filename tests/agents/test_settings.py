@@ -31,7 +31,7 @@ CONTINUOUS = EnvSpec(observation_space=BOX, action_space=BOX)
         ("dqn", DISCRETE, {"risk": "cvar:0.25"}, "unknown dqn setting 'risk'"),
         ("dqn", DISCRETE, {"burn_in": 9}, "burn_in has no effect without memory"),
         ("dqn", DISCRETE, {"double_q": True, "target_period_steps": 0}, "double_q has no effect"),
-        ("dqn", DISCRETE, {"network": "set-encoder", "layer_norm": True}, "layer_norm has no eff"),
+        ("ppo", DISCRETE, {"network": "set-encoder", "layer_norm": True}, "layer_norm has no eff"),
         ("r2d2", DISCRETE, {"n_step": 20}, "exceeds sequence_length"),
         ("c51", DISCRETE, {"support_min": 200}, "must be below support_max"),
         ("tqc", CONTINUOUS, {"dropped_quantiles": 25}, "must be below num_quantiles"),
@@ -51,7 +51,7 @@ def test_given_settings_win_over_tuned_ones_and_those_over_defaults():
         > 1
     )
     assert agents.dqn(spec, n_step=2).settings["n_step"] == 2
-    assert agents.dqn(spec, tuned=False).settings["n_step"] == 1
+    assert agents.dqn(spec, tuned=False).settings["n_step"] == 3
 
 
 @pytest.mark.parametrize("name", ["dqn", "c51", "qrdqn", "a2c", "ppo", "sac", "tqc", "deictic"])

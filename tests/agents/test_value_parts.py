@@ -101,7 +101,7 @@ def test_btrs_bonus_comes_from_the_online_network():
 
 
 def test_btrs_epsilon_decays_exponentially_and_then_stops():
-    epsilon = jaxrl.agents.btr(DISCRETE).epsilon
+    epsilon = jaxrl.agents.btr(DISCRETE, preset="paper").epsilon
     expected = [1, 0.01 + 0.99 / math.e, 0.01, 0]
     assert [epsilon.at(at(x)) for x in (0, 0.04, 0.5, 0.51)] == approx(expected, abs=1e-5)
 
@@ -119,7 +119,7 @@ def test_btrs_importance_exponent_stays_as_it_starts():
     ("name", "settings", "words"),
     [
         ("mdqn", {"retrace": True}, "two target rules"),
-        ("dqn", {"retrace": True, "n_step": 3}, "n_step has no effect with retrace"),
+        ("dqn", {"retrace": True, "n_step": 2}, "n_step has no effect with retrace"),
         ("iqn", {"target_rule": parts.Retrace()}, "not distributions"),
         ("dqn", {"hl_gauss": True, "risk": "cvar:0.1"}, "unknown dqn setting 'risk'"),
         ("dqn", {"hl_gauss": True, "huber_delta": 1.0}, "no effect with hl_gauss"),

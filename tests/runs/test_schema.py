@@ -19,7 +19,7 @@ from tests.tiny import linear
 
 NAMES = Path(__file__).parents[1] / "fixtures" / "stored-names.json"
 CASES = {
-    "r2d2": {"frame_stack": 2, "normalize_observations": True, "normalize_rewards": True},
+    "r2d2": {"frame_stack": 2},
     "reinforce": {"reset_period_steps": 9, **RAW},
     "td3": {},
     "deictic": {"tabular": True},

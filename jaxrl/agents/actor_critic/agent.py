@@ -342,6 +342,7 @@ class DistributionalActorCritic(ActorCritic):
         """
         outputs = self._evaluated(policy, memory, timestep, None)
         returns = self._acting(policy).critic.returns(outputs)
-        read = spread_quantiles if hasattr(self.critic, "support") else Atoms.quantiles
+        is_grid = hasattr(self.critic, "support") and policy.reward_scale is not None
+        read = spread_quantiles if is_grid else Atoms.quantiles
         quantiles = read(returns, taus).mean(-2)
         return policy.in_task_units(quantiles.reshape(len(outputs), -1, len(taus)))

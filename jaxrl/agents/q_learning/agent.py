@@ -173,7 +173,7 @@ class DistributionalQLearning(QLearning):
         """The return's quantiles at the fractions `taus`: `[B, A, len(taus)]`."""
         read = self._evaluating(policy, memory, timestep)
         model = self._acting(policy).model
-        if getattr(model, "support", None):
+        if getattr(model, "support", None) and policy.reward_scale is not None:
             quantiles = spread_quantiles(model.atoms(read), taus)
         else:
             quantiles = model.quantiles(read, taus)

@@ -28,14 +28,19 @@ from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 @dataclass(frozen=True, kw_only=True)
 class ParallelQLearning(ValueAgent):
-    """Regresses action values on Peng's Q(lambda) returns, which are fixed for a rollout."""
+    """Regresses action values on Peng's Q(lambda) returns, which are fixed for a rollout.
+
+    Where random actions are repeated, a return stops before each of them, as Watkins' does.
+    Following them would teach the value of a far worse policy.
+    """
 
     epochs: Epochs
     trace_decay: Annotated[float, share("The lambda of the Q(lambda) return.")] = 0.65
 
     def init(self, key: Array, timestep: TimeStep) -> OnPolicyState:
         envs = len(timestep.first)
-        blank = Rollout.blank(1, timestep, jnp.zeros(envs, jnp.int32), jnp.zeros(envs), None)
+        extras = jnp.zeros(envs), jnp.zeros(envs, bool)
+        blank = Rollout.blank(1, timestep, jnp.zeros(envs, jnp.int32), extras, None)
         weights = self._initial_weights(key, blank)
         optimizer, parts = self.optimizer.init(weights.params), self._first_parts(key, blank)
         return OnPolicyState(weights, None, optimizer, returns=self.rewards.init(envs), parts=parts)
@@ -49,14 +54,16 @@ class ParallelQLearning(ValueAgent):
         step: Step,
         *,
         explore: bool,
-    ) -> tuple[Array, Memory, Array]:
-        """The extras are the best legal value, so that targets need no second forward pass."""
+    ) -> tuple[Array, Memory, PyTree]:
+        """The extras are the best legal value, so that targets need no second forward pass, and
+        whether the action was the greedy one.
+        """
         read, after = self._step(key, policy, memory, timestep, explore=explore)
         scores = self._acting(policy, key, step)._scores(read)
         choice = EpsilonGreedy(scores, self.epsilon.at(step), timestep.action_mask)
         best = taken(choice.values, choice.mode())
         action, _, after = self._choose(key, choice, memory, after, timestep.first, explore)
-        return action, after, best
+        return action, after, (best, action == choice.mode())
 
     def learn(
         self, key: Array, state: OnPolicyState, rollout: Rollout, step: Step
@@ -71,11 +78,14 @@ class ParallelQLearning(ValueAgent):
         q = self._acting(self.policy(state), value_key, step)._scores(read)
         final = taken(q, greedy(q, jax.tree.map(lambda x: x[-1], rows.action_mask)))
         rewards, discounts = self.rewards.of(state.returns, rows)
+        (best, is_greedy), decay = rollout.extras, self.trace_decay
+        if self.persistence.repeat > 1:
+            decay *= jnp.roll(is_greedy, -1, 0)
         targets = losses.lambda_returns(
             rewards,
             discounts,
-            jnp.concatenate([rollout.extras[1:], final[None]]),
-            self.trace_decay,
+            jnp.concatenate([best[1:], final[None]]),
+            decay,
             valid=valid,
             stop_gradient=False,
         )

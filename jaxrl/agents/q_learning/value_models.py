@@ -55,7 +55,10 @@ class Atoms:
 
 
 def spread_quantiles(atoms: Atoms, taus: Array) -> Array:
-    """The quantiles, `[..., K]`, of evenly spaced atoms whose mass is spread between neighbours."""
+    """The quantiles, `[..., K]`, of evenly spaced atoms whose mass is spread between neighbours.
+
+    This suits a support in normalised units, whose atoms are no particular returns.
+    """
     assert atoms.probs is not None, "a support has probabilities"
     width, above = atoms.values[..., 1:2] - atoms.values[..., :1], atoms.probs.cumsum(-1)
     taus = jax.lax.broadcast_to_rank(taus[:, None], above.ndim + 1)
