@@ -166,12 +166,14 @@ def test_the_papers_networks():
 
 @pytest.mark.parametrize("task", ["Probe/Bandit-v0", "jaxrl.gym:Probe/Bandit-v0"])
 def test_the_sampled_score_stands_beside_the_greedy_one(task, command):
-    words = "--steps 4000 --entropy-coefficient 1 --no-normalize-advantages --learning-rate 0.02 --eval-episodes 200"
+    words = "--steps 4000 --entropy-coefficient 1 --no-normalize-advantages --learning-rate 0.02"
+    words += " --eval-episodes 200 --num-envs 8 --rollout-length 8"
     assert "sampled return" in command("train", "a2c", task, *words.split(), "--out", "run")[1]
     (run,) = jaxrl.load_result("run").summary["runs"]
     assert run["eval_return"] == 1
     assert 0.55 < run["sampled_return"] < 0.97
-    assert f"sampled return {run['sampled_return']:.6g} " in command("eval", "run", "--sample")[1]
+    printed = command("eval", "run", "--sample", "--episodes", 200)[1]
+    assert f"sampled return {run['sampled_return']:.6g} " in printed
     if task.startswith("Probe"):
         assert command("report", "run", "--metric", "sampled_return", "--out", "r.html")[0] == 0
         with open("r_files/table.csv") as table:
