@@ -26,6 +26,9 @@ AGENTS = {
     "mpo": "Maximum a posteriori policy optimisation, for continuous or discrete actions",
     "tqc": "SAC with truncated quantile critics",
     "td3": "Twin delayed deterministic policy gradient, for continuous actions",
+    "mappo": "PPO for a team of players, with a critic that sees them all",
+    "vdn": "DQN for a team of players, on the sum of their values",
+    "qmix": "DQN for a team of players, on a monotonic mix of their values",
     "deictic": "Deictic Q-learning, for tasks whose actions are places on a grid",
     "bc": "Offline: behaviour cloning",
     "td3bc": "Offline: TD3 that stays close to the data's actions",
@@ -33,6 +36,7 @@ AGENTS = {
     "cql": "Offline: conservative Q-learning on QR-DQN, for discrete actions",
 }
 OFFLINE_AGENTS = "bc", "td3bc", "iql", "cql"
+TEAM_AGENTS = "mappo", "vdn", "qmix"
 DATASET_SHARES = {"rlpd": 0.5}  # The agents that need a data set beside their own steps.
 
 TASKS = {
@@ -70,6 +74,7 @@ SUITE_EXAMPLES = {
     "Playground/CartpoleBalance": "MuJoCo Playground",
     "Gymnax/Catch-bsuite": "gymnax",
     "Pgx/2048": "pgx's games for one player",
+    "JaxMARL/MPE_simple_spread_v3": "JaxMARL's tasks for several players",
     "EnvPool/CartPole-v1": "EnvPool",
     "MiniGrid-DoorKey-5x5-v0": "MiniGrid",
     "ALE/Pong-v5": "Atari",

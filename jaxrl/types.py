@@ -24,6 +24,8 @@ Metrics: TypeAlias = dict[str, Array]
 PROBE = "probe:"
 
 COST = "cost"  # The entry of a task's info that `cost_limit` sums.
+# The entry that a team method's observations have, and in it whether a player is in the game.
+TEAM, PRESENT = "team", "present"
 
 _LARGEST_INT32 = 2**31 - 1
 _HOOK_KEYS = 2**30  # Far from the keys that an agent splits from the same one.
@@ -229,6 +231,10 @@ class EnvSpec:
         info: The names in its timesteps' `info`. `make_env` finds them.
         critic_only: Entries of a dict observation that an actor should not see, unless it is told.
         goals: What `make_env` makes of the task's `compute_reward` and `compute_terminated`.
+        players: The names of several players that move at once. A task of your own may then give
+            either space as a dict by name. After `make_env`, the spaces are those that an agent has
+            for any one player.
+        lineup: What `make_env` keeps of the players' own spaces.
     """
 
     observation_space: Space[Any]
@@ -240,6 +246,8 @@ class EnvSpec:
     info: tuple[str, ...] = ()
     critic_only: tuple[str, ...] = ()
     goals: Goals | None = field(default=None, compare=False, repr=False)
+    players: tuple[str, ...] = ()
+    lineup: Any = field(default=None, repr=False)
 
 
 class Env(Protocol):
@@ -296,6 +304,7 @@ class Agent(Protocol):
     One whose values stop at a time limit, as Monte Carlo returns do, has `bootstraps = False`.
     One whose memory serves only to explore has `has_memory = False`.
     One whose `distribution` serves only to explore has `is_stochastic = False`.
+    One that learns from the rewards and episodes of a whole team has `is_team = True`.
     """
 
     @property
@@ -357,3 +366,8 @@ def has_memory(agent: Agent) -> bool:
 def is_stochastic(agent: Agent) -> bool:
     """Whether the policy that an agent learns is a distribution, and so has a sampled score."""
     return bool(getattr(agent, "is_stochastic", hasattr(agent, "distribution")))
+
+
+def is_team(agent: Agent) -> bool:
+    """Whether an agent learns for several players as a team, and not for each on its own."""
+    return bool(getattr(agent, "is_team", False))

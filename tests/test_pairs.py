@@ -15,16 +15,19 @@ import pytest
 from flax import nnx
 
 import jaxrl
+from jaxrl.envs.players.joint import SideBySide
+from jaxrl.names import TEAM_AGENTS
 from jaxrl.runs.export import export_policy
 from jaxrl.runs.spec.builders import find_builder
 from tests import fork
+from tests.players.games import SideBySideInPettingZoo
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 class Torso(nnx.Module):
-    def __init__(self):
-        self.layer = nnx.Linear(6, 32, rngs=nnx.Rngs(0))
+    def __init__(self, inputs):
+        self.layer = nnx.Linear(inputs, 32, rngs=nnx.Rngs(0))
 
     def __call__(self, obs):
         return nnx.relu(self.layer(jnp.hstack(jax.tree.leaves(obs))))
@@ -44,10 +47,13 @@ AGENTS = {
     "ppo": {"epochs": 2, "minibatches": 2, "learning_rate": 3e-3},
     "pqn": {"epochs": 2, "minibatches": 2},
 }
+AGENTS |= {"mappo": AGENTS["ppo"], "vdn": AGENTS["dqn"], "qmix": AGENTS["dqn"]}
+ON_POLICY, PLAYERS, SEVERAL = ("ppo", "pqn", "mappo"), ("red", "blue"), ("shared", "separate")
 # For each feature, the settings of each of its forms. The first form is the plain one.
 FEATURES = {
     "agent": {name: {} for name in AGENTS},
     "task": {"jax": {}, "gymnasium": {}, "workers": {"env_workers": 2}},
+    "players": {"alone": {}, "shared": {}, "separate": {"separate_weights": True}},
     "memory": {"none": {}, "gru": {"memory": "gru", "memory_size": 16}},
     "masks": {"none": {}, "masks": {}},
     "observations": {"vector": {}, "dict": {}},
@@ -65,7 +71,7 @@ FEATURES = {
     },
     "loss": {"none": {}, "spr": {"spr_scale": 0.1}, "cost": {"cost_limit": 3.0}},
     "schedule": {"none": {}, "scheduled": {"adam_epsilon": "exponential:1e-6:1e-8"}},
-    "torso": {"none": {}, "nnx": {"torso": Torso()}},
+    "torso": {"none": {}, "nnx": {}},
     "diagnostics": {"none": {}, "diagnosed": {"diagnostics": True}},
     "lag": {"none": {}, "lag": {"policy_lag": 1}},
     "data": {"own-steps": {}, "offline": {"updates": 600}, "share": {"dataset_share": 0.5}},
@@ -79,11 +85,16 @@ FEATURES = {
     "export": {"none": {}, "exported": {}},
 }
 REFUSED = {
-    **{(x, "hindsight"): "unknown .* 'hindsight'" for x in ("ppo", "pqn")},
-    **{(x, "priorities"): "unknown .* 'prioritized'" for x in ("ppo", "pqn")},
+    **{(x, "hindsight"): "unknown .* 'hindsight'" for x in (*ON_POLICY, "vdn", "qmix")},
+    **{(x, "priorities"): "unknown .* 'prioritized'" for x in ON_POLICY},
+    **{(x, "alone"): "several players" for x in TEAM_AGENTS},
+    **{(x, "separate"): "unknown .* 'separate_weights'" for x in TEAM_AGENTS},
+    **dict.fromkeys(product((*TEAM_AGENTS, *SEVERAL), ("offline", "share")), "can hold only one"),
+    **dict.fromkeys(product(["rlpd"], SEVERAL), "data set"),
+    **{(x, "hindsight"): "hindsight needs" for x in SEVERAL},
     **dict.fromkeys(product(("ppo", "pqn"), ("offline", "share")), "cannot learn from a data set"),
-    **{(x, "spr"): "unknown .* 'spr_scale'" for x in ("ppo", "pqn")},
-    **{(x, "cost"): "unknown .* 'cost_limit'" for x in AGENTS if x != "ppo"},
+    **{(x, "spr"): "unknown .* 'spr_scale'" for x in ON_POLICY},
+    **{(x, "cost"): "unknown .* 'cost_limit'" for x in AGENTS if x not in ("ppo", "mappo")},
     **dict.fromkeys(product(("hindsight", "priorities"), ["cost"]), "unknown"),
     **dict.fromkeys(product(["cost"], ("offline", "share")), "unknown"),
     **dict.fromkeys(product(["rlpd"], ("own-steps", "offline")), "data set beside its own steps"),
@@ -134,20 +145,28 @@ CASES, UNCOVERED = covering_cases()
 def trainer(case):
     """What trains a case, and a Gymnasium instance of its task."""
     form = {"masks": case["masks"] == "masks", "entries": case["observations"] == "dict"}
-    task = fork.InJax(**form)
+    task, on_host = fork.InJax(**form), partial(fork.InGymnasium, **form)
+    if case["players"] != "alone":
+        task, on_host = SideBySide(task, PLAYERS), partial(SideBySideInPettingZoo, on_host, PLAYERS)
     if case["task"] != "jax":
-        task = jaxrl.make_env(partial(fork.InGymnasium, **form), max_episode_steps=2)
+        task = jaxrl.make_env(on_host, max_episode_steps=2)
     settings = {"gamma": GAMMA, "hidden": (32,), "learning_rate": 1e-2, "steps": STEPS}
     settings |= {"num_envs": 4, "rollout_length": 4, "anneal_learning_rate": True}
     settings |= AGENTS[case["agent"]] | {"eval_episodes": 8, "progress": False, "tuned": False}
     if case["agent"] == "bbf":
         settings["prioritized"] = False
-    if case["torso"] == "nnx" and "num_critics" not in find_builder(case["agent"]).own:
+    if (
+        case["torso"] == "nnx"
+        and "num_critics" not in find_builder(case["agent"]).own
+        and case["agent"] != "mappo"
+    ):
         del settings["hidden"]
     if case["memory"] == "gru" and "batch_size" in settings:
         settings |= {"sequence_length": 3, "burn_in": 0}
     for name, chosen in case.items():
         settings |= FEATURES[name][chosen]
+    if case["torso"] == "nnx":
+        settings["torso"] = Torso(6 if case["players"] == "alone" else 8)
     if case["data"] != "own-steps":
         settings["dataset"] = fork.random_play(**form)
     if case["data"] == "offline":
@@ -163,7 +182,7 @@ def interrupt(line):
 
 def test_the_cases_hold_every_pair():
     assert not UNCOVERED
-    assert len(CASES) <= 42
+    assert len(CASES) <= 56
 
 
 @pytest.mark.parametrize(
@@ -192,11 +211,16 @@ def test_features_together_give_the_known_values(case, tmp_path):
     assert result.eval_returns.tolist() == [fork.PAY] * len(result.eval_returns)
 
     (obs, info), mask = env.reset(seed=0), env.info.get("action_mask")
+    is_alone = case["players"] == "alone"
+    if not is_alone:
+        obs, mask = dict.fromkeys(PLAYERS, obs), dict.fromkeys(PLAYERS, mask) if info else None
     for run, entry in enumerate(result.summary["runs"]):
         policy = (
             result.policy(run) if case["torso"] == "nnx" else jaxrl.load_policy(result.folder, run)
         )
-        value = np.ravel(policy.values(obs))[:2].max()
+        actions = policy.act(obs, action_mask=mask)[0]
+        value = policy.values(obs, action=actions if case["agent"] in TEAM_AGENTS else None)
+        value = np.ravel(jax.tree.leaves(value)[0])[:2].max()
         assert value == pytest.approx(entry["settings"].get("gamma", GAMMA) * fork.PAY, abs=0.3)
     if case["export"] == "exported":
         export_policy(policy, tmp_path / "policy.jax")
@@ -205,7 +229,7 @@ def test_features_together_give_the_known_values(case, tmp_path):
         (_, *others), _ = jax.tree.unflatten(exported.in_tree, blank)
         others = [mask, *others[1:]] if info else others
         action = jax.tree.leaves(exported.call(obs, *others))[0]
-        assert action == policy.act(obs, action_mask=mask)[0] == env.goal
+        assert action == jax.tree.leaves(actions)[0] == env.goal
 
 
 @pytest.mark.parametrize(("forms", "reason"), REFUSED.items(), ids=map("-".join, REFUSED))
@@ -214,6 +238,8 @@ def test_features_that_exclude_each_other_are_refused(forms, reason, tmp_path):
         name: next((x for x in forms if x in own), next(iter(own)))
         for name, own in FEATURES.items()
     }
+    if case["agent"] in TEAM_AGENTS and not {*forms} & FEATURES["players"].keys():
+        case["players"] = "shared"
     with pytest.raises(jaxrl.UsageError, match=reason):
         trainer(case)[0](out=tmp_path / "run")
     assert not (tmp_path / "run").exists()

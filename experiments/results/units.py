@@ -16,14 +16,11 @@ from experiments import publishing
 
 OFFSET = 5.0  # In the task's own units.
 NORMAL_QUANTILES = {0.1: -1.2816, 0.9: 1.2816}
-_SHORT: dict[str, Any] = {"steps": 8000}
 # One agent of each family, and of each kind of value head.
 ROWS: list[tuple[str, str, dict[str, Any]]] = [
     *((name, "CartPole-v1", {}) for name in ("ppo", "pqn", "dqn", "c51", "qrdqn", "iqn")),
     ("ppo", "Pendulum-v1", {}),
-    ("sac", "Pendulum-v1", _SHORT),
-    ("tqc", "Pendulum-v1", _SHORT),
-    ("xqc", "Pendulum-v1", {"steps": 12_000, "preset": "cpu"}),
+    ("sac", "Pendulum-v1", {"steps": 8000}),
 ]
 
 

@@ -31,6 +31,7 @@ from jaxrl.agents.recipes.q_learning import (
     r2d2,
     rainbow,
 )
+from jaxrl.agents.recipes.teams import mappo, qmix, vdn
 
 __all__ = [
     "a2c",
@@ -48,11 +49,13 @@ __all__ = [
     "impala",
     "iql",
     "iqn",
+    "mappo",
     "mdqn",
     "miqn",
     "mpo",
     "ppo",
     "pqn",
+    "qmix",
     "qrdqn",
     "r2d2",
     "rainbow",
@@ -62,5 +65,6 @@ __all__ = [
     "td3",
     "td3bc",
     "tqc",
+    "vdn",
     "xqc",
 ]

@@ -6,6 +6,7 @@ from jaxrl.checks.agent import check_agent
 from jaxrl.checks.findings import Finding, Findings
 from jaxrl.checks.task import check_task
 from jaxrl.envs import make_env
+from jaxrl.envs.players.lineup import joint_task
 from jaxrl.errors import EnvFailure, UsageError
 from jaxrl.runs.launch.cache import compilation_cache
 
@@ -46,7 +47,7 @@ def check(
         env = None if env is None else make_env(env)
     except EnvFailure as error:
         return Findings((Finding("task steps", "wrong", str(error)),))
-    found = [] if env is None else check_task(env, seed)
+    found = [] if env is None else check_task(joint_task(env), seed)
     if agent is not None:
         spec = env and env.spec
         found += check_agent(agent, spec, settings, steps=steps, seed=seed, host=host)

@@ -13,6 +13,7 @@ from scipy.special import logsumexp
 from jaxrl.addons.scheduled import value_at
 from jaxrl.checks.findings import Finding
 from jaxrl.checks.probing import Prober, ProbeResult
+from jaxrl.learner.folding import paired
 from jaxrl.runs.spec.builders import find_builder, is_agent
 from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.options import OPTIONS
@@ -101,12 +102,17 @@ class _Judge:
         self._bonus = kept * self._softness * math.log(2)
 
     def _obs(self, sign: int) -> Any:
-        if self._prober.form["grid"]:
-            return {"grid": [[2 if sign > 0 else 1]], "hand": 0}
-        return [sign]
+        obs = {"grid": [[2 if sign > 0 else 1]], "hand": 0} if self._prober.form["grid"] else [sign]
+        return dict.fromkeys(self._prober.players, obs) or obs
+
+    def _of_one(self, answer: Any) -> Any:
+        return answer[self._prober.players[0]] if self._prober.players else answer
 
     def _state_value(self, trained: ProbeResult, sign: int) -> float:
-        values = trained.policy.values(self._obs(sign))
+        obs, policy = self._obs(sign), trained.policy
+        if hasattr(self._agent, "has_mixer"):
+            return float(policy.values(obs, action=policy.act(obs)[0]))
+        values = self._of_one(policy.values(obs))
         if self._softness:
             return float(self._softness * logsumexp(values / self._softness))
         return float(values.max())
@@ -115,7 +121,7 @@ class _Judge:
         """What a soft actor earns for its next action, where all actions are as good."""
         pay = (trained.report.metrics.get("temperature") or 0.0) * _FLATTEST_TANH_GAUSSIAN
         scale = getattr(trained.policy.parameters, "reward_scale", None)
-        return pay if scale is None else pay * float(scale)
+        return pay if scale is None else pay * float(np.mean(scale))
 
     def value(self, trained: ProbeResult) -> Finding:
         if trained.report.divergence:
@@ -187,8 +193,8 @@ class _Judge:
 
     def _forgets(self) -> bool:
         """Whether the memory after a first row is the same whatever came before."""
-        agent, key = self._agent, jax.random.key(0)
-        row = zero_timestep(self._prober.probe("TimeLimit").spec, 1)
+        agent, probe = paired(self._agent, self._prober.probe("TimeLimit"))
+        row, key = zero_timestep(probe.spec, 1), jax.random.key(0)
 
         @jax.jit
         def memories() -> list[Any]:
@@ -204,7 +210,7 @@ class _Judge:
         name = "return distribution"
         if trained is None:
             return Finding(name, "skipped", "the agent has no quantiles method")
-        quantiles = trained.policy.quantiles(self._obs(1), _TAUS)
+        quantiles = self._of_one(trained.policy.quantiles(self._obs(1), _TAUS))
         got = quantiles[quantiles.mean(-1).argmax()]  # The action that it practised most.
         # A built loss may have either usual kappa.
         kappas = [0.0, 1.0] if self._settings.get("loss") else [self._settings.get("kappa", 0.0)]

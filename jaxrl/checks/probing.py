@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any
 
 import jax
@@ -12,6 +13,8 @@ from jax import Array
 
 from jaxrl.envs import make_env
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
+from jaxrl.envs.players.joint import SideBySide
+from jaxrl.envs.players.lineup import joint_task
 from jaxrl.errors import UsageError
 from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.keys import with_keys
@@ -20,8 +23,10 @@ from jaxrl.learner.tally import Report
 from jaxrl.learner.trainer import Trainer
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.spec.builders import Builder, declared_by
+from jaxrl.runs.team_policy import TeamPolicy
 from jaxrl.types import Agent, EnvSpec, PyTree, TimeStep
 
+_PLAYERS = "red", "blue"
 _ITERATIONS, _LEAST_STEPS, _EPISODES = 500, 8000, 40
 # Given to an agent that takes them, unless the user chose otherwise.
 _QUICK = {
@@ -91,6 +96,7 @@ class Prober:
 
     Attributes:
         form: The probes' settings, `actions` and `grid`.
+        players: Those who each play a copy of every probe, if there are several.
         patience: Multiplies the default budget.
     """
 
@@ -100,6 +106,7 @@ class Prober:
     steps: int | None
     seed: int
     host: bool
+    players: tuple[str, ...] = ()
     patience: int = 1
 
     @staticmethod
@@ -112,8 +119,10 @@ class Prober:
             kinds.sort(key=lambda kind: kind != "continuous")
         forms = [{"actions": kind, "grid": grid} for grid in (False, True) for kind in kinds]
         refusals = []
-        for form in forms:
-            prober = Prober(builder=builder, settings=given, form=form, **how)
+        for players, form in product(
+            [_PLAYERS] if task and task.players else [(), _PLAYERS], forms
+        ):
+            prober = Prober(builder=builder, settings=given, form=form, players=players, **how)
             try:
                 agent = prober.agent(prober.probe("TimeLimit").spec)
             except UsageError as refusal:
@@ -138,7 +147,8 @@ class Prober:
 
     def probe(self, name: str, **settings: Any) -> Any:
         """A probe task in this form."""
-        return make_env(f"Probe/{name}-v0", **self.form, **settings)
+        probe = make_env(f"Probe/{name}-v0", **self.form, **settings)
+        return make_env(SideBySide(probe, self.players)) if self.players else probe
 
     def agent(self, spec: EnvSpec) -> Agent:
         """The agent for a probe."""
@@ -150,7 +160,9 @@ class Prober:
         spec = replace(probes[0].spec, max_episode_steps=limit)
         agent = self.agent(spec)
         if self.host:
-            tasks = [make_env(AsGymnasium(probe).twin) for probe in probes]
+            tasks = [make_env(AsGymnasium(joint_task(probe)).twin) for probe in probes]
+            if self.players:
+                tasks = [replace(task, spec=spec.lineup.player_spec(task.spec)) for task in tasks]
             return [self._train(agent, spec, lambda _, task=task: task, 1)[0] for task in tasks]
         return self._train(agent, spec, lambda index: _OneOf(probes, index, spec), len(probes))
 
@@ -171,7 +183,7 @@ class Prober:
                 reports = trainer.drain()
             policies = trainer.policies()
         played = Evaluator(plan, episodes=_EPISODES)(policies)
-        first = Policy(agent, None, spec)
+        first = (TeamPolicy if self.players else Policy)(agent, None, spec)
         return [
             ProbeResult(
                 first.with_parameters(with_keys(jax.tree.map(lambda x, run=run: x[run], policies))),

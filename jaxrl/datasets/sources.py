@@ -79,6 +79,8 @@ def _open_named(name: str) -> Source:
 
 def read_episodes(source: Source, spec: EnvSpec) -> Episodes:
     """A data set's steps, checked against a task."""
+    if spec.players:
+        raise UsageError(f"{spec.name} has several players, and a data set can hold only one")
     with _reading(source.name):
         if source.declares_spaces:
             check_spaces(source.spec, spec)

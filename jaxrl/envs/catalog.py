@@ -1,11 +1,14 @@
 """The suites of other libraries whose tasks have names here, such as `Jumanji/Snake-v1`."""
 
+import io
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
 from jaxrl.envs.host.envpool import envpool_task
 from jaxrl.envs.suites.gymnax import named_craftax, named_gymnax
+from jaxrl.envs.suites.jaxmarl import jaxmarl_names, named_jaxmarl
 from jaxrl.envs.suites.jumanji import named_jumanji
 from jaxrl.envs.suites.pgx import named_pgx
 from jaxrl.envs.suites.playground import named_playground
@@ -38,6 +41,7 @@ SUITES = {
     ),
     "Gymnax": Suite("gymnax", lambda x: x.registered_envs, named_gymnax, "max_steps_in_episode"),
     "Pgx": Suite("pgx", lambda x: x.available_envs(), named_pgx),
+    "JaxMARL": Suite("jaxmarl", jaxmarl_names, named_jaxmarl),
     "EnvPool": Suite("envpool", lambda x: x.list_all_envs(), envpool_task, "max_episode_steps"),
 }
 
@@ -52,7 +56,8 @@ def suite_task(name: str, keywords: Mapping[str, Any], limit: int | None) -> tup
     """A suite's task, and its name as the suite spells it. It has `limit`, if it can be told."""
     family = str(suite_of(name))
     suite = SUITES[family]
-    module = import_extra(suite.module, purpose=name, extra=family.lower())
+    with redirect_stdout(io.StringIO()):  # JaxMARL prints as it is imported.
+        module = import_extra(suite.module, purpose=name, extra=family.lower())
     known = {f"{family}/{one}".lower(): one for one in suite.names(module)}
     if name.lower() not in known:
         raise unknown("task", name, [f"{family}/{one}" for one in known.values()])

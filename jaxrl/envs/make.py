@@ -12,8 +12,11 @@ from jaxrl.envs.catalog import suite_of, suite_task
 from jaxrl.envs.host.atari import Atari, atari_task, is_atari
 from jaxrl.envs.host.objects import object_task
 from jaxrl.envs.host.outputs import blamed
+from jaxrl.envs.host.pettingzoo import is_pettingzoo
 from jaxrl.envs.host.registry import PREFIX, find_registered, registered_task
 from jaxrl.envs.host.task import HostTask
+from jaxrl.envs.players.joint import Joint
+from jaxrl.envs.suites.jaxmarl import from_jaxmarl, is_jaxmarl
 from jaxrl.envs.tasks.builtin import builtin_class, builtin_settings, builtin_task
 from jaxrl.envs.wrappers import (
     COMMON_SETTINGS,
@@ -73,7 +76,7 @@ def settings_of_task(env: Any) -> dict[str, Setting]:
     """The settings of a task that is already made: by its name, or a dataclass's fields."""
     if is_named(env):
         return task_settings(env.spec.name)
-    if isinstance(env, JaxTask):
+    if isinstance(env, JaxTask | Joint):
         return settings_of_task(env.env)
     return settings_of(type(env)) if is_dataclass(env) else {}
 
@@ -85,6 +88,8 @@ def with_settings(env: Any, settings: Mapping[str, Any]) -> Any:
     if isinstance(env, JaxTask):
         inner = with_settings(env.env, settings)
         return jax_task(inner, env.settings, name=env.spec.name, info=env.spec.info)
+    if isinstance(env, Joint):
+        return Joint.of(with_settings(env.env, settings))
     return replace(env, **settings)
 
 
@@ -101,7 +106,8 @@ def make_env(task: Any, /, **settings: Any) -> Any:
         task: A built-in task's name, in any case; a suite's, such as `Jumanji/Snake-v1`; a
             Gymnasium id (`Id`, `module:Id`, or `gymnasium:Id` for the original of a built-in one);
             `module:function`, which makes a task of either kind; a Gymnasium environment, a vector
-            environment or a function that makes one; or your own `Env`.
+            environment or a function that makes one; the same of PettingZoo's parallel kind; a
+            JaxMARL environment; or your own `Env`.
         **settings: Those that `task_settings` lists, or keywords for whatever makes the task. Every
             task takes `max_episode_steps`, and `hide`, the indices of a vector observation to drop.
             A Gymnasium task also takes `log_info`, the entries of an episode's last `info` to log
@@ -117,7 +123,7 @@ def make_env(task: Any, /, **settings: Any) -> Any:
     """
     if isinstance(task, str):
         return _named_task(task, settings)
-    if _is_jax_task(task):
+    if _is_jax_task(task := _with_joint_rows(task)):
         settings = check_settings(COMMON_SETTINGS, settings, owner="task")
         info = task.spec.info if isinstance(task, JaxTask) else reported_names(task)
         if not settings and (info, judge_of(task)) == (task.spec.info, task.spec.goals):
@@ -127,7 +133,7 @@ def make_env(task: Any, /, **settings: Any) -> Any:
         if settings:
             raise UsageError(f"{task.spec.name} is already made; give settings with its name")
         return task
-    if isinstance(task, _Gymnasium) or callable(task):
+    if isinstance(task, _Gymnasium) or is_pettingzoo(task) or callable(task):
         settings = check_settings(GYMNASIUM_SETTINGS, settings, owner="task")
         return object_task(task, settings).hiding()
     raise UsageError(
@@ -136,9 +142,16 @@ def make_env(task: Any, /, **settings: Any) -> Any:
     )
 
 
+def _with_joint_rows(task: Any) -> Any:
+    """A JAX task with several players as an `Env`. Anything else stays as it is."""
+    task = from_jaxmarl(task) if is_jaxmarl(task) else task
+    is_by_name = _is_jax_task(task) and task.spec.players and task.spec.lineup is None
+    return Joint.of(task) if is_by_name else task
+
+
 def _is_jax_task(task: Any) -> bool:
     is_alike = all(hasattr(task, part) for part in ("spec", "reset", "step"))
-    return is_alike and not isinstance(task, type | _Gymnasium)
+    return is_alike and not (isinstance(task, type | _Gymnasium) or is_pettingzoo(task))
 
 
 def _named_task(name: str, settings: Mapping[str, Any]) -> Any:
@@ -160,7 +173,7 @@ def _suite_task(name: str, settings: Mapping[str, Any]) -> Any:
     name, task = suite_task(name, keywords, limit)
     if isinstance(task, HostTask):
         return replace(task, spec=replace(task.spec, settings=keywords | common)).hiding()
-    return _under_name(task, name, common, keywords | common)
+    return _under_name(_with_joint_rows(task), name, common, keywords | common)
 
 
 def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any:
@@ -172,8 +185,8 @@ def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any
     _check_keywords(name, function, keywords)
     make = partial(function, **keywords)
     with blamed(name, f"a call with {keywords}"):
-        made = make()
-    if isinstance(made, _Gymnasium):
+        made = _with_joint_rows(make())
+    if isinstance(made, _Gymnasium) or is_pettingzoo(made):
         made.close()
         made = object_task(make, common, name).hiding()
     elif _is_jax_task(made):
@@ -181,8 +194,8 @@ def _function_task(name: str, function: Any, settings: Mapping[str, Any]) -> Any
         return _under_name(made, name, common, settings)
     elif not isinstance(made, HostTask):
         raise UsageError(
-            f"{name} returned a {type(made).__name__}; it must return a Gymnasium environment, an "
-            "Env with spec, reset and step, or what make_env gives"
+            f"{name} returned a {type(made).__name__}; it must return a Gymnasium or PettingZoo "
+            "environment, an Env with spec, reset and step, or what make_env gives"
         )
     elif common:
         raise UsageError(f"{name} calls make_env itself; give {min(common)} there")

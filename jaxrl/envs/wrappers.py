@@ -60,7 +60,9 @@ def reported_names(env: Env) -> tuple[str, ...]:
 
     def infos(key: Array) -> list[Any]:
         state, first = env.reset(key)
-        space = env.spec.action_space
+        space = (
+            env.spec.lineup.joint_spec(env.spec) if env.spec.players else env.spec
+        ).action_space
         action = jnp.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
         return [first.info or {}, env.step(key, state, action)[1].info or {}]
 
@@ -88,6 +90,8 @@ def hide_in_spec(spec: EnvSpec, hide: Sequence[int]) -> tuple[EnvSpec, np.ndarra
     if not hide:
         return spec, None
     space = spec.observation_space
+    if spec.players:
+        raise UsageError(f"hide needs a task with one player, which {spec.name} is not")
     if not isinstance(space, spaces.Box) or len(space.shape) != 1:
         shape = f" of shape {space.shape}" if space.shape else ""
         raise UsageError(

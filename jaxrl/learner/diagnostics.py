@@ -1,6 +1,7 @@
 """What `--diagnostics` measures of an agent's networks."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import optax
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.learner.folding import as_learned
 from jaxrl.losses import masked_mean
 from jaxrl.networks import Layer
 from jaxrl.replay import Dataset
@@ -61,6 +63,7 @@ def _trimmed(rollout: Rollout) -> Rollout:
 
 def layer_probes(agent: Any, state: PyTree, rollout: Rollout) -> Metrics:
     """A probe of each layer's activations on a rollout, in the order of the forward pass."""
+    rollout = as_learned(agent, rollout)
     networks = agent.activations(state, rollout) if hasattr(agent, "activations") else {}
     layers = [(f"{name}/{path}", x) for name, own in networks.items() for path, x in own.items()]
     return {
@@ -86,6 +89,7 @@ def diagnose(agent: Any, state: PyTree, recent: Recent) -> Metrics:
         networks = agent.activations(state, rollout).items()
         return {name: _hidden(layers) for name, layers in networks}
 
+    recent = replace(recent, rollouts=jax.vmap(partial(as_learned, agent))(recent.rollouts))
     valid = (
         jax.vmap(lambda one: one.valid)(recent.rollouts) & recent.filled[:, None, None]
     ).ravel()

@@ -76,7 +76,7 @@ class Evaluator:
 
     def _play_one(self, actor: PyTree, number: Array, sample: Array) -> Scores:
         seed, floats, policy = actor
-        (agent, env), key = self._plan.build(floats), random.seed_key(seed)
+        (agent, env), key = self._plan.built(floats), random.seed_key(seed)
         return play_in_jax(
             agent,
             env,
@@ -93,7 +93,7 @@ class Evaluator:
     ) -> tuple[Array, PyTree]:
         def act(run: PyTree) -> tuple[Array, PyTree]:
             (seed, floats, policy), memory, row = run
-            agent = self._plan.build(floats)[0]
+            agent = self._plan.built(floats)[0]
             key = random.fold_in(random.fold_in(random.seed_key(seed), Stream.EVALUATION), time)
             return final_choice(agent, key, policy, memory, row, sample)
 

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
+from jaxrl.learner.folding import paired
 from jaxrl.learner.pure import PureLearner, count_iterations
 from jaxrl.names import DATASET_SHARES
 from jaxrl.replay import Dataset
@@ -65,6 +66,9 @@ def make_learner(
             "make_learner takes steps; or dataset and updates; or steps, dataset and dataset_share"
         )
     env, dataset = make_env(env), dataset and replace(dataset, share=sizes.dataset_share)
+    if dataset is not None and env.spec.players:
+        raise UsageError(f"{env.spec.name} has several players, and a data set can hold only one")
+    agent, env = paired(agent, env)
     if sizes.updates is not None:
         if num_envs or policy_lag or dataset_share:
             raise UsageError("num_envs, policy_lag and dataset_share have no effect offline")

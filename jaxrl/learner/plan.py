@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxrl.envs.host.pool import in_workers
 from jaxrl.errors import UsageError
+from jaxrl.learner.folding import paired
 from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import Stream, without_keys
 from jaxrl.learner.pure import PureLearner, count_iterations
@@ -69,10 +70,14 @@ class Plan:
                 "lower it, or use a JAX task or a vector environment"
             )
 
+    def built(self, floats: Mapping[str, Any]) -> tuple[Agent, Any]:
+        """The agent and the task of the run that has these floats, as they meet."""
+        return paired(*self.build(floats))
+
     @cached_property
     def source(self) -> Source:
         """That of the first run, whose agent and task give every run's shapes."""
-        agent, env = self.build({name: values[0] for name, values in self.floats.items()})
+        agent, env = self.built({name: values[0] for name, values in self.floats.items()})
         return source_of(agent, env, self.num_envs, self.dataset)
 
     @cached_property
@@ -105,7 +110,7 @@ class Plan:
         that program, so it is passed in here.
         """
         budget = self.iterations if iterations is None else iterations
-        agent, env = self.build(floats)
+        agent, env = self.built(floats)
         return PureLearner(
             agent,
             env,
@@ -127,7 +132,7 @@ class Plan:
         """Each run's memory of `batch` environments before their first rows, `[runs]`."""
 
         def memory(floats: Mapping[str, Any]) -> PyTree:
-            return without_keys(loop_ready(self.build(floats)[0].initial_memory(batch)))
+            return without_keys(loop_ready(self.built(floats)[0].initial_memory(batch)))
 
         return jax.vmap(memory, axis_size=len(self.seeds))(self.runs[1])
 

@@ -52,11 +52,11 @@ class Program:
 
     def policy(self, state: LearnerState) -> PyTree:
         """The part of a run's state that acting needs."""
-        return self._plan.build(state.floats)[0].policy(state.agent)
+        return self._plan.built(state.floats)[0].policy(state.agent)
 
     def diagnose(self, state: LearnerState, dataset: Dataset | None) -> Metrics:
         """What `--diagnostics` measures of a run's networks, on its latest steps or its data."""
-        agent, recent = self._plan.build(state.floats)[0], state.recent
+        agent, recent = self._plan.built(state.floats)[0], state.recent
         if dataset is not None and dataset.share is None:
             recent = Recent.of_dataset(dataset, agent.initial_memory(1))
         return diagnose(agent, state.agent, recent)

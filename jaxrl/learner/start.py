@@ -8,7 +8,9 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.addons.scheduled import Scheduled
+from jaxrl.addons.separate import Separate
 from jaxrl.addons.wrapper import Wrapped
+from jaxrl.learner.folding import Folded
 from jaxrl.networks import Moments
 from jaxrl.types import PyTree, TimeStep
 
@@ -52,8 +54,16 @@ class _Started:
         return replace(state, returns=replace(state.returns, moments=self.start.returns))
 
 
+class _StartedApart(_Started):
+    def init(self, key: Array, timestep: TimeStep) -> PyTree:
+        def init(key: Array, row: TimeStep, start: Start) -> PyTree:
+            return starting_from(self.agent.inner, start).init(key, row)
+
+        return self.agent.begin(init, key, timestep, self.start)
+
+
 def starting_from(agent: Any, start: Start) -> Any:
     """The agent, whose `init` puts in the weights before any wrapper's `init` sees the state."""
-    if isinstance(agent, Wrapped | Scheduled):
+    if isinstance(agent, Wrapped | Scheduled | Folded):
         return replace(agent, inner=starting_from(agent.inner, start))
-    return _Started(agent, start)
+    return (_StartedApart if isinstance(agent, Separate) else _Started)(agent, start)

@@ -16,6 +16,7 @@ from jaxrl.networks.heads import (
 )
 from jaxrl.networks.latent import LatentCNN, unit_range
 from jaxrl.networks.layers import NoisyDense, check_rank
+from jaxrl.networks.mixers import QMixer, SumMixer
 from jaxrl.networks.modes import Mode, apply
 from jaxrl.networks.moments import Moments
 from jaxrl.networks.network import Network, Weights
@@ -75,9 +76,11 @@ __all__ = [
     "OverFeat",
     "PolicyHead",
     "QHead",
+    "QMixer",
     "QuantileHead",
     "SetEncoder",
     "Stage",
+    "SumMixer",
     "TransformerCore",
     "TransformerEncoder",
     "ValueHead",

@@ -113,3 +113,28 @@ class Prioritized:
         weights = jnp.where((before > 0) & ~jnp.isnan(errors), weights, before)
         tree = sum_tree.set_weights(state.tree, slots, weights)
         return Priorities(tree, jnp.maximum(state.largest, weights.max()))
+
+
+@dataclass(frozen=True)
+class Together:
+    """Draws a slot by another sampler, and takes all `size` slots of its group: a whole team."""
+
+    sampler: Sampler
+    size: int
+
+    def init(self, size: int) -> PyTree:
+        return self.sampler.init(size)
+
+    def reset(self, state: PyTree, slots: Array, usable: Array) -> PyTree:
+        return self.sampler.reset(state, slots, usable)
+
+    def draw(self, key: Array, span: Span, shape: tuple[int, ...]) -> Array:
+        return self.sampler.draw(key, span, (*shape[:-1], shape[-1] // self.size))
+
+    def choose(self, state: PyTree, draws: Array, fraction: Array) -> tuple[Array, Array]:
+        slots, weights = self.sampler.choose(state, draws, fraction)
+        members = (slots // self.size * self.size)[:, None] + jnp.arange(self.size)[None]
+        return members.ravel(), jnp.repeat(weights, self.size)
+
+    def update(self, state: PyTree, slots: Array, errors: Array) -> PyTree:
+        return self.sampler.update(state, slots, errors)

@@ -12,6 +12,7 @@ from PIL import Image
 
 from jaxrl.envs.host.as_gymnasium import AsGymnasium
 from jaxrl.envs.host.instances import GymnasiumBatch
+from jaxrl.envs.players.lineup import joint_task
 from jaxrl.errors import UsageError
 from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.keys import without_keys
@@ -86,6 +87,7 @@ def _frames(policy: Policy, env: Any, seed: int) -> Iterator[Image.Image]:
 
 def record_video(policy: Policy, env: Any, path: Path, seed: int) -> int:
     """Write a GIF of one greedy episode, or of its first 1000 steps, and count its frames."""
+    policy, env = getattr(policy, "joint", policy), joint_task(env)
     first, *rest = islice(_frames(policy, env, seed), _MOST_FRAMES)
     with replacing(path, "wb") as file:
         first.save(

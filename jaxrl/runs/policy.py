@@ -2,8 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -15,17 +14,20 @@ from jax import Array
 from jaxrl.envs.host.masks import flat_mask
 from jaxrl.envs.host.outputs import convert_observation
 from jaxrl.errors import UsageError
-from jaxrl.learner.keys import with_keys, without_keys
-from jaxrl.runs.spec.search import Point
-from jaxrl.runs.store.folder import chosen_run, read_summary
-from jaxrl.runs.store.policy_file import policy_of_run, read_policy
-from jaxrl.runs.store.schema import filled
 from jaxrl.spaces import array_dtype, mask_size, space_tree, to_env_action, zero_timestep
 from jaxrl.types import Agent, EnvSpec, PyTree, Step, TimeStep
 
 
 def _one(batched: PyTree) -> PyTree:
     return jax.tree.map(lambda x: x[0] if np.ndim(x) else x, batched)
+
+
+def checked_taus(taus: Any) -> np.ndarray:
+    """Fractions of a distribution, `[K]`."""
+    taus = np.atleast_1d(np.asarray(taus, np.float32))
+    if taus.ndim != 1 or not ((taus >= 0) & (taus <= 1)).all():
+        raise UsageError(f"taus must be a list of fractions from 0 to 1, not {taus.tolist()}")
+    return taus  # type: ignore[no-any-return]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -131,10 +133,21 @@ class Policy:
 
     def quantiles(self, obs: Any, taus: Any, memory: Any = None) -> np.ndarray:
         """The return's quantiles at the fractions `taus`: `[actions, len(taus)]`."""
-        taus = np.atleast_1d(np.asarray(taus, np.float32))
-        if taus.ndim != 1 or not ((taus >= 0) & (taus <= 1)).all():
-            raise UsageError(f"taus must be a list of fractions from 0 to 1, not {taus.tolist()}")
-        return np.asarray(self._ask("quantiles", obs, memory, None, taus))[0]
+        return np.asarray(self._ask("quantiles", obs, memory, None, checked_taus(taus)))[0]
+
+    @property
+    def observation_spaces(self) -> PyTree:
+        """The space of each array in an observation."""
+        return space_tree(self.spec.observation_space)
+
+    def example_row(self) -> TimeStep:
+        """A row with the shapes of one instance's arguments to `act_batch`."""
+        row = jax.tree.map(lambda x: x[0], zero_timestep(self.spec, 1))
+        if unseen := self.agent.settings.get("critic_only"):
+            return dataclasses.replace(
+                row, obs={k: x for k, x in row.obs.items() if k not in unseen}
+            )
+        return row  # type: ignore[no-any-return]
 
     def with_parameters(self, parameters: PyTree) -> "Policy":
         """This policy with other parameters. The two share what they compile."""
@@ -207,33 +220,3 @@ class Policy:
         return self._call(
             method, self.parameters, *self._inputs(obs, memory, 0.0, mask), *arguments
         )
-
-
-def _are_like_boxes(first: Any, second: Any) -> bool:
-    return all(isinstance(x, spaces.Box) for x in (first, second)) and first.shape == second.shape
-
-
-def stored_policy(
-    folder: Path,
-    run: int | None,
-    agent_for: Callable[[EnvSpec, Point], Agent],
-    other: EnvSpec | None = None,
-) -> Policy:
-    """A run's policy, for its own task or an `other`. `agent_for` takes its varied settings."""
-    run = chosen_run(folder, run)
-    arrays, own = read_policy(policy_of_run(folder, run))
-    spec = built_for = own
-    if other is not None:
-        limit = other.max_episode_steps or own.max_episode_steps  # REINFORCE is built with one.
-        spec = built_for = dataclasses.replace(other, max_episode_steps=limit)
-        if _are_like_boxes(own.action_space, other.action_space):  # Its actions keep their units.
-            built_for = dataclasses.replace(spec, action_space=own.action_space)
-    entry = read_summary(folder)["runs"][run]
-    agent = agent_for(built_for, entry.get("final_settings", entry["settings"]))
-    init = partial(agent.init, jax.random.key(0))
-    shapes = jax.eval_shape(lambda: without_keys(agent.policy(init(zero_timestep(spec, 1)))))
-    try:
-        parameters = filled(shapes, arrays)
-    except ValueError as error:
-        raise UsageError(f"the policy does not fit {agent.name} on {spec.name}: {error}") from None
-    return Policy(agent, with_keys(jax.tree.map(jnp.asarray, parameters)), spec)

@@ -90,7 +90,8 @@ def collect(
     folder, dataset_id = place_to_write(out)
     policies = [load_policy(one, options.run, agent=agent, imports=imports) for one in folders]
     env = load_task(folders[0], options.run, None, imports) if env is None else make_env(env)
-    spec = env.spec
+    if (spec := env.spec).players:
+        raise UsageError(f"{spec.name} has several players, and a data set can hold only one")
     if options.noise > 1 and not isinstance(spec.action_space, spaces.Box):
         raise UsageError(f"noise is a chance on discrete actions, so at most 1, not {noise}")
     for one, policy in zip(folders, policies, strict=True):

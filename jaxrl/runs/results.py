@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxrl.runs.policy import Policy, stored_policy
+from jaxrl.runs.policy import Policy
 from jaxrl.runs.spec.options import budget_name
 from jaxrl.runs.spec.search import Point
 from jaxrl.runs.store.curves import RETURN, averaged, default_window, lines_by_run
@@ -21,6 +21,7 @@ from jaxrl.runs.store.folder import (
     read_metrics,
     read_summary,
 )
+from jaxrl.runs.stored_policy import stored_policy
 from jaxrl.types import Agent, EnvSpec
 
 

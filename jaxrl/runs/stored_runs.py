@@ -12,9 +12,10 @@ import jax.numpy as jnp
 
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
+from jaxrl.learner.folding import paired
 from jaxrl.learner.keys import with_keys, without_keys
 from jaxrl.learner.pure import LearnerState, PureLearner
-from jaxrl.runs.policy import Policy, stored_policy
+from jaxrl.runs.policy import Policy
 from jaxrl.runs.results import Result, SweepResult
 from jaxrl.runs.spec.builders import custom_parts, is_agent
 from jaxrl.runs.spec.data import NO_TASK, NoSimulator, Shelf
@@ -28,6 +29,7 @@ from jaxrl.runs.spec.values import respell
 from jaxrl.runs.store.checkpoints import Checkpoints, group_folder
 from jaxrl.runs.store.folder import chosen_run, is_sweep, read_config, read_summary
 from jaxrl.runs.store.policy_file import stored_spec
+from jaxrl.runs.stored_policy import stored_policy
 from jaxrl.settings import CUSTOM
 from jaxrl.types import Agent, EnvSpec
 
@@ -120,7 +122,7 @@ def load_state(
         dataset = Shelf().logged(dataset, task.spec, config["dataset_share"]).dataset
     built = _stored_agent(config, agent, imports, task.spec, point)
     envs = 1 if dataset and dataset.share is None else {**config, **point}["num_envs"]
-    learner = PureLearner(built, task, envs, 1, config.get("policy_lag", 0), dataset)
+    learner = PureLearner(*paired(built, task), envs, 1, config.get("policy_lag", 0), dataset)
     group, runs = next((i, x["runs"]) for i, x in enumerate(summary["batches"]) if run in x["runs"])
     shapes = jax.eval_shape(lambda: without_keys(learner.init(jax.random.key(0))))
     shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(runs), *x.shape), x.dtype), shapes)

@@ -1,8 +1,10 @@
 """Every agent at its smallest, with a task that suits it."""
 
 import jaxrl
+from jaxrl.envs.players.joint import SideBySide
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.trainer import Trainer
+from jaxrl.names import TEAM_AGENTS
 
 _SMALL = {
     "num_envs": 2,
@@ -31,9 +33,16 @@ CONTINUOUS_AGENTS += "mpo", "rlpd"
 TASKS = dict.fromkeys(CONTINUOUS_AGENTS, "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
 
 
+def for_agent(name, env):
+    """The task, with a second player if the agent needs a team."""
+    needs_team = name in TEAM_AGENTS and not env.spec.players
+    return jaxrl.make_env(SideBySide(env, ("a", "b"))) if needs_team else env
+
+
 def small(name, env=None, **settings):
     sizes = {"size": 3} if name == "deictic" else {}
     env = env or jaxrl.make_env(TASKS.get(name, "CartPole-v1"), max_episode_steps=3, **sizes)
+    env = for_agent(name, env)
     build = getattr(jaxrl.agents, name)
     taken = build(env.spec, tuned=False, **settings).settings
     sizes = {key: value for key, value in _SMALL.items() if key in taken}

@@ -39,6 +39,9 @@ SETTINGS = {
     "rlpd": {"policy_delay": 2, "num_critics": 3, "gamma": "linear:0.9:0.99"},
     "mpo": {"target_delay": 3, "action_samples": 3, "spr_scale": 1.0},
     "bbf": {"reset_period_steps": 64, "annealing_steps": 32, "first_n_step": 4, "spr_horizon": 2},
+    "mappo": {"memory": "gru", "frame_stack": 2},
+    "vdn": {"memory": "gru", "prioritized": True},
+    "qmix": {"n_step": 2, "dueling": True},
     "bc": {"memory": "gru", "normalize_observations": True},
     "iql": {"n_step": 2, "normalize_observations": True},
 }
@@ -113,11 +116,10 @@ def test_the_contract(name, monkeypatch):
     exported = jax.export.export(chunk, platforms=["cuda", "tpu"])(lane, bounds, None)
     assert exported.platforms == ("cuda", "tpu")
 
-    seen = (
-        jax.tree.map(lambda x: x[0], policies),
-        agent.initial_memory(3),
-        zero_timestep(env.spec, 3),
-    )
+    rows = zero_timestep(plan.source.env.spec, 3)
+    if env.spec.players:
+        rows = jax.tree.map(lambda x: x[:3], plan.source.agent.rows(rows))
+    seen = jax.tree.map(lambda x: x[0], policies), agent.initial_memory(3), rows
     assert name == "bc" or jax.eval_shape(agent.values, *seen).shape[0] == 3
     assert jax.eval_shape(lambda: agent.distribution(*seen).mode()).shape[0] == 3
     if hasattr(agent, "quantiles"):

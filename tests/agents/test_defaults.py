@@ -15,7 +15,7 @@ from jaxrl.agents.parts.rewards import Rewards
 from jaxrl.agents.q_learning.value_models import Atoms, spread_quantiles
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.types import Rollout, TimeStep
-from tests.agents.small import TASKS, small
+from tests.agents.small import TASKS, for_agent, small
 from tests.fixtures.write import FIXTURES
 
 ONLINE = [name for name in names.AGENTS if name not in (*names.OFFLINE_AGENTS, "deictic")]
@@ -24,7 +24,7 @@ TINY = {"hidden": (8,), "progress": False, "tuned": False}
 
 
 def spec_for(name):
-    return jaxrl.make_env(TASKS.get(name, "CartPole-v1")).spec
+    return for_agent(name, jaxrl.make_env(TASKS.get(name, "CartPole-v1"))).spec
 
 
 @pytest.mark.parametrize("name", ONLINE)
@@ -151,7 +151,7 @@ def test_every_agent_has_its_papers_settings(name):
     build = getattr(jaxrl.agents, name)
     settings = build(spec_for(name), preset="paper").settings
     assert settings == build(spec_for(name), preset="paper", tuned=False).settings
-    assert settings.get("normalize_rewards", False) == (name in ("xqc", "flashsac"))
+    assert settings.get("normalize_rewards", False) == (name in ("xqc", "flashsac", "mappo"))
     assert settings.get("epsilon_repeat", 1) == 1
 
 

@@ -10,7 +10,8 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl import EnvSpec, Step, UsageError, agents
 from jaxrl.agents.recipes.tuned import tuned_settings
-from jaxrl.names import AGENTS
+from jaxrl.envs.players.lineup import Lineup
+from jaxrl.names import AGENTS, TEAM_AGENTS
 from jaxrl.spaces import zero_timestep
 from tests.agents.small import CONTINUOUS_AGENTS
 
@@ -84,6 +85,8 @@ def test_every_tuned_table_builds(name):
             name=task,
             max_episode_steps=9,
         )
+        if name in TEAM_AGENTS:
+            spec = Lineup(("a",), (like.observation_space,), (action_space,)).player_spec(spec)
         assert getattr(agents, name)(spec).settings.keys() >= tuned_settings(name, task).keys()
 
 

@@ -38,7 +38,11 @@ class OnPolicyState(NetworkState):
 
 @dataclass(frozen=True)
 class Epochs:
-    """Each epoch shuffles the rollout into equal minibatches, and leaves out any remainder."""
+    """Each epoch shuffles the rollout into equal minibatches, and leaves out any remainder.
+
+    Attributes:
+        group: This many neighbouring environments stay together, as the players of a team must.
+    """
 
     epochs: Annotated[int, count("How many passes are made over each rollout.", 10_000)] = 1
     minibatches: Annotated[
@@ -48,6 +52,7 @@ class Epochs:
         float | None,
         About("Make no more updates on a rollout once the policy is 1.5 times this far.", above=0),
     ] = None
+    group: int = 1
 
     def run(
         self,
@@ -74,7 +79,7 @@ class Epochs:
         data = [replace(one, core=None) for one in by_network], rows
         minibatches = self.minibatches
         if jax.tree.leaves(cores):
-            minibatches = min(minibatches, by_network[0].first.shape[1])
+            minibatches = min(minibatches, by_network[0].first.shape[1] // self.group)
         else:
             data = jax.tree.map(lambda x: x[None], merge_time(data))
         shuffle_key, update_key = random.split(key)
@@ -94,6 +99,7 @@ class Epochs:
     def _minibatches(self, key: Array, count: int, minibatches: int) -> Array | None:
         if minibatches == 1:
             return None
+        count //= self.group
         if minibatches > count:
             raise UsageError(
                 f"minibatches ({minibatches}) exceeds the {count} steps of a rollout; "
@@ -101,7 +107,12 @@ class Epochs:
             )
         size = count // minibatches
         orders = permutations(key, self.epochs, count)
-        return orders[:, : minibatches * size].reshape(-1, size)
+        orders = orders[:, : minibatches * size].reshape(-1, size)
+        if self.group == 1:
+            return orders
+        return (self.group * orders[..., None] + jnp.arange(self.group)[None, None]).reshape(
+            len(orders), -1
+        )
 
 
 def _repeat_while_near(

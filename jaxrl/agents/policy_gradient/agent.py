@@ -66,6 +66,8 @@ class PolicyGradient(NetworkAgent):
         surrogate: `(log_probs, old_log_probs, advantages) -> loss`, each `[R]`.
         clip: Set if the surrogate is built on a probability ratio. The networks then learn as
             they acted, without dropout and with fixed statistics, so the first ratio is 1.
+        acting: In a team, who took each action of a rollout. The returns run on through the rows
+            of the others, but no loss counts them.
     """
 
     networks: Networks
@@ -78,7 +80,12 @@ class PolicyGradient(NetworkAgent):
     normalize_advantages: Annotated[bool, About("Standardise each minibatch's advantages.")] = True
     clip: float | None = None
     critic: ScalarValue | Histogram = field(default_factory=ScalarValue)
+    acting: Callable[[Rollout], Array] | None = None
     places: ClassVar = {"estimator": ("estimator",)}
+
+    @property
+    def is_team(self) -> bool:
+        return self.acting is not None
 
     @property
     def bootstraps(self) -> bool:
@@ -189,6 +196,7 @@ class PolicyGradient(NetworkAgent):
         previous = state.previous and _with_info(state.previous, state.previous_info.read())  # type: ignore[union-attr]
         estimate = bound.estimator(previous, rollout, rewards_of, values_of, log_ratios_of)
         learned, valid = estimate.rollout, estimate.valid
+        valid = valid & self.acting(learned) if self.acting else valid
         inputs, action = self.networks.inputs(learned), or_zero(learned.action, valid)
         reward = or_zero(rewards_of(learned.timestep)[0], valid)
         samples = _Transitions(

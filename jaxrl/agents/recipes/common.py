@@ -1,6 +1,7 @@
 """The blueprints that agents have in common: optimizer, losses, replay and add-ons."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -20,11 +21,12 @@ from jaxrl.agents.parts.histogram import Histogram
 from jaxrl.agents.parts.optimizer import Optimizer, adam
 from jaxrl.agents.parts.replay_loop import ReplayLoop
 from jaxrl.agents.parts.rewards import Rewards
-from jaxrl.agents.recipes.blueprint import Condition, Node, Part, given, keyword, own, part
+from jaxrl.agents.recipes.blueprint import Condition, Node, Part, Unless, given, keyword, own, part
 from jaxrl.agents.recipes.networks import ENCODER, MEMORY
 from jaxrl.errors import UsageError
 from jaxrl.replay import Prioritized, Replay, Uniform
 from jaxrl.settings import About, count
+from jaxrl.types import EnvSpec
 
 DISCRETE = Condition(
     lambda chosen: isinstance(chosen.spec.action_space, spaces.Discrete),
@@ -145,11 +147,22 @@ _PRIORITIZED = given("prioritized", About("Replay transitions in proportion to t
 _OWN_REPLAY = own("replay", Replay, "A built `Replay`, in place of the capacity and priorities.")
 _GOALS = About("Also learn from goals that were achieved, at this place in the episode.")
 _HINDSIGHT = given("hindsight", _GOALS, Strategy)
+_STORAGE = _OWN_REPLAY.or_else(
+    part(Replay, "replay_", sampler=_PRIORITIZED.choose(_PRIORITIES, Uniform()))
+)
+_SHARED_BY_PLAYERS = Condition(
+    lambda chosen: chosen.spec.players and not getattr(chosen, "separate_weights", False), ""
+)
+
+
+def _for_players(replay: Replay, spec: EnvSpec) -> Replay:
+    """A step of the task takes a row for each of its players."""
+    return replace(replay, capacity=replay.capacity * len(spec.players))
+
+
 REPLAY_LOOP = part(
     ReplayLoop,
-    storage=_OWN_REPLAY.or_else(
-        part(Replay, "replay_", sampler=_PRIORITIZED.choose(_PRIORITIES, Uniform()))
-    ),
+    storage=_SHARED_BY_PLAYERS.choose(part(_for_players, replay=_STORAGE), _STORAGE),
     reader=MEMORY.choose(SEQUENCES, TRANSITIONS),
     hindsight=_HINDSIGHT.choose(part(Hindsight.of, "hindsight_", strategy=_HINDSIGHT.keyword)),
 ).named(updates="updates_per_rollout")
@@ -167,3 +180,6 @@ _RND = About("Add this much of a bonus for novel observations (RND).", at_least=
 REDO = _addon(addons.redo, "redo_", "period_steps", int, _REDO)
 RESETS = _addon(addons.resets, "reset_", "period_steps", int, _RESETS)
 RND = _addon(addons.rnd, "rnd_", "scale", float, _RND)
+_APART = given("separate_weights", About("Give each of several players weights of its own."))
+_ALONE = Condition(lambda chosen: not chosen.spec.players, "on a task with one player")
+SEPARATE = Unless(_APART.choose(part(addons.separate_weights)), _ALONE)

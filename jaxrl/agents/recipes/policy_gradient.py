@@ -34,6 +34,8 @@ _SHARED: dict[str, Any] = {
     "normalize_rewards": True,
     "return_bound": 10.0,
 }
+# An agent that learns from each step once needs many steps, which it can afford.
+_LONG_HORIZON = _SHARED | {"num_envs": 16, "rollout_length": 32, "gamma": 0.995}
 # The variance of the customary orthogonal initialiser of gain sqrt(2), without its QR step.
 _KERNEL_INIT = nn.initializers.he_normal()
 
@@ -49,9 +51,26 @@ _VALUE_HEAD = networks.head(ValueHead)
 _GAE = part(GAE).named(trace_decay="gae_lambda")
 
 
+def torso_for(encoder: Part) -> Part:
+    """The default torso of a policy or a value."""
+    return networks.torso_for(encoder).but(kernel_init=_KERNEL_INIT)
+
+
 def _network(head: Node, encoder: Part) -> Part:
-    torso = networks.torso_for(encoder).but(kernel_init=_KERNEL_INIT)
-    return networks.network(head, torso, encoder)
+    return networks.network(head, torso_for(encoder), encoder)
+
+
+def actor_for(encoder: Part) -> Part:
+    """The network of a policy that reads this encoder."""
+    head = networks.OWN_HEAD.or_else(part(lambda actions: actions.head, actions=_ACTIONS))
+    return _network(head, encoder)
+
+
+def apart(actor: Network, critic: Network) -> Networks:
+    """A policy and a value that share no torso."""
+    return Networks(
+        (replace(actor, head=Heads(actor.head)), replace(critic, head=Heads(value=critic.head)))
+    )
 
 
 def _networks(
@@ -73,9 +92,7 @@ def _networks(
                 "critic_only needs a critic with a torso of its own; give no-shared-torso"
             )
         return Networks((replace(actor, head=Heads(actor.head, critic.head if critic else None)),))
-    return Networks(
-        (replace(actor, head=Heads(actor.head)), replace(critic, head=Heads(value=critic.head)))
-    )
+    return apart(actor, critic)
 
 
 def _with_other_critics(networks: Networks, critic: Network, estimator: Any) -> Networks:
@@ -92,8 +109,7 @@ def _without_ratio(loss: Callable[[Array, Array], Array]) -> Callable[..., Array
 
 def _agent(estimator: Node, value_head: Node = _VALUE_HEAD) -> Part:
     """An agent that takes one gradient step on each rollout."""
-    head = networks.OWN_HEAD.or_else(part(lambda actions: actions.head, actions=_ACTIONS))
-    actor, critic = _network(head, networks.ACTOR_ENCODER), _network(value_head, networks.ENCODER)
+    actor, critic = actor_for(networks.ACTOR_ENCODER), _network(value_head, networks.ENCODER)
     estimator, usual = (
         _OWN_ESTIMATOR.or_else(estimator),
         part(_networks, actor=actor, critic=critic),
@@ -142,7 +158,7 @@ def reinforce() -> Node:
     return baseline.choose(agent, alone)
 
 
-@recipe(_SHARED, num_envs=8, rollout_length=8)
+@recipe(_LONG_HORIZON, learning_rate=3e-3, entropy_coefficient=3e-3)
 def a2c() -> Node:
     """Synchronous advantage actor-critic (Mnih et al., 2016).
 
@@ -152,12 +168,11 @@ def a2c() -> Node:
     return _agent(_GAE)
 
 
-@recipe(_SHARED, num_envs=8, rollout_length=64, epochs=4, minibatches=4)
-def ppo() -> Node:
-    """Proximal policy optimisation (Schulman et al., 2017).
+PPO_DEFAULTS = _SHARED | {"num_envs": 8, "rollout_length": 64, "epochs": 4, "minibatches": 4}
 
-    `head` is as in `a2c`, and `loss(log_probs [R], old_log_probs [R], advantages [R])` gives `[R]`.
-    """
+
+def proximal() -> Part:
+    """The parts of PPO."""
     bins = networks.head(PolicyHead, num_logits=common.NUM_BINS)
     clip = keyword("clip", 0.2, About("How far the probability ratio may move.", above=0))
     about = About('Hold the mean sum of an episode\'s info["cost"] to this.', at_least=0)
@@ -178,11 +193,19 @@ def ppo() -> Node:
     )
 
 
+@recipe(PPO_DEFAULTS)
+def ppo() -> Node:
+    """Proximal policy optimisation (Schulman et al., 2017).
+
+    `head` is as in `a2c`, and `loss(log_probs [R], old_log_probs [R], advantages [R])` gives `[R]`.
+    """
+    return proximal()
+
+
 @recipe(
-    _SHARED,
-    num_envs=16,
-    rollout_length=20,
-    minibatches=4,
+    _LONG_HORIZON,
+    minibatches=2,
+    learning_rate=2e-3,
     trace_decay=0.95,
     entropy_coefficient=1e-3,
 )

@@ -36,7 +36,7 @@ _ROBUST: dict[str, Any] = common.NORMALIZING | {
         "munchausen_clip": -0.03,
     },
 }
-_SHARED = _ROBUST | {
+DEFAULTS = _ROBUST | {
     "n_step": 3,
     "num_envs": 8,
     "rollout_length": 4,
@@ -44,7 +44,8 @@ _SHARED = _ROBUST | {
     "anneal_learning_rate": True,
     "max_grad_norm": 10.0,
 }
-_IMPLICIT = _SHARED | {"num_quantiles": 8}
+# Where actions differ little beside the returns, fast cosines would drown the difference.
+_IMPLICIT = DEFAULTS | {"num_quantiles": 8, "embedding_size": 8}
 
 
 def _num_actions(spec: EnvSpec) -> int:
@@ -71,13 +72,12 @@ _BINNED = part(
     bins=common.HISTOGRAM.unless(common.OWN_LOSS, "sigma"),
     loss=common.USERS_LOSS,
 )
-_SCALAR_LOSS = common.loss(given("huber_delta", _LINEAR, float).choose(_HUBER, losses.value_loss))
+SCALAR_LOSS = common.loss(given("huber_delta", _LINEAR, float).choose(_HUBER, losses.value_loss))
 _SCALAR_MODEL = common.HL_GAUSS.choose(
-    _BINNED.also(common.NUM_BINS), part(models.Scalar, loss=_SCALAR_LOSS)
+    _BINNED.also(common.NUM_BINS), part(models.Scalar, loss=SCALAR_LOSS)
 )
-_SCALAR_HEAD = given("hl_gauss").choose(
-    _head(QuantileHead, num_atoms=common.NUM_BINS), _head(QHead)
-)
+Q_HEAD = _head(QHead)
+_SCALAR_HEAD = given("hl_gauss").choose(_head(QuantileHead, num_atoms=common.NUM_BINS), Q_HEAD)
 _EMBEDDING_HEAD = _head(ImplicitQuantileHead, widths=(64,))
 _MUNCHAUSEN = given("munchausen", About("Add the scaled log-policy to the reward."))
 _SOFT_OR_GREEDY = _MUNCHAUSEN.choose(part(targets.Munchausen, "munchausen_"), targets.Greedy())
@@ -91,7 +91,8 @@ _NO_TARGET = Condition(
 )
 
 
-def _q_learning(kind: type, head: Node, model: Node, rule: Node) -> Part:
+def from_replay(kind: type, head: Node, model: Node, rule: Node) -> Part:
+    """The parts of a Q agent with replay."""
     target = part(targets.TargetNetwork).unless(given("polyak_rate"), "target_period_steps")
     agent = part(
         kind,
@@ -123,7 +124,7 @@ def _scalar() -> Node:
     retrace = part(Retrace).named(epsilon="retrace_epsilon")
     asked = given("retrace", About("Replay sequences, and back up Retrace's returns."))
     rule = asked.choose(part(_only_rule, retrace=retrace, other=_SOFT_OR_GREEDY), _SOFT_OR_GREEDY)
-    agent = _q_learning(QLearning, _SCALAR_HEAD, _SCALAR_MODEL, _OWN_RULE.or_else(rule))
+    agent = from_replay(QLearning, _SCALAR_HEAD, _SCALAR_MODEL, _OWN_RULE.or_else(rule))
     burn_in = MEMORY.choose(common.SEQUENCES["burn_in"], 0)
     loop = agent["loop"].but(reader=common.SEQUENCES.but(n_step=1, burn_in=burn_in))
     reason = "with retrace, which follows whole sequences"
@@ -139,7 +140,7 @@ def _of_distributions(target_rule: TargetRule) -> TargetRule:
 
 def _distributional(head: Node, model: Node, **risk: Node) -> Part:
     rule = _OWN_RULE.choose(part(_of_distributions), _SOFT_OR_GREEDY)
-    agent = _q_learning(DistributionalQLearning, head, model, rule)
+    agent = from_replay(DistributionalQLearning, head, model, rule)
     return agent.but(risk=part(Risk.of, **risk))
 
 
@@ -172,7 +173,7 @@ def _sees_one_image(chosen: Chosen) -> bool:
 _ON_IMAGE = Condition(_sees_one_image, "on an image", "without an image", harmless=True)
 
 
-@recipe(_SHARED)
+@recipe(DEFAULTS)
 def dqn() -> Node:
     """Deep Q-learning (Mnih et al., 2015).
 
@@ -181,14 +182,14 @@ def dqn() -> Node:
     return _scalar()
 
 
-@recipe(_SHARED, munchausen=True)
+@recipe(DEFAULTS, munchausen=True)
 def mdqn() -> Node:
     """Munchausen DQN (Vieillard, Pietquin and Geist, 2020). Its parts are those of `dqn`."""
     return _scalar()
 
 
 @recipe(
-    _SHARED,
+    DEFAULTS,
     rollout_length=8,
     batch_size=16,
     memory="lstm",
@@ -205,7 +206,7 @@ def r2d2() -> Node:
     return _scalar()
 
 
-@recipe(_SHARED)
+@recipe(DEFAULTS)
 def c51() -> Node:
     """Categorical DQN (Bellemare, Dabney and Munos, 2017).
 
@@ -216,7 +217,7 @@ def c51() -> Node:
 
 
 @recipe(
-    _SHARED,
+    DEFAULTS,
     double_q=True,
     dueling=True,
     noisy=True,
@@ -229,7 +230,7 @@ def rainbow() -> Node:
     return _categorical()
 
 
-@recipe(_SHARED)
+@recipe(DEFAULTS)
 def qrdqn() -> Node:
     """Quantile regression DQN (Dabney, Rowland, Bellemare and Munos, 2018).
 

@@ -12,7 +12,7 @@ from jaxrl.addons.scheduled import Scheduled, ends_of
 from jaxrl.agents.parts.base import Origin
 from jaxrl.agents.recipes import blueprint
 from jaxrl.agents.recipes.blueprint import Chosen, Keyword, Node, about_of
-from jaxrl.agents.recipes.common import REDO, RESETS, RND
+from jaxrl.agents.recipes.common import REDO, RESETS, RND, SEPARATE
 from jaxrl.agents.recipes.tuned import SpecWithDefaults, shipped_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import OFFLINE_AGENTS
@@ -69,8 +69,9 @@ def _check_part(name: str, part: Any) -> None:
 
 def recipe(
     *shared: Mapping[str, Any],
-    addons: tuple[Node, ...] = (REDO, RESETS, RND),
+    addons: tuple[Node, ...] = (REDO, RESETS, RND, SEPARATE),
     reads_step: bool = False,
+    seen_as: Callable[[EnvSpec], EnvSpec] = lambda spec: spec,
     **own: Any,
 ) -> Callable[[Callable[[], Node]], Callable[..., Any]]:
     """Make a function that gives a blueprint into `agent(spec, *, tuned=True, **keywords)`.
@@ -82,6 +83,7 @@ def recipe(
         *shared: Defaults that it shares with other agents.
         addons: The blueprints of its wrappers, innermost first. Each is given the `agent`.
         reads_step: Some of its parts are built from the `step`, and so change over a run.
+        seen_as: From the task's spec to the one that its parts are built for.
         **own: Its own defaults. An `example` names the task in its docstring. `normalized` holds
             the defaults, for normalised rewards, of settings that are in the unit of reward.
     """
@@ -121,6 +123,10 @@ def recipe(
             if strangers := [keyword for keyword in given if keyword not in standard]:
                 raise unknown(f"{name} setting", strangers[0], standard)
             shipped = shipped_for(spec, tuned, given)
+            try:
+                seen = seen_as(spec)
+            except UsageError as error:
+                raise UsageError(f"{name} on {spec.name}: {error}") from None
             values = shipped | given
             parts = {key: value for key, value in values.items() if key not in declared}
             settings = {key: value for key, value in values.items() if key in declared}
@@ -134,7 +140,7 @@ def recipe(
             }
             fixed = settings | {key: as_linen(value) for key, value in parts.items()}
             first = {key: ends_of(declared[key], value)[0] for key, value in schedules.items()}
-            chosen = Chosen(spec=spec, **(fixed := fixed | first))
+            chosen = Chosen(spec=seen, **(fixed := fixed | first))
             parts |= {key: settings.pop(key) for key in [*settings] if callable(settings[key])}
             parts = {key: value for key, value in parts.items() if value is not None}
             unused, harmless = blueprint.without_effect(whole, chosen)
@@ -158,7 +164,7 @@ def recipe(
             origin = Origin(spec, parts, idle, frozenset(given))
 
             def at(step: Step | None, floats: Mapping[str, Any]) -> Any:
-                now = Chosen(spec=spec, step=step, **{**fixed, **floats})
+                now = Chosen(spec=seen, step=step, **{**fixed, **floats})
                 try:
                     agent = blueprint.build(root, now)
                 except UsageError as error:

@@ -13,6 +13,7 @@ from gymnasium import Space, spaces
 from jaxrl.envs.host.layers import GymnasiumEnv, check_wrappers, layers, time_limit
 from jaxrl.envs.host.masks import MASK, find_mask, mask_method, warn_of_mask
 from jaxrl.envs.host.outputs import USUAL_INFO, BadOutput, blamed, observation_stacker
+from jaxrl.envs.host.pettingzoo import ParallelAsGymnasium
 from jaxrl.envs.wrappers import checked_info_names, privileged_entries
 from jaxrl.errors import UsageError
 from jaxrl.spaces import space_tree
@@ -41,14 +42,17 @@ def spec_of(env: GymnasiumEnv, name: str, settings: Mapping[str, Any]) -> EnvSpe
         jax.tree.map(_warn_of_values, space_tree(space), observation_stacker(space)([obs]))
     warn_of_mask(env.action_space, mask)
     ported = getattr(getattr([*layers(env)][-1], "task", None), "spec", None)
+    lineup = env.unwrapped.lineup if isinstance(env.unwrapped, ParallelAsGymnasium) else None
+    returns = lineup.returns_as_info(lineup.names) if lineup else ()
     return EnvSpec(
+        lineup=lineup,
         observation_space=space,
         action_space=env.action_space,
         name=name,
         max_episode_steps=limit,
         masked=(MASK in info or mask is not None) and not isinstance(env.action_space, spaces.Box),
         settings=settings,
-        info=checked_info_names([*USUAL_INFO, *settings.get("log_info", ())]),
+        info=checked_info_names([*USUAL_INFO, *settings.get("log_info", ()), *returns]),
         critic_only=getattr(ported, "critic_only", privileged_entries(space)),
     )
 

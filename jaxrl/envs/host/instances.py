@@ -118,7 +118,7 @@ def gymnasium_task(
 
     is_own = is_users(type(example.unwrapped))
     return HostTask(
-        spec,
+        spec.lineup.player_spec(spec) if spec.lineup else spec,
         start,
         fingerprint=partial(fingerprint_of, [make_first]) if is_own else None,
         divisible=True,

@@ -143,9 +143,11 @@ def _facts(make: Callable[[], Any]) -> tuple[Callable[[Mapping[Any, str]], str],
     """A fresh environment's label, given the facts that count, and a digest for each fact."""
     with closing(make()) as env:
         facts: dict[Any, Any] = {}
-        for depth, layer in enumerate(reversed([*layers(env)])):
+        for depth, layer in enumerate(
+            reversed([*layers(env), *getattr(env.unwrapped, "beneath", ())])
+        ):
             own = fingerprints.settings_in(layer)
-            skipped = ("env", "envs", "env_fns")
+            skipped = ("env", "envs", "env_fns", "aec_env", "_env")
             facts |= {(depth, name): x for name, x in own.items() if name not in skipped}
             facts[depth, ""] = type(layer)
         base, entry = env.unwrapped, getattr(env.unwrapped.spec, "id", None)

@@ -13,6 +13,7 @@ from jaxrl.envs.host.copies import Original, copier, member_makers
 from jaxrl.envs.host.instances import gymnasium_task
 from jaxrl.envs.host.layers import GymnasiumEnv, WithMembers, fingerprint_of, with_limit
 from jaxrl.envs.host.outputs import blamed
+from jaxrl.envs.host.pettingzoo import ParallelAsGymnasium, is_pettingzoo
 from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.host.vector import vector_task
 from jaxrl.errors import UsageError
@@ -21,8 +22,10 @@ from jaxrl.settings import CUSTOM
 
 def object_task(task: Any, settings: Mapping[str, Any], name: str = CUSTOM) -> HostTask:
     """A task from objects. Training and evaluation need their own instances, so it copies."""
-    is_factory = not isinstance(task, gymnasium.Env | VectorEnv)
-    example = _call(task) if is_factory else task
+    is_factory = not (isinstance(task, gymnasium.Env | VectorEnv) or is_pettingzoo(task))
+    example = (
+        _call(task if is_factory else copier(task)) if is_factory or is_pettingzoo(task) else task
+    )
     if not isinstance(example, gymnasium.Env | VectorEnv):
         raise UsageError(
             f"the factory returned a {type(example).__name__}; it must make a Gymnasium environment"
@@ -51,4 +54,5 @@ def object_task(task: Any, settings: Mapping[str, Any], name: str = CUSTOM) -> H
 
 def _call(factory: Callable[[], Any]) -> Any:
     with blamed("the environment factory", "a call without arguments"):
-        return factory()
+        made = factory()
+        return ParallelAsGymnasium(made) if is_pettingzoo(made) else made

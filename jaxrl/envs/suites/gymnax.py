@@ -12,7 +12,7 @@ from jaxrl.envs.suites.adapter import Adapter, numbers_in, raw_key
 from jaxrl.errors import UsageError
 from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
-_NO_LIMIT = 2**31 - 1
+NO_LIMIT = 2**31 - 1
 
 
 def from_gymnax(env: Any, params: Any = None) -> Env:
@@ -50,8 +50,8 @@ def named_craftax(craftax_env: Any, name: str, keywords: Mapping[str, Any]) -> E
 
 def _spec_of(env: Any, params: Any, limit: int | None) -> EnvSpec:
     return EnvSpec(
-        observation_space=_gymnasium_space(env.observation_space(params)),
-        action_space=_gymnasium_space(env.action_space(params)),
+        observation_space=gymnasium_space(env.observation_space(params)),
+        action_space=gymnasium_space(env.action_space(params)),
         max_episode_steps=None if limit is None else int(limit),
     )
 
@@ -70,7 +70,7 @@ class _Gymnax(Adapter):
         if self.spec.max_episode_steps is not None:
             # `done` includes the time limit. The same step without one tells the two apart, and
             # the compiler merges the work that they share.
-            endless = self.params.replace(max_steps_in_episode=_NO_LIMIT)
+            endless = self.params.replace(max_steps_in_episode=NO_LIMIT)
             terminated = self.env.step_env(key, state, action, endless)[3]
             truncated = done | (after.time >= self.spec.max_episode_steps)
         return after, TimeStep.arrive(obs, reward, terminated=terminated, truncated=truncated)
@@ -82,18 +82,21 @@ class _Craftax(_Gymnax):
 
     def _advance(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         obs, after, reward, done, info = self.env.step_env(raw_key(key), state, action, self.params)
-        terminated = self.env.is_terminal(after, self.params.replace(max_timesteps=_NO_LIMIT))
+        terminated = self.env.is_terminal(after, self.params.replace(max_timesteps=NO_LIMIT))
         info = numbers_in(info, skipping=("discount",))
         return after, TimeStep.arrive(obs, reward, terminated=terminated, truncated=done, info=info)
 
 
-def _gymnasium_space(space: Any) -> Space[Any]:
+def gymnasium_space(space: Any) -> Space[Any]:
+    """One of gymnax's spaces, or of JaxMARL's, which follow them."""
     if hasattr(space, "n"):
-        return spaces.Discrete(space.n)
+        return spaces.Discrete(int(space.n))
+    if hasattr(space, "num_categories"):
+        return spaces.MultiDiscrete(np.asarray(space.num_categories))
     if hasattr(space, "low"):
         shape = tuple(np.atleast_1d(space.shape).astype(int).tolist())
         low, high = (np.broadcast_to(np.float32(end), shape) for end in (space.low, space.high))
         return spaces.Box(low, high)
     if isinstance(space.spaces, dict):
-        return spaces.Dict({name: _gymnasium_space(part) for name, part in space.spaces.items()})
-    return spaces.Tuple([_gymnasium_space(part) for part in space.spaces])
+        return spaces.Dict({name: gymnasium_space(part) for name, part in space.spaces.items()})
+    return spaces.Tuple([gymnasium_space(part) for part in space.spaces])

@@ -16,7 +16,7 @@ from jaxrl.errors import UsageError, import_extra
 from jaxrl.runs.export.greedy import arguments_of, greedy_step
 from jaxrl.runs.export.primitives import plainly
 from jaxrl.runs.policy import Policy
-from jaxrl.spaces import array_dtype, centre_and_radius, space_tree
+from jaxrl.spaces import array_dtype, centre_and_radius
 
 _BATCH = "batch"
 _OPSET = 21
@@ -34,14 +34,15 @@ def to_onnx(policy: Policy) -> tuple[bytes, str]:
     )
     arguments = arguments_of(policy)
     examples = _named_arrays(arguments)
-    outputs = ["action", *(f"next_{name}" for name in examples if name.startswith("memory_"))]
+    actions = [f"action_{name}" for name in sorted(policy.spec.players)] or ["action"]
+    outputs = [*actions, *(f"next_{name}" for name in examples if name.startswith("memory_"))]
 
     def act(*arrays: Array) -> list[Array]:
         values = jax.tree.unflatten(jax.tree.structure(tuple(arguments.values())), arrays)
         given = dict(zip(arguments, values, strict=True))
         given["memory"] = [x[None] for x in given.get("memory", ())]
-        action, *memory = jax.tree.leaves(greedy_step(policy, **given))
-        return [action, *(x[0] for x in memory)]
+        results = jax.tree.leaves(greedy_step(policy, **given))
+        return [*results[: len(actions)], *(x[0] for x in results[len(actions) :])]
 
     try:
         with _contained():
@@ -111,7 +112,7 @@ def _try_out(
             for x, y in zip(found, expected, strict=True)
         ]
         differing.append(~np.all(close, 0))
-        memory = expected[1:]
+        memory = expected[len(expected) - len(memory) :]
     if (share := np.mean(differing)) > _MOST_DIFFERING:
         raise ValueError(f"the model acted otherwise on {share:.0%} of the observations tried")
 
@@ -129,11 +130,13 @@ def _draw(policy: Policy, arguments: dict[str, Any], random: np.random.Generator
             drawn = batch.sample()
         return np.asarray(drawn, array_dtype(space))
 
-    obs = jax.tree.map(observations, space_tree(policy.spec.observation_space))
-    choices = np.shape(arguments.get("action_mask", ()))
+    def like(name: str, draw: Callable[[tuple[int, ...]], np.ndarray]) -> Any:
+        return jax.tree.map(lambda x: draw((_TRIAL_BATCH, *x.shape)), arguments.get(name))
+
+    obs = jax.tree.map(observations, policy.observation_spaces)
     return {
         "obs": {name: obs[name] for name in arguments["obs"]} if isinstance(obs, dict) else obs,
-        "action_mask": random.random((_TRIAL_BATCH, *choices)) < 0.8,
-        "first": random.random(_TRIAL_BATCH) < 0.25,
-        "reward": random.standard_normal(_TRIAL_BATCH, np.float32),
+        "action_mask": like("action_mask", lambda shape: random.random(shape) < 0.8),
+        "first": like("first", lambda shape: random.random(shape) < 0.25),
+        "reward": like("reward", lambda shape: random.standard_normal(shape, np.float32)),
     }

@@ -7,6 +7,7 @@ from typing import Any
 from jaxrl import agents
 from jaxrl.envs.host.task import HostTask
 from jaxrl.envs.make import module_of_task, with_settings
+from jaxrl.envs.players.joint import Joint
 from jaxrl.envs.wrappers import JaxTask
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest, fingerprint, is_users, label_of, labelled, split
@@ -42,7 +43,7 @@ def keywords_to_rebuild(agent: Agent, purpose: str) -> dict[str, Any]:
 
 def differing(old: EnvSpec, new: EnvSpec, others: Iterable[str] = ()) -> list[str]:
     """How two specs differ in their spaces, and in the `others` of their fields."""
-    names = "observation_space", "action_space", *others
+    names = "observation_space", "action_space", "players", *others
     pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
     return [f"{name}: {was} -> {now}" for name, (was, now) in pairs.items() if was != now]
 
@@ -113,7 +114,7 @@ def task_fingerprints(env: Any, name: str) -> dict[str, str]:
         return {} if env.fingerprint is None else {"env": env.fingerprint()}
     if name != CUSTOM and module_of_task(name) is None:
         return {}
-    while isinstance(env, JaxTask):  # Its settings are recorded by name.
+    while isinstance(env, JaxTask | Joint):  # Its settings are recorded by name.
         env = env.env
     spaces = env.spec.observation_space, env.spec.action_space, env.spec.max_episode_steps
     return {"env": labelled(label_of(env), [env, spaces])}

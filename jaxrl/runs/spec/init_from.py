@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from jaxrl.errors import UsageError
 from jaxrl.fingerprints import digest_of_arrays
+from jaxrl.learner.folding import first_state
 from jaxrl.learner.start import Start
 from jaxrl.networks import Moments
 from jaxrl.runs.spec.meaning import READ_BY, changed_meanings
@@ -17,7 +18,7 @@ from jaxrl.runs.spec.options import RunOptions
 from jaxrl.runs.store.folder import chosen_run, read_config, read_summary
 from jaxrl.runs.store.policy_file import policy_of_run, read_policy
 from jaxrl.runs.store.schema import Arrays, filled, map_named, named_arrays, networks_of_policy
-from jaxrl.spaces import array_dtype, space_tree, zero_timestep
+from jaxrl.spaces import array_dtype, space_tree
 from jaxrl.types import EnvSpec, PyTree
 
 _INHERITED = "normalize_observations", "normalize_rewards", "activation", "layer_norm"
@@ -68,7 +69,7 @@ def read_starts(
         raise UsageError(f"init_from needs weights and with_weights, which {agent.name} lacks")
 
     def shapes() -> PyTree:
-        state = agent.init(jax.random.key(0), zero_timestep(spec, 1))
+        state = first_state(agent, spec)
         return agent.weights(state), agent.policy(state)
 
     (weights, policy), entries, starts = jax.eval_shape(shapes), read_summary(folder)["runs"], {}
@@ -84,7 +85,7 @@ def read_starts(
             # The scale is a root mean square, which these moments go on from exactly.
             count = entries[run].get("transitions") or entries[run].get("updates") or 1
             moments: Any = count, 0, arrays["reward_scale"] ** 2
-            returns = Moments(*np.float32(moments))  # type: ignore[misc]
+            returns = Moments(*np.float32(np.broadcast_arrays(*moments)))  # type: ignore[misc]
         try:
             stored = networks_of_policy(arrays)
             # A cloned policy has no critic to give, so that starts afresh, as one of costs does.

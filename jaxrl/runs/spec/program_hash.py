@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxrl.envs.players.lineup import joint_task
 from jaxrl.fingerprints import digest
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import Program
@@ -69,7 +70,7 @@ def training_hash(plan: Plan, program: Program, *, python: Any) -> str:
 
 def first_step(env: Env) -> PyTree:
     """What a JAX task gives for a reset and then a step, to be traced."""
-    key, space = jax.random.key(0), env.spec.action_space
+    key, space = jax.random.key(0), joint_task(env).spec.action_space
     state, row = env.reset(key)
     action = jnp.zeros(space.shape, jax.dtypes.canonicalize_dtype(space.dtype))
     return row, env.step(key, state, action)

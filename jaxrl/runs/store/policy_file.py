@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from jaxrl.envs.players.lineup import Lineup
 from jaxrl.errors import UsageError
 from jaxrl.runs.store.files import replacing
 from jaxrl.runs.store.folder import POLICIES, read_summary
 from jaxrl.types import EnvSpec
 
 _SPEC = ".spec"
+_OWN_SPACES = "observation_spaces", "action_spaces"
 
 
 def policy_path(folder: Path, run: int) -> Path:
@@ -35,7 +37,8 @@ def policy_of_run(folder: Path, run: int) -> Path:
 
 def describe_spec(spec: EnvSpec) -> dict[str, Any]:
     """A spec without its settings, as JSON holds it."""
-    return {
+    spec = spec.lineup.player_spec(spec) if spec.lineup else spec
+    return ({"lineup": _describe_lineup(spec.lineup)} if spec.lineup else {}) | {
         "observation_space": _describe(spec.observation_space),
         "action_space": _describe(spec.action_space),
         "name": spec.name,
@@ -59,7 +62,8 @@ def read_policy(path: Path) -> tuple[dict[str, np.ndarray], EnvSpec]:
             arrays = dict(file)
         described = json.loads(arrays.pop(_SPEC).item())
         made = {name: _space(described[name]) for name in ("observation_space", "action_space")}
-        return arrays, EnvSpec(**described | made)
+        lineup, spec = described.pop("lineup", None), EnvSpec(**described | made)
+        return arrays, _lineup(lineup).player_spec(spec) if lineup else spec
     except (
         OSError,
         EOFError,
@@ -88,6 +92,20 @@ def is_whole_policy(path: Path) -> bool:
         return bool(read_policy(path))
     except UsageError:
         return False
+
+
+def _describe_lineup(lineup: Lineup) -> dict[str, Any]:
+    own = {name: list(map(_describe, getattr(lineup, name))) for name in _OWN_SPACES}
+    return own | {
+        "names": lineup.names,
+        "gives_masks": bool(lineup.gives_masks),
+        "state_size": int(lineup.state_size),
+    }
+
+
+def _lineup(described: dict[str, Any]) -> Lineup:
+    own = {name: tuple(map(_space, described[name])) for name in _OWN_SPACES}
+    return Lineup(**described | own | {"names": tuple(described["names"])})
 
 
 def _describe(space: Space[Any]) -> list[Any]:

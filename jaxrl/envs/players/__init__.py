@@ -1,0 +1,1 @@
+"""Tasks in which several players move at once."""
