@@ -6,7 +6,7 @@ nav:
   - index.md
   - Start: [tutorial.md, update.md, recipes.md, migrating.md]
   - Agents: [agents.md, defaults.md, actor-critics.md, offline.md, deictic.md, networks.md, choices.md]
-  - Tasks: [environments.md, own-tasks.md, simulators.md]
+  - Tasks: [environments.md, own-tasks.md, players.md, simulators.md]
   - Your own ideas: [losses.md, learner.md, ideas.md, extending.md]
   - Experiments:
       [runs.md, metrics.md, policies.md, sweeps.md, benchmarks.md, reports.md, accelerators.md]

@@ -14,6 +14,7 @@ PAIR, STRICT = "BlockArrange/Pair-v0", "BlockArrange/LookStrict-v0"
 SIZES, LARGER_SIZES = (3, 5, 8), (8, 16, 32)
 SEEDS, STEPS, EPISODES, PRIZE = 3, 16_000, 100, 10
 FLAT = {"gamma": 0.9, "num_envs": 1, "rollout_length": 1, "updates_per_rollout": 1}
+FLAT |= {"n_step": 1, "layer_norm": False, "normalize_rewards": False, "epsilon_repeat": 1}
 PICK, LOOK = 0, 2
 
 

@@ -12,12 +12,12 @@ import time
 from pathlib import Path
 
 from experiments import publishing
-from jaxrl.names import AGENTS, OFFLINE_AGENTS
+from jaxrl.names import AGENTS, DATASET_SHARES, OFFLINE_AGENTS, TEAM_AGENTS
 
 KILLS, SAVES = 2, 8
-TASKS = dict.fromkeys(["sac", "crossq", "droq", "xqc", "flashsac", "tqc", "td3"], "Pendulum-v1") | {
-    "deictic": "BlockArrange/Pair-v0"
-}
+_CONTINUOUS = "sac", "crossq", "droq", "xqc", "flashsac", "tqc", "td3"
+TASKS = dict.fromkeys(_CONTINUOUS, "Pendulum-v1") | {"deictic": "BlockArrange/Pair-v0"}
+TASKS |= dict.fromkeys(TEAM_AGENTS, "JaxMARL/MPE_simple_spread_v3")
 
 
 def outcome(folder: Path) -> tuple[dict, str]:
@@ -67,6 +67,8 @@ def survives(agent: str, folder: Path) -> bool:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
-        agents = sys.argv[1:] or [name for name in AGENTS if name not in OFFLINE_AGENTS]
+        agents = sys.argv[1:] or [
+            name for name in AGENTS if name not in (*OFFLINE_AGENTS, *DATASET_SHARES)
+        ]
         outcomes = [survives(agent, Path(temporary, agent)) for agent in agents]
     sys.exit(not all(outcomes))

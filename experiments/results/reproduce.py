@@ -24,7 +24,7 @@ from experiments.results.random_scores import random_returns
 from jaxrl import analysis
 
 PAGES = dict.fromkeys(["benchmark-tasks", "newer-agents", "suites", "abilities"], "results.md")
-PAGES |= {"deictic": "deictic.md", "untuned": "defaults.md"}
+PAGES |= {"deictic": "deictic.md", "untuned": "defaults.md", "players": "players.md"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -135,10 +135,11 @@ def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
 def table_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]:
     """A section's table, of the rows that have been run."""
     cites = any(row.published for row in rows)
+    has_goals = any(row.goal is not None for row in rows)
     return [
         {"`jaxrl train ...`": f"`{row.name}`"}
         | measured_cells(row, entries[row.name])
-        | {"Goal": "-" if row.goal is None else number(row.goal)}
+        | ({"Goal": "-" if row.goal is None else number(row.goal)} if has_goals else {})
         | ({"Published": row.strongest} if cites else {})
         for row in rows
         if row.name in entries

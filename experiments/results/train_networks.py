@@ -22,11 +22,13 @@ def on(env: Any, agent: str, steps: int, **settings: Any) -> dict[str, Any]:
 
 IMAGE, BOARD = Catch("image"), Catch("image", side=12)
 Q = {"batch_size": 32, "updates_per_rollout": 4, "gamma": 0.9, "learning_rate": 5e-4}
+Q |= {"n_step": 1, "layer_norm": False, "normalize_rewards": False, "epsilon_repeat": 1}
+IQN = Q | {"num_acting_quantiles": 8, "embedding_size": 64, "kappa": 1.0}
 PPO = {"activation": "relu", "rollout_length": 32, "epochs": 2, "learning_rate": 5e-4}
 RUNS = {
     "cnn-dqn": on(IMAGE, "dqn", 12_000, **Q),
-    "cnn-qrdqn": on(IMAGE, "qrdqn", 12_000, **Q),
-    "cnn-iqn": on(IMAGE, "iqn", 12_000, num_acting_quantiles=8, **Q),
+    "cnn-qrdqn": on(IMAGE, "qrdqn", 12_000, kappa=1.0, **Q),
+    "cnn-iqn": on(IMAGE, "iqn", 12_000, **IQN),
     "cnn-critic": on(IMAGE, "ppo", 20_000, **PPO),
     "cnn-policy-large": on(IMAGE, "ppo", 20_000, **PPO),
     "cnn-policy-small": on(IMAGE, "ppo", 20_000, **PPO),
@@ -37,8 +39,8 @@ RUNS = {
     "window-encoder": on(Catch(), "ppo", 20_000, frame_stack=3, **PPO),
     "mlp-actor": on(Catch(), "ppo", 20_000, **PPO),
     "small-mlp-value": on(Catch(), "ppo", 20_000, **PPO),
-    "mlp-qrdqn": on(Catch(), "qrdqn", 12_000, **Q),
-    "mlp-iqn": on(Catch(), "iqn", 12_000, num_acting_quantiles=8, **Q),
+    "mlp-qrdqn": on(Catch(), "qrdqn", 12_000, kappa=1.0, **Q),
+    "mlp-iqn": on(Catch(), "iqn", 12_000, **IQN),
     "dropout-reinforce": recipe("dropout-reinforce"),
     "board-categorical": recipe("board-advantage", env=BOARD, steps=30_000),
     "board-gaussian": recipe("board-advantage", env=Catch("image", 12, True), steps=30_000),

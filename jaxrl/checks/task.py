@@ -13,7 +13,7 @@ from gymnasium import spaces
 from jaxrl.checks.findings import Finding
 from jaxrl.envs.host.trial import random_action
 from jaxrl.errors import EnvFailure
-from jaxrl.learner.players import play_on_host
+from jaxrl.learner.playing import play_on_host
 from jaxrl.spaces import mask_size, space_tree
 from jaxrl.types import Env, EnvSpec, HostEnv, TimeStep
 

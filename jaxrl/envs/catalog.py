@@ -1,8 +1,8 @@
 """The suites of other libraries whose tasks have names here, such as `Jumanji/Snake-v1`."""
 
-import io
+import sys
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from typing import Any
 
@@ -56,7 +56,8 @@ def suite_task(name: str, keywords: Mapping[str, Any], limit: int | None) -> tup
     """A suite's task, and its name as the suite spells it. It has `limit`, if it can be told."""
     family = str(suite_of(name))
     suite = SUITES[family]
-    with redirect_stdout(io.StringIO()):  # JaxMARL prints as it is imported.
+    # Importing JaxMARL replaces both streams, which would silence a notebook.
+    with redirect_stdout(sys.stdout), redirect_stderr(sys.stderr):
         module = import_extra(suite.module, purpose=name, extra=family.lower())
     known = {f"{family}/{one}".lower(): one for one in suite.names(module)}
     if name.lower() not in known:

@@ -16,7 +16,7 @@ from jaxrl.learner.host_batches import by_run, for_host, open_for_runs, reported
 from jaxrl.learner.keys import Stream
 from jaxrl.learner.layout import Layout
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.players import (
+from jaxrl.learner.playing import (
     DEFAULT_MAX_STEPS,
     Scores,
     final_choice,

@@ -17,7 +17,7 @@ from jaxrl.learner.diagnostics import Recent, layer_probes
 from jaxrl.learner.episodes import count_episodes, no_episodes
 from jaxrl.learner.instances import loop_ready
 from jaxrl.learner.keys import Stream, iteration_keys, one_key
-from jaxrl.learner.players import most_steps, play_in_jax, rounds_of
+from jaxrl.learner.playing import most_steps, play_in_jax, rounds_of
 from jaxrl.learner.sources import Source, source_of
 from jaxrl.learner.tally import FINITE_INPUTS, finite_inputs
 from jaxrl.replay import Dataset

@@ -17,7 +17,7 @@ from jaxrl.errors import UsageError
 from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.keys import without_keys
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.players import Scores, most_steps, play_on_host
+from jaxrl.learner.playing import Scores, most_steps, play_on_host
 from jaxrl.learner.pure import MOST_ITERATIONS
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing

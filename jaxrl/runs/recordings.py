@@ -22,7 +22,7 @@ from jaxrl.envs.host.masks import MASK
 from jaxrl.envs.host.trial import random_action
 from jaxrl.envs.make import is_named
 from jaxrl.errors import UsageError
-from jaxrl.learner.players import most_steps, play_on_host
+from jaxrl.learner.playing import most_steps, play_on_host
 from jaxrl.runs.launch.cache import compilation_cache
 from jaxrl.runs.playback import greedy_actions
 from jaxrl.runs.policy import Policy

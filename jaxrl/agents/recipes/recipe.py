@@ -148,7 +148,7 @@ def recipe(
                 complaint = f"{key} has no effect {reason}; remove it"
                 if key in parts:
                     raise UsageError(complaint)
-                sources = shipped, standard, standard | in_units
+                sources = shipped, standard, standard | in_units, plain
                 usual = (declared[key].check(source[key]) for source in sources)
                 if key in settings and _is_chosen(settings.pop(key), usual):
                     error = UnusedSetting(complaint)

@@ -12,7 +12,7 @@ import jax
 from jaxrl.errors import Stopped
 from jaxrl.learner.episodes import EPISODE
 from jaxrl.learner.evaluator import Evaluator
-from jaxrl.learner.players import Scores
+from jaxrl.learner.playing import Scores
 from jaxrl.runs.launch.hardware import describe_hardware
 from jaxrl.runs.launch.jobs import Job, Workplace
 from jaxrl.runs.launch.lines import COUNTS, check_costs, line_and_totals, scored

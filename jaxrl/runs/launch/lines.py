@@ -9,7 +9,7 @@ import numpy as np
 from jaxrl.agents.parts.hindsight import check_mismatch
 from jaxrl.agents.parts.histogram import BEYOND_SUPPORT
 from jaxrl.errors import UsageError
-from jaxrl.learner.players import Scores
+from jaxrl.learner.playing import Scores
 from jaxrl.learner.sources import Source
 from jaxrl.learner.tally import Report
 from jaxrl.types import COST

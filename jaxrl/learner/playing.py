@@ -1,4 +1,4 @@
-"""Playing a policy: one player for JAX tasks, and one for host tasks."""
+"""Playing a policy: one loop for JAX tasks, and one for host tasks."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
