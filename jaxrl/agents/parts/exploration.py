@@ -5,7 +5,6 @@ from typing import Annotated
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 from jaxrl import schedules
@@ -87,5 +86,7 @@ class Persistence:
         goes_on = (held[:, 1] > 0) & ~first
         if choice.mask is not None:
             goes_on &= (again * choice.mask).any(-1)
-        held = jnp.where(goes_on[:, None], held - np.int32([[0, 1]]), jnp.stack([action, more], -1))
+        held = jnp.where(
+            goes_on[:, None], held - jnp.array([[0, 1]]), jnp.stack([action, more], -1)
+        )
         return held[:, 0], jnp.where(goes_on[:, None], again, starting.probs), held

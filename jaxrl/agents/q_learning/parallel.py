@@ -78,14 +78,13 @@ class ParallelQLearning(ValueAgent):
         q = self._acting(self.policy(state), value_key, step)._scores(read)
         final = taken(q, greedy(q, jax.tree.map(lambda x: x[-1], rows.action_mask)))
         rewards, discounts = self.rewards.of(state.returns, rows)
-        (best, is_greedy), decay = rollout.extras, self.trace_decay
-        if self.persistence.repeat > 1:
-            decay *= jnp.roll(is_greedy, -1, 0)
+        best, is_greedy = rollout.extras
+        follows = jnp.roll(is_greedy, -1, 0) if self.persistence.repeat > 1 else 1
         targets = losses.lambda_returns(
             rewards,
             discounts,
             jnp.concatenate([best[1:], final[None]]),
-            decay,
+            self.trace_decay * follows,
             valid=valid,
             stop_gradient=False,
         )

@@ -2,7 +2,8 @@
 
 import inspect
 import textwrap
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -98,6 +99,13 @@ def recipe(
         standard = plain | defaults
         in_units = {key: value for key, value in normalized.items() if key in keywords}
 
+        @contextmanager
+        def naming(spec: EnvSpec) -> Iterator[None]:
+            try:
+                yield
+            except UsageError as error:
+                raise UsageError(f"{name} on {spec.name}: {error}") from None
+
         def shipped_for(spec: EnvSpec, tuned: bool, given: dict[str, Any]) -> dict[str, Any]:
             preset = declared["preset"].check(given.get("preset"))
             shipped = standard | shipped_settings(name, spec.name, tuned, preset, _is_image(spec))
@@ -123,10 +131,8 @@ def recipe(
             if strangers := [keyword for keyword in given if keyword not in standard]:
                 raise unknown(f"{name} setting", strangers[0], standard)
             shipped = shipped_for(spec, tuned, given)
-            try:
+            with naming(spec):
                 seen = seen_as(spec)
-            except UsageError as error:
-                raise UsageError(f"{name} on {spec.name}: {error}") from None
             values = shipped | given
             parts = {key: value for key, value in values.items() if key not in declared}
             settings = {key: value for key, value in values.items() if key in declared}
@@ -165,10 +171,8 @@ def recipe(
 
             def at(step: Step | None, floats: Mapping[str, Any]) -> Any:
                 now = Chosen(spec=seen, step=step, **{**fixed, **floats})
-                try:
+                with naming(spec):
                     agent = blueprint.build(root, now)
-                except UsageError as error:
-                    raise UsageError(f"{name} on {spec.name}: {error}") from None
                 agent = replace(agent, name=name, settings=settings, origin=origin)
                 for addon in addons:
                     agent = blueprint.build(addon, Chosen(agent=agent, **vars(now))) or agent

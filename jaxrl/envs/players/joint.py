@@ -44,12 +44,12 @@ class Joint:
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
         nobody = jnp.zeros(len(self.spec.players), bool)
-        return self._joined(*self.env.reset(key), nobody, jnp.zeros(len(nobody)))
+        return self._joined(self.env.reset(key), nobody, jnp.zeros(len(nobody)))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
         state, playing, returns = state
         actions = self.spec.lineup.own_actions(jnp.where(playing, action.T, 0).T)
-        state, row = self._joined(*self.env.step(key, state, actions), playing, returns)
+        state, row = self._joined(self.env.step(key, state, actions), playing, returns)
         return state, replace(row, first=jnp.array(False))
 
     def render(self, state: PyTree) -> Array:
@@ -59,9 +59,9 @@ class Joint:
         return self.env.render(state[0])
 
     def _joined(
-        self, state: PyTree, rows: Mapping[str, TimeStep], playing: Array, returns: Array
+        self, given: tuple[PyTree, Mapping[str, TimeStep]], playing: Array, returns: Array
     ) -> tuple[PyTree, TimeStep]:
-        lineup = self.spec.lineup
+        (state, rows), lineup = given, self.spec.lineup
         if not isinstance(rows, Mapping) or rows.keys() != {*lineup.names}:
             raise UsageError(f"the task must give a TimeStep for each of {list(lineup.names)}")
         if any((row.action_mask is not None) > lineup.gives_masks for row in rows.values()):

@@ -16,7 +16,14 @@ from gymnasium import Space, spaces
 
 from jaxrl.envs.wrappers import privileged_entries
 from jaxrl.errors import UsageError
-from jaxrl.spaces import array_dtype, centre_and_radius, mask_size, space_tree, to_env_action
+from jaxrl.spaces import (
+    action_choices,
+    array_dtype,
+    centre_and_radius,
+    mask_size,
+    space_tree,
+    to_env_action,
+)
 from jaxrl.types import EnvSpec, PyTree, TimeStep
 
 PLAYER, OBSERVATION, STATE = "player", "observation", "state"
@@ -30,7 +37,7 @@ def numbers(*shape: int) -> spaces.Box:
 
 def flags(*shape: int) -> spaces.Box:
     """The space of any bools."""
-    return spaces.Box(0, 1, shape, np.dtype(bool).type)
+    return spaces.Box(0, 1, shape, bool)  # type: ignore[arg-type]
 
 
 @dataclass(frozen=True)
@@ -128,9 +135,7 @@ class Lineup:
         elif isinstance(one, spaces.MultiBinary):
             actions = spaces.MultiBinary(shape)
         else:
-            actions = spaces.MultiDiscrete(
-                np.broadcast_to(getattr(one, "n", None) or one.nvec, shape)
-            )  # type: ignore[attr-defined]
+            actions = spaces.MultiDiscrete(np.reshape(action_choices(one) * count, shape))
         own: dict[str, Any] = {"players": (), "lineup": self, "masked": self.masked}
         return replace(spec, observation_space=spaces.Dict(seen), action_space=actions, **own)
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 from gymnasium import spaces
 from jax import Array
 
-from jaxrl.envs.suites.adapter import RAW_KEY, in_dtypes_of, space_of
+from jaxrl.envs.players.lineup import numbers
+from jaxrl.envs.suites.adapter import RAW_KEY, in_dtypes_of
 from jaxrl.envs.suites.gymnax import NO_LIMIT, gymnasium_space
 from jaxrl.errors import UsageError
 from jaxrl.types import EnvSpec, PyTree, TimeStep
@@ -62,8 +63,8 @@ def from_jaxmarl(env: Any) -> Any:
     limit = getattr(env, "max_steps", None)
     spec = EnvSpec(
         players=tuple(env.agents),
-        # Some of its tasks declare other shapes than they give.
-        observation_space={name: space_of(obs[name]) for name in env.agents},  # type: ignore[arg-type]
+        # Some of its tasks declare other shapes than they give, and their bytes are not pixels.
+        observation_space={name: numbers(*obs[name].shape) for name in env.agents},  # type: ignore[arg-type]
         action_space=actions,  # type: ignore[arg-type]
         masked=masked and all(isinstance(one, spaces.Discrete) for one in actions.values()),
         # MPE and SMAX test their limit before they count the step.
@@ -130,7 +131,8 @@ class _JaxMarl:
 class _Smax(_JaxMarl):
     def _sides(self, state: PyTree) -> tuple[Array, Array]:
         """Whether each side has a unit left."""
-        alive, allies = getattr(state, "state", state).unit_alive, self.env.num_allies
+        units: Any = getattr(state, "state", state)
+        alive, allies = units.unit_alive, self.env.num_allies
         return alive[:allies].any(), alive[allies:].any()
 
     def _ends(self, key: Array, before: PyTree, actions: PyTree, after: PyTree, dones: Any) -> Any:

@@ -85,7 +85,7 @@ def read_starts(
             # The scale is a root mean square, which these moments go on from exactly.
             count = entries[run].get("transitions") or entries[run].get("updates") or 1
             moments: Any = count, 0, arrays["reward_scale"] ** 2
-            returns = Moments(*np.float32(np.broadcast_arrays(*moments)))  # type: ignore[misc]
+            returns = Moments(*np.array(np.broadcast_arrays(*moments), np.float32))
         try:
             stored = networks_of_policy(arrays)
             # A cloned policy has no critic to give, so that starts afresh, as one of costs does.

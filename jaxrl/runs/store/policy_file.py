@@ -104,7 +104,7 @@ def _describe_lineup(lineup: Lineup) -> dict[str, Any]:
 
 
 def _lineup(described: dict[str, Any]) -> Lineup:
-    own = {name: tuple(map(_space, described[name])) for name in _OWN_SPACES}
+    own: dict[str, Any] = {name: tuple(map(_space, described[name])) for name in _OWN_SPACES}
     return Lineup(**described | own | {"names": tuple(described["names"])})
 
 
