@@ -18,7 +18,6 @@ import jaxrl
 from jaxrl.envs.players.joint import SideBySide
 from jaxrl.names import TEAM_AGENTS
 from jaxrl.runs.export import export_policy
-from jaxrl.runs.spec.builders import find_builder
 from tests import fork
 from tests.players.games import SideBySideInPettingZoo
 
@@ -155,12 +154,9 @@ def trainer(case):
     settings |= AGENTS[case["agent"]] | {"eval_episodes": 8, "progress": False, "tuned": False}
     if case["agent"] == "bbf":
         settings["prioritized"] = False
-    if (
-        case["torso"] == "nnx"
-        and "num_critics" not in find_builder(case["agent"]).own
-        and case["agent"] != "mappo"
-    ):
-        del settings["hidden"]
+    if case["torso"] == "nnx" and case["agent"] != "mappo":
+        hidden = settings.pop("hidden")
+        settings |= {"critic_hidden": hidden} if case["agent"] in ("sac", "rlpd", "mpo") else {}
     if case["memory"] == "gru" and "batch_size" in settings:
         settings |= {"sequence_length": 3, "burn_in": 0}
     for name, chosen in case.items():

@@ -55,7 +55,8 @@ class _SelfPrediction(nn.Module):
 
 
 def _direction(x: Array) -> Array:
-    return x * jax.lax.rsqrt(jnp.square(x).sum(-1, keepdims=True) + _LEAST_SQUARED_LENGTH)
+    square = jnp.square(x).sum(-1, keepdims=True)
+    return x * jax.lax.rsqrt(jnp.where(square > 0, square + _LEAST_SQUARED_LENGTH, 1.0))
 
 
 def spr(

@@ -18,7 +18,8 @@ def unit_range(latents: Array) -> Array:
     """Each sample of `[R, ...]`, shifted and scaled so that its entries span [0, 1]."""
     axes = range(1, latents.ndim)
     low, high = latents.min(axes, keepdims=True), latents.max(axes, keepdims=True)
-    return (latents - low) / (high - low + _LEAST_RANGE)
+    # A flat sample would multiply its gradient by 1e5, and a few steps of a model would overflow.
+    return (latents - low) / jnp.where(high > low, high - low + _LEAST_RANGE, 1.0)
 
 
 def augmented(key: Array, images: Array, shift: int, intensity: float) -> Array:

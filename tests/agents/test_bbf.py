@@ -169,3 +169,7 @@ def test_a_reset_halves_the_encoder_and_model_redraws_the_rest_and_treats_the_ta
     assert (kernels[0] != kernels[1]).all()
     assert (kernels[1] == kernels[2]).all(), "the target network acts"
     assert (after(3)[0].params["head"]["Dense_0"]["kernel"] == 100).all(), "too little is left"
+
+
+def test_a_flat_latent_has_a_tame_gradient():
+    assert jnp.abs(jax.jacobian(jaxrl.networks.unit_range)(jnp.zeros((1, 3)))).max() <= 1

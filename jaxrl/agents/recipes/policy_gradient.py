@@ -158,7 +158,7 @@ def reinforce() -> Node:
     return baseline.choose(agent, alone)
 
 
-@recipe(_LONG_HORIZON, num_envs=4, learning_rate=2.5e-3, entropy_coefficient=3e-3)
+@recipe(_LONG_HORIZON, num_envs=4, gamma=0.99, learning_rate=2.3e-3, entropy_coefficient=2e-3)
 def a2c() -> Node:
     """Synchronous advantage actor-critic (Mnih et al., 2016).
 

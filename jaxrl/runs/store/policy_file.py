@@ -105,7 +105,8 @@ def _describe_lineup(lineup: Lineup) -> dict[str, Any]:
 
 def _lineup(described: dict[str, Any]) -> Lineup:
     own: dict[str, Any] = {name: tuple(map(_space, described[name])) for name in _OWN_SPACES}
-    return Lineup(**described | own | {"names": tuple(described["names"])})
+    own["names"] = tuple(described["names"])
+    return Lineup(**described | own)
 
 
 def _describe(space: Space[Any]) -> list[Any]:
