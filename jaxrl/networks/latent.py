@@ -16,8 +16,14 @@ _LEAST_RANGE = 1e-5
 
 def unit_range(latents: Array) -> Array:
     """Each sample of `[R, ...]`, shifted and scaled so that its entries span [0, 1]."""
-    axes = range(1, latents.ndim)
-    low, high = latents.min(axes, keepdims=True), latents.max(axes, keepdims=True)
+    flat = latents.reshape(len(latents), -1)
+
+    # The gradient of `max` finds its place by equality, and is NaN if XLA rounds a copy otherwise.
+    def entry(index: Array) -> Array:
+        chosen = jnp.where(jax.nn.one_hot(index, flat.shape[1], dtype=bool), flat, 0).sum(1)
+        return jnp.expand_dims(chosen, range(1, latents.ndim))
+
+    low, high = entry(flat.argmin(1)), entry(flat.argmax(1))
     # A flat sample would multiply its gradient by 1e5, and a few steps of a model would overflow.
     return (latents - low) / jnp.where(high > low, high - low + _LEAST_RANGE, 1.0)
 
