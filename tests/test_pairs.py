@@ -73,7 +73,7 @@ FEATURES = {
     "torso": {"none": {}, "nnx": {}},
     "diagnostics": {"none": {}, "diagnosed": {"diagnostics": True}},
     "lag": {"none": {}, "lag": {"policy_lag": 1}},
-    "data": {"own-steps": {}, "offline": {"updates": 600}, "share": {"dataset_share": 0.5}},
+    "data": {"own-steps": {}, "offline": {"updates": 1200}, "share": {"dataset_share": 0.5}},
     "search": {
         "none": {},
         "sweep": {"grid": {"gamma": [0.25, GAMMA]}, "confirm_seeds": 0},

@@ -20,6 +20,7 @@ QUICK = {
     "format-2": {"interrupted", "gymnasium-ppo", "iql", "script"},
 }
 FROM_A_SEED = "dqn", "ppo", "sac", "gymnasium-dqn", "gymnasium-ppo"
+WITHOUT_A_CONFIG = "interrupted", "script", "benchmark"
 
 
 def cases(version, quick):
@@ -75,10 +76,17 @@ def test_a_released_folder_answers_scores_and_trains_on_as_it_did(version, name,
 @pytest.mark.usefixtures("workplace")
 @pytest.mark.parametrize(
     ("version", "name"),
-    [case for case in cases("format-2", FROM_A_SEED) if "interrupted" not in case.values],
+    [case for case in cases("format-2", FROM_A_SEED) if case.values[1] not in WITHOUT_A_CONFIG],
 )
 def test_training_from_a_seed_ends_on_the_weights_of_the_release(version, name):
-    FOLDERS[version][name].train(Path("run"))
+    """Tuned settings give the same run. Other defaults have changed, so it takes the config."""
+    case = FOLDERS[version][name]
+    if name in FROM_A_SEED:
+        case.train(Path("run"))
+    else:
+        more = f"{case.flags} --dataset {write.LOG}" if write.LOG in case.words else case.flags
+        command, config = case.words.split()[0], FIXTURES / version / name
+        write.run_command(f"{command} --config {config} {more} --out run --no-progress")
     assert_same_weights(write.weights_of(Path("run")), write.weights_of(FIXTURES / version / name))
 
 
@@ -136,7 +144,7 @@ def test_a_released_script_gets_the_defaults_that_its_run_had(is_built, tmp_path
         obs
     )
     more = {"steps": 2 * write.STEPS, "progress": False}
-    with pytest.warns(UserWarning, match="keeps normalize_[a-z]+=False"):
+    with pytest.warns(UserWarning, match="keeps .*normalize_rewards=False"):
         jaxrl.train(agent, env, out=folder, **more)
     ours = jaxrl.load_result(folder, agent=agent)  # Although this version has now written to it.
     assert ours.policy().values(obs) == jaxrl.train(
