@@ -34,7 +34,7 @@ class Torso(nnx.Module):
 
 GAMMA, STEPS = 0.5, 4000
 _REPLAY = {"warmup_steps": 100, "replay_capacity": 2000, "batch_size": 32, "updates_per_rollout": 4}
-_SOFT = _REPLAY | {"polyak_rate": 0.1, "tune_temperature": False, "temperature": 0.02}
+_SOFT = _REPLAY | {"polyak_rate": 0.1, "tune_temperature": False, "temperature": 0.08}
 AGENTS = {
     "dqn": _REPLAY | {"target_period_steps": 32},
     "sac": _SOFT,
@@ -73,7 +73,7 @@ FEATURES = {
     "torso": {"none": {}, "nnx": {}},
     "diagnostics": {"none": {}, "diagnosed": {"diagnostics": True}},
     "lag": {"none": {}, "lag": {"policy_lag": 1}},
-    "data": {"own-steps": {}, "offline": {"updates": 1200}, "share": {"dataset_share": 0.5}},
+    "data": {"own-steps": {}, "offline": {"updates": 600}, "share": {"dataset_share": 0.5}},
     "search": {
         "none": {},
         "sweep": {"grid": {"gamma": [0.25, GAMMA]}, "confirm_seeds": 0},

@@ -129,7 +129,8 @@ class ReplayLoop:
         ready: Any = None
         if ring is not None:
             updates, draws = self.updates, self.replay.draw(key, ring, step, (self.updates, own))
-            ready = step.reached(max(self.warmup_steps + 1, self.replay.least_rows * ring.num_envs))
+            least = self.replay.least_rows * step.size // ring.rollout_length
+            ready = step.reached(max(self.warmup_steps + 1, least))
         keys = random.split(random.fold_in(key, 2), updates)
         numbers = (step.iteration * updates + jnp.arange(updates)).astype(jnp.uint32)
         (state, sampler), metrics = repeat(
