@@ -167,6 +167,8 @@ def trainer(case):
         settings["dataset"] = fork.random_play(**form)
     if case["data"] == "offline":
         del settings["steps"]
+        if case["agent"] == "sac":  # A faster softmax can settle before the critics know anything.
+            settings["learning_rate"] = 3e-3
     train = jaxrl.train if case["search"] == "none" else jaxrl.sweep
     return partial(train, case["agent"], task, **settings), fork.InGymnasium(**form)
 

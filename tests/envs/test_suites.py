@@ -80,7 +80,7 @@ def test_a_suites_run_records_its_task_and_evaluates_again(command):
     words = "--steps 64 --hidden 4 --eval-episodes 2 --env.max-episode-steps 5 --out run"
     code, trained, _ = command("train", "a2c", "Pgx/2048", *words.split())
     assert code == 0
-    score = trained.split("return ")[1].split()[0]
+    score = trained.split("return ")[1].split()[0].rstrip(";")
     assert score in command("eval", "run", "--episodes", 2)[1]
 
 

@@ -52,8 +52,8 @@ def test_training_and_scores_are_the_same_with_any_number_of_workers(tmp_path):
     assert serial == parallel
     assert read_summary(tmp_path / "3")["batches"][0]["env_workers"] == 3
     assert 0 <= serial[0]["eval_info"]["is_success"] <= 1
-    assert len(list(pids.iterdir())) == 1 + 3 + 3, (
-        "this process, then training's, then evaluation's"
+    assert len(list(pids.iterdir())) == 1 + 3 + 2 * 3, (
+        "this process, then training's, then the greedy and the sampled evaluation's"
     )
     assert descendants() <= before
 

@@ -15,7 +15,7 @@ import jaxrl
 from jaxrl.learner import resets
 from jaxrl.learner.keys import without_keys
 from tests import tiny
-from tests.agents.small import TASKS, small
+from tests.agents.small import TASKS, for_agent, small
 from tests.datasets.logs import random_play
 
 _BRANCHES = "stablehlo.case", "stablehlo.if"
@@ -82,7 +82,10 @@ def waits_of_an_iteration(name, task, logged=False, share=None, **settings):
 @pytest.mark.parametrize("name", jaxrl.agents.__all__)
 def test_no_agent_makes_the_host_wait_on_cuda(name, monkeypatch):
     monkeypatch.setattr(resets, "_LEAST_DEAR_OPERATIONS", np.inf)  # BlockArrange's reset branches.
-    assert waits_of_an_iteration(name, TASKS.get(name, "CartPole-v1")) == []
+    assert (
+        waits_of_an_iteration(name, for_agent(name, jaxrl.make_env(TASKS.get(name, "CartPole-v1"))))
+        == []
+    )
 
 
 @pytest.mark.parametrize(

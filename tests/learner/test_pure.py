@@ -23,7 +23,7 @@ SETTINGS = {
     "rainbow": {"updates_per_rollout": 1, "support_min": -3.0, "support_max": 3.0},
     "fqf": {"fraction_rate": 0.0},
     "a2c": {"memory": "gru", "redo_period_steps": 4, "reset_period_steps": 4, "rnd_scale": 0.1}
-    | RAW,
+    | {"normalize_advantages": False, **RAW},
 }
 
 

@@ -74,7 +74,11 @@ def test_a_seed_starts_from_the_run_of_that_seed_or_from_the_one_named(trained, 
         ("c51", {"support_max": 77.0}, "support_max: .* -> 77"),
         ("c51", {"grid": {"support_max": [10.0, 77.0]}}, "support_max"),
         ("c51", {"rescale_values": True}, "rescale_values"),
-        ("c51", {"torso": jaxrl.networks.MLP((3,), "relu"), "hidden": None}, "torso: built in"),
+        (
+            "c51",
+            {"torso": jaxrl.networks.MLP((3,), "relu", True), "hidden": None},
+            "torso: built in",
+        ),
         ("qrdqn", {"num_quantiles": 101}, "only one has num_atoms"),
     ],
 )
