@@ -36,8 +36,8 @@ FAULTS = {
     ),
     "TD3+BC's scale has a gradient": (
         "actor_critic/objectives.py",
-        "jax.lax.stop_gradient(batch",
-        "(batch",
+        "jax.lax.stop_gradient(actor.batch",
+        "(actor.batch",
         "td3bc_divides",
     ),
     "no burn-in": ("parts/batch.py", "if self.burn_in:", "if False:", "burnt"),
@@ -61,8 +61,8 @@ FAULTS = {
     ),
     "no policy delay": (
         "actor_critic/agent.py",
-        "if turns.policy_delay == 1:",
-        "if True:",
+        "% turns.policy_delay == 0",
+        "% 1 == 0",
         "delays",
     ),
     "no target smoothing": ("actor_critic/actors.py", "action + noise", "action", "smooths"),
@@ -98,8 +98,8 @@ FAULTS = {
     ),
     "no projection after a step": (
         "parts/optimizer.py",
-        "Descent(self.project(",
-        "Descent((",
+        "params = self.project(",
+        "params = (",
         "unit_weights",
     ),
     "no entropy in discrete targets": (
