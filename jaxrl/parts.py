@@ -8,6 +8,7 @@
 | `actor` | `Actor` | Actor-critics | `SoftActor`, `DeterministicActor` |
 | `critic` | `Critic` | Actor-critics | `Minimum`, `Truncated`, `CategoricalCritic` |
 | `objective` | `Objective` | Actor-critics | `GaussianMPO`, `CategoricalMPO` |
+| `search` | `Search` | `alphazero`, `muzero` | `GumbelSearch` |
 
 A part's method that has a parameter named `context` is given a `Context`. A part keeps state of its
 own by having `init_state(context)`, and by returning `WithState` in place of a result.
@@ -21,6 +22,7 @@ from jaxrl.agents.parts.auxiliary import Seen
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.context import Context, WithState
 from jaxrl.agents.parts.weights import Inspectable
+from jaxrl.agents.planning.search import GumbelSearch, Node, Search, Searched
 from jaxrl.agents.policy_gradient.estimators import (
     GAE,
     AdvantageEstimator,
@@ -48,13 +50,17 @@ __all__ = [
     "GaussianActor",
     "GaussianMPO",
     "Greedy",
+    "GumbelSearch",
     "Inspectable",
     "Minimum",
     "MonteCarlo",
     "Munchausen",
+    "Node",
     "Objective",
     "Retrace",
     "Scalar",
+    "Search",
+    "Searched",
     "Seen",
     "SoftActor",
     "TargetRule",

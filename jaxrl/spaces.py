@@ -46,7 +46,8 @@ def zero_timestep(spec: EnvSpec, batch: int) -> TimeStep:
         lambda leaf: jnp.zeros(leaf.shape, array_dtype(leaf)), space_tree(spec.observation_space)
     )
     mask = jnp.ones(mask_size(spec.action_space), bool) if spec.masked else None
-    row = TimeStep.start(obs, action_mask=mask, info=dict.fromkeys(spec.info, 0.0))
+    info, to_move = dict.fromkeys(spec.info, 0.0), 0 if spec.turns else None
+    row = TimeStep.start(obs, action_mask=mask, info=info, to_move=to_move)
     return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (batch, *leaf.shape)), row)
 
 

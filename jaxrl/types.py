@@ -11,6 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.errors import UsageError
+
 if TYPE_CHECKING:
     from gymnasium import Space
 
@@ -32,6 +34,22 @@ _HOOK_KEYS = 2**30  # Far from the keys that an agent splits from the same one.
 
 
 @register_dataclass
+@dataclass(frozen=True)
+class Simulator:
+    """B instances of a JAX task as they stand, for an agent to try actions in.
+
+    Attributes:
+        states: `[B, ...]`.
+        step: From keys, states and an agent's actions, each `[B]`, to the next states and rows.
+    """
+
+    states: PyTree
+    step: Callable[[Array, PyTree, Array], tuple[PyTree, TimeStep]] = field(
+        metadata={"static": True}
+    )
+
+
+@register_dataclass
 @dataclass(frozen=True, kw_only=True)
 class TimeStep:
     """What is seen on arriving in a state.
@@ -45,6 +63,9 @@ class TimeStep:
         action_mask: True for each legal action, or None on a task without masks.
         info: Named scalars that the task reports on arrival, such as a cost, or None. The value on
             an episode's last row is the one that is logged.
+        to_move: In a game of turns, the side that acts on this row, 0 or 1. The observation is that
+            side's. The reward went to the side that moved before, and the other lost as much.
+        simulator: Given to `act`, if the agent `reads_simulator`. No rollout holds it.
     """
 
     obs: PyTree
@@ -54,10 +75,16 @@ class TimeStep:
     last: Array
     action_mask: Array | None = None
     info: dict[str, Array] | None = None
+    to_move: Array | None = None
+    simulator: Simulator | None = None
 
     @staticmethod
     def start(
-        obs: PyTree, *, action_mask: Array | None = None, info: Mapping[str, Any] | None = None
+        obs: PyTree,
+        *,
+        action_mask: Array | None = None,
+        info: Mapping[str, Any] | None = None,
+        to_move: Array | int | None = None,
     ) -> TimeStep:
         """The first row of an episode."""
         return TimeStep(
@@ -68,6 +95,7 @@ class TimeStep:
             last=jnp.array(False),
             action_mask=action_mask,
             info=_as_floats(info),
+            to_move=jax.tree.map(jnp.int32, to_move),
         )
 
     @staticmethod
@@ -79,6 +107,7 @@ class TimeStep:
         truncated: Array | bool = False,
         action_mask: Array | None = None,
         info: Mapping[str, Any] | None = None,
+        to_move: Array | int | None = None,
     ) -> TimeStep:
         """Any later row. Only termination zeroes the discount: a time limit still bootstraps."""
         return TimeStep(
@@ -89,6 +118,7 @@ class TimeStep:
             last=jnp.logical_or(terminated, truncated),
             action_mask=action_mask,
             info=_as_floats(info),
+            to_move=jax.tree.map(jnp.int32, to_move),
         )
 
 
@@ -235,6 +265,7 @@ class EnvSpec:
             either space as a dict by name. After `make_env`, the spaces are those that an agent has
             for any one player.
         lineup: What `make_env` keeps of the players' own spaces.
+        turns: It is a game in which two sides take turns, and every row has `to_move`.
     """
 
     observation_space: Space[Any]
@@ -248,6 +279,13 @@ class EnvSpec:
     goals: Goals | None = field(default=None, compare=False, repr=False)
     players: tuple[str, ...] = ()
     lineup: Any = field(default=None, repr=False)
+    turns: bool = False
+
+
+def check_one_player(spec: EnvSpec) -> None:
+    """Refuse a task whose steps no data set can hold."""
+    if spec.players or spec.turns:
+        raise UsageError(f"{spec.name} has several players, and a data set can hold only one")
 
 
 class Env(Protocol):
@@ -305,6 +343,9 @@ class Agent(Protocol):
     One whose memory serves only to explore has `has_memory = False`.
     One whose `distribution` serves only to explore has `is_stochastic = False`.
     One that learns from the rewards and episodes of a whole team has `is_team = True`.
+    One that can play both sides of a game of turns has `takes_turns = True`.
+    One that tries actions in the task has `reads_simulator = True`, and gets `timestep.simulator`.
+    One that acts by a search has `searches = True`. A `Policy` then acts by its `distribution`.
     """
 
     @property

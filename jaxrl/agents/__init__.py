@@ -15,6 +15,7 @@ from jaxrl.agents.recipes.actor_critic import (
     xqc,
 )
 from jaxrl.agents.recipes.deictic import deictic
+from jaxrl.agents.recipes.planning import alphazero, muzero
 from jaxrl.agents.recipes.policy_gradient import a2c, impala, ppo, reinforce
 from jaxrl.agents.recipes.q_learning import (
     bbf,
@@ -35,6 +36,7 @@ from jaxrl.agents.recipes.teams import mappo, qmix, vdn
 
 __all__ = [
     "a2c",
+    "alphazero",
     "bbf",
     "bc",
     "btr",
@@ -53,6 +55,7 @@ __all__ = [
     "mdqn",
     "miqn",
     "mpo",
+    "muzero",
     "ppo",
     "pqn",
     "qmix",

@@ -49,6 +49,5 @@ def check(
         return Findings((Finding("task steps", "wrong", str(error)),))
     found = [] if env is None else check_task(joint_task(env), seed)
     if agent is not None:
-        spec = env and env.spec
-        found += check_agent(agent, spec, settings, steps=steps, seed=seed, host=host)
+        found += check_agent(agent, env, settings, steps=steps, seed=seed, host=host)
     return Findings(tuple(found))

@@ -14,12 +14,13 @@ from jaxrl.addons.scheduled import value_at
 from jaxrl.checks.findings import Finding
 from jaxrl.checks.probing import Prober, ProbeResult
 from jaxrl.learner.folding import paired
+from jaxrl.learner.searchable import check_searchable
 from jaxrl.runs.spec.builders import find_builder, is_agent
 from jaxrl.runs.spec.identity import keywords_to_rebuild
 from jaxrl.runs.spec.options import OPTIONS
 from jaxrl.runs.spec.values import respell
 from jaxrl.spaces import zero_timestep
-from jaxrl.types import EnvSpec, Step, has_memory
+from jaxrl.types import Step, has_memory
 
 _TOLERANCE = 0.1
 _LIMIT = 5  # That of Probe/TimeLimit-v0.
@@ -29,9 +30,7 @@ _TAUS = np.array([0.15, 0.5, 0.85])
 _FLATTEST_TANH_GAUSSIAN = 0.684  # Its entropy, a little below the log 2 of two equal choices.
 
 
-def check_agent(
-    agent: Any, task: EnvSpec | None, given: Mapping[str, Any], **how: Any
-) -> list[Finding]:
+def check_agent(agent: Any, env: Any, given: Mapping[str, Any], **how: Any) -> list[Finding]:
     """The findings on an agent. One that rests on another is skipped if that one is wrong."""
     if is_agent(agent):
         own = keywords_to_rebuild(agent, "each probe needs its own agent")
@@ -39,8 +38,8 @@ def check_agent(
     builder = find_builder(agent)
     given = respell(given, builder.keywords)
     how |= {name: OPTIONS[name].check(how[name]) for name in ("steps", "seed")}
-    if task is not None:
-        builder.build(task, given)
+    if task := env and env.spec:
+        check_searchable(builder.build(task, given), env)
     if builder.name == "bc":
         return [Finding("policy", "skipped", "bc only imitates, and the probes test rewards")]
     prober = Prober.of(builder, given, task, **how)

@@ -114,6 +114,12 @@ def _mask_fault(spec: EnvSpec, row: TimeStep) -> str | None:
     return None if row.last or row.action_mask.any() else "a mask leaves no legal action"
 
 
+def _turn_fault(spec: EnvSpec, row: TimeStep) -> str | None:
+    if (row.to_move is not None) != spec.turns:
+        return f"spec.turns is {spec.turns}, but a row's to_move is {row.to_move}"
+    return None if row.to_move in (None, 0, 1) else f"to_move is {row.to_move}, not 0 or 1"
+
+
 def _end_faults(spec: EnvSpec, rows: list[TimeStep]) -> Iterator[str]:
     length = 0
     for row in rows:
@@ -146,6 +152,7 @@ def check_task(env: Any, seed: int) -> list[Finding]:
 
     same = jax.tree.map(lambda a, b: np.array_equal(a, b, equal_nan=True), rows, again)
     unseeded = "one seed gave two histories; draw all randomness from the key, or from np_random"
+    has_turns = env.spec.turns or rows[0].to_move is not None
     ended = sum(bool(row.last) for row in rows)
     return [
         Finding("task steps", "ok", f"{len(rows)} rows with random actions"),
@@ -153,5 +160,6 @@ def check_task(env: Any, seed: int) -> list[Finding]:
         finding("task rewards", in_rows(_reward_fault), "finite scalars"),
         finding("task episode ends", _end_faults(env.spec, rows), f"{ended} seen"),
         finding("task masks", in_rows(_mask_fault), "as the spec says"),
+        *[finding("task turns", in_rows(_turn_fault), "two sides")] * has_turns,
         finding("task seeding", [not jax.tree.all(same) and unseeded], "one seed, one history"),
     ]

@@ -33,6 +33,14 @@ class _Evaluation(_OnePolicy):
     eval_max_steps: Annotated[int | None, About("Cut episodes here", at_least=1)] = None
     seed: Annotated[int | None, About("Play from this seed, not the run's", at_least=0)] = None
     sample: Annotated[bool, About("Draw actions from the policy, instead of greedy ones")] = False
+    simulations: Annotated[
+        int | None,
+        About("Search so much before each move; with 0 the network acts alone", at_least=0),
+    ] = None
+    opponent: Annotated[
+        str | None, About("In a game of turns, play this run folder instead of a random player")
+    ] = None
+    opponent_run: Annotated[int | None, About("Play this run of the opponent", at_least=0)] = None
     video: Annotated[str | None, About("Also write one greedy episode to this GIF")] = None
 
 
@@ -61,8 +69,13 @@ def evaluate(line: Arguments) -> int:
     if flags["video"] and not flags["video"].lower().endswith(".gif"):
         raise UsageError(f"--video writes a GIF, so its name must end in .gif: {flags['video']}")
     video = flags["video"] and _new_file(flags["video"], overwrite=flags["overwrite"])
+    if flags["opponent"]:
+        chosen_run(flags["opponent"], flags["opponent_run"], "opponent_run")
+    elif flags["opponent_run"] is not None:
+        raise UsageError("--opponent-run needs --opponent; name its run folder")
     policy = _policy(line, env := _task(line, is_needed=True))
 
+    from jaxrl.learner.playing import RESULTS
     from jaxrl.runs import playback
     from jaxrl.runs.launch.cache import compilation_cache
     from jaxrl.types import HostEnv
@@ -72,6 +85,8 @@ def evaluate(line: Arguments) -> int:
     episodes = flags["episodes"] or default_eval_episodes(on_host=isinstance(env, HostEnv))
     config = read_config(folder) | run["settings"]
     limit = flags["eval_max_steps"] or config.get("eval_max_steps")
+    # Two greedy players would repeat the same two games.
+    opponent, sample = _opponent(line, env), flags["sample"] or bool(flags["opponent"])
     with compilation_cache():
         played = playback.evaluate(
             policy,
@@ -80,17 +95,20 @@ def evaluate(line: Arguments) -> int:
             seed=seed,
             max_steps=limit,
             num_envs=config.get("num_envs") or 1,
-            sample=flags["sample"],
+            sample=sample,
+            opponent=opponent,
         )
     returns = played.returns
+    against = f" against {flags['opponent'] or 'a random player'}" * env.spec.turns
     print(
-        f"{policy.agent.name} on {env.spec.name}: {'sampled ' * flags['sample']}return "
-        f"{returns.mean():.6g} over {episodes} "
+        f"{policy.agent.name} on {env.spec.name}{against}: {'sampled ' * sample}return "
+        f"{returns.mean():.6g} over {len(returns)} "
         f"episodes (std {returns.std():.4g}, from {returns.min():.4g} to {returns.max():.4g}; "
         f"length {played.lengths.mean():.4g})"
     )
     for name, values in played.info.items():
-        print(f"{name}: {values.mean():.6g}")
+        is_result = env.spec.turns and name in RESULTS
+        print(f"{name}: {values.mean():.6g}" + f" ({values.sum():,.0f} games)" * is_result)
     if played.cut:
         print(f"{played.cut} episodes were cut at --eval-max-steps")
     if run["status"] != "finished":
@@ -160,10 +178,21 @@ def _task(line: Arguments, *, is_needed: bool = False) -> Any:
 
 
 def _policy(line: Arguments, env: Any) -> Any:
-    from jaxrl.runs import load_policy
+    from jaxrl.runs.stored_runs import changed_policy
 
-    choices = {name: line.flags[name] for name in ("run", "agent", "risk")}
-    return load_policy(line.words[0], env=env, imports=line.imports(), **choices)
+    choices = {name: line.flags.get(name) for name in ("run", "agent", "risk", "simulations")}
+    return changed_policy(line.words[0], env=env, imports=line.imports(), **choices)
+
+
+def _opponent(line: Arguments, env: Any) -> Any:
+    from jaxrl.runs import load_policy, playback
+
+    if not (folder := line.flags["opponent"]):
+        return None
+    if (theirs := read_config(folder)["env"]) != (ours := read_config(line.words[0])["env"]):
+        raise UsageError(f"{folder} learned {theirs}, and not {ours}; choose a run of that game")
+    policy = load_policy(folder, line.flags["opponent_run"], env=env, imports=line.imports())
+    return playback.as_opponent(policy)
 
 
 def _new_file(path: str, *, overwrite: bool) -> Path:

@@ -15,7 +15,7 @@ from jaxrl.datasets.rows import Episodes, check_spaces, checked_episodes
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError, missing_extra, one_line
 from jaxrl.replay import Dataset
-from jaxrl.types import EnvSpec
+from jaxrl.types import EnvSpec, check_one_player
 
 _OF_BYTES = OSError, EOFError, zipfile.BadZipFile, zlib.error
 _OF_CONTENT = ValueError, LookupError, TypeError, AssertionError, RuntimeError
@@ -79,8 +79,7 @@ def _open_named(name: str) -> Source:
 
 def read_episodes(source: Source, spec: EnvSpec) -> Episodes:
     """A data set's steps, checked against a task."""
-    if spec.players:
-        raise UsageError(f"{spec.name} has several players, and a data set can hold only one")
+    check_one_player(spec)
     with _reading(source.name):
         if source.declares_spaces:
             check_spaces(source.spec, spec)

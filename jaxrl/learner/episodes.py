@@ -38,6 +38,8 @@ def count_episodes(so_far: Array, rollout: Rollout) -> tuple[Array, Metrics]:
     so_far = add_exactly(jnp.where(is_finished[0], 0, so_far), (gains * ~is_finished).sum(1))
 
     sums = dict(zip(("return", "length"), finished.sum(1), strict=True))
+    if rollout.timestep.to_move is not None:  # What one side of self-play wins, the other loses.
+        del sums["return"]
     for name, values in (rollout.timestep.info or {}).items():
         sums[name] = jnp.where(ends, values[1:], 0.0).sum()
     count = ends.sum(dtype=jnp.int32)

@@ -18,6 +18,7 @@ from jaxrl.learner.layout import Layout
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.playing import (
     DEFAULT_MAX_STEPS,
+    Opponent,
     Scores,
     final_choice,
     most_steps,
@@ -35,11 +36,20 @@ class Evaluator:
     """Plays each of a plan's runs on episodes that training never saw.
 
     Outside JAX each episode has a seed of its own, and a run opens at most `num_envs` instances.
+    In a game of turns an odd number of episodes is rounded up, so that each side starts as often.
     """
 
-    def __init__(self, plan: Plan, *, episodes: int, max_steps: int | None = None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        *,
+        episodes: int,
+        max_steps: int | None = None,
+        opponent: Opponent | None = None,
+    ) -> None:
         self._plan = plan = replace(plan, dataset=None) if plan.dataset else plan
-        self._episodes, self._spec = episodes, plan.source.env.spec
+        self._spec, self._opponent = plan.source.env.spec, opponent
+        self._episodes = episodes = episodes + (episodes % 2 if self._spec.turns else 0)
         self._layout = layout = Layout.of(replace(plan, data_parallel=False))
         self._max_steps = most_steps(self._spec, max_steps)
         # A host task enforces its own limit, which may be longer than the one that was seen.
@@ -61,7 +71,7 @@ class Evaluator:
             rounds, names = self._play_on_host(actors[0], sample)
         else:
             rounds = [self._play_round(actors, number, sample) for number in range(self._rounds)]
-            names = set(self._spec.info)
+            names = set(rounds[0].info or ())
         scores = jax.tree.map(lambda *x: np.concatenate(x, 1)[:, : self._episodes], *rounds)
         info = {name: scores.info[name].astype(float) for name in sorted(names)}
         scores = replace(scores, returns=scores.returns.astype(float), info=info)
@@ -86,6 +96,7 @@ class Evaluator:
             size=self._size,
             max_steps=self._max_steps,
             sample=sample,
+            opponent=self._opponent,
         )
 
     def _act_all(

@@ -8,10 +8,11 @@ from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
 from jaxrl.learner.folding import paired
 from jaxrl.learner.pure import PureLearner, count_iterations
+from jaxrl.learner.searchable import check_searchable
 from jaxrl.names import DATASET_SHARES
 from jaxrl.replay import Dataset
 from jaxrl.settings import About, check_settings, settings_of
-from jaxrl.types import Agent, HostEnv
+from jaxrl.types import Agent, HostEnv, check_one_player
 
 
 def make_learner(
@@ -66,8 +67,9 @@ def make_learner(
             "make_learner takes steps; or dataset and updates; or steps, dataset and dataset_share"
         )
     env, dataset = make_env(env), dataset and replace(dataset, share=sizes.dataset_share)
-    if dataset is not None and env.spec.players:
-        raise UsageError(f"{env.spec.name} has several players, and a data set can hold only one")
+    if dataset is not None:
+        check_one_player(env.spec)
+    check_searchable(agent, env)
     agent, env = paired(agent, env)
     if sizes.updates is not None:
         if num_envs or policy_lag or dataset_share:

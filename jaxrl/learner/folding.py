@@ -9,12 +9,14 @@ from jax import Array
 
 from jaxrl.envs.players.lineup import OBSERVATION, STATE, Lineup, joint_task
 from jaxrl.errors import UsageError
+from jaxrl.learner.searchable import check_fit
 from jaxrl.spaces import zero_timestep
 from jaxrl.types import PRESENT, TEAM, EnvSpec, Metrics, PyTree, Rollout, Step, TimeStep, is_team
 
 
 def paired(agent: Any, env: Any) -> tuple[Any, Any]:
     """An agent and a task that fit each other's rows. With one player they are as they were."""
+    check_fit(agent, env)
     if is_team(agent) and env.spec.lineup is None:
         raise UsageError(f"{agent.name} needs a task with several players")
     return (Folded(agent, env.spec.lineup), joint_task(env)) if env.spec.players else (agent, env)

@@ -1,15 +1,18 @@
 """B instances of a JAX task, reset and stepped together."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import register_dataclass
 
+from jaxrl.cpu import random
+from jaxrl.errors import UsageError
 from jaxrl.sharding import varying
 from jaxrl.spaces import array_dtype, space_tree, to_env_action
-from jaxrl.types import Env, PyTree, TimeStep
+from jaxrl.types import Agent, Env, PyTree, Simulator, TimeStep
 
 
 @register_dataclass
@@ -38,6 +41,8 @@ def loop_ready(tree: PyTree) -> PyTree:
 def _conformed(env: Env, state: PyTree, row: TimeStep) -> tuple[PyTree, TimeStep]:
     """Give one instance's row the dtypes and the info that the spec promises."""
     spec, (state, row) = env.spec, loop_ready((state, row))
+    if (row.to_move is not None) != spec.turns:
+        raise UsageError("a game of turns needs turns=True in its spec, and to_move in every row")
     spaces = space_tree(spec.observation_space)
     obs = jax.tree.map(lambda x, space: x.astype(array_dtype(space)), row.obs, spaces)
     info = {name: jnp.float32((row.info or {}).get(name, 0)).reshape(()) for name in spec.info}
@@ -58,3 +63,12 @@ def step_envs(env: Env, keys: Array, states: PyTree, actions: Array) -> tuple[Py
     """Step B environments with an agent's actions."""
     actions = to_env_action(env.spec.action_space, actions)
     return jax.vmap(lambda *one: _conformed(env, *env.step(*one)))(keys, states, actions)
+
+
+def with_simulator(agent: Agent, env: Env, row: TimeStep, states: PyTree = None) -> TimeStep:
+    """A row as `act` takes it. Without `states`, new episodes stand in, which give the shapes."""
+    if not getattr(agent, "reads_simulator", False):
+        return row
+    if states is None:
+        states = reset_envs(env, random.split(random.seed_key(0), len(row.first)))[0]
+    return replace(row, simulator=Simulator(states, partial(step_envs, env)))

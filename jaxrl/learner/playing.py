@@ -10,13 +10,29 @@ from jax import Array
 from jax.tree_util import register_dataclass
 
 from jaxrl.cpu import random
+from jaxrl.distributions import Categorical
+from jaxrl.errors import UsageError
 from jaxrl.learner.episodes import add_exactly
-from jaxrl.learner.instances import loop_ready, reset_envs, step_envs
+from jaxrl.learner.instances import loop_ready, reset_envs, step_envs, with_simulator
 from jaxrl.learner.keys import Stream
-from jaxrl.types import Agent, Env, EnvSpec, HostBatch, PyTree, Step, TimeStep, is_stochastic
+from jaxrl.spaces import mask_size
+from jaxrl.types import (
+    Agent,
+    Env,
+    EnvSpec,
+    HostBatch,
+    PyTree,
+    Simulator,
+    Step,
+    TimeStep,
+    is_stochastic,
+)
 
 DEFAULT_MAX_STEPS = 27_000  # For a task with no limit; Atari's 30 minutes.
 _MOST_EPISODES_AT_ONCE = 128
+RESULTS = {"wins": 1, "draws": 0, "losses": -1}  # Of a game, by the sign of its return.
+
+Opponent = Callable[[Array, TimeStep], Array]
 
 
 @register_dataclass
@@ -60,9 +76,19 @@ def final_choice(
     def act(explore: bool) -> PyTree:
         return loop_ready(agent.act(key, policy, memory, row, Step.final(), explore=explore)[:2])
 
-    if sample is False or not is_stochastic(agent):
+    if sample is False or not (is_stochastic(agent) or row.to_move is not None):
         return act(False)
     return jax.lax.cond(sample, partial(act, True), partial(act, False))
+
+
+def random_opponent(spec: EnvSpec) -> Opponent:
+    """The player for whom every legal move is as likely."""
+
+    def move(key: Array, row: TimeStep) -> Array:
+        logits = jnp.zeros((len(row.first), mask_size(spec.action_space)))
+        return Categorical(logits, row.action_mask).sample(key)
+
+    return move
 
 
 def play_in_jax(
@@ -75,6 +101,7 @@ def play_in_jax(
     size: int,
     max_steps: int,
     sample: Array | bool = False,
+    opponent: Opponent | None = None,
 ) -> Scores:
     """One episode in each of `size` instances, so that short episodes are not favoured.
 
@@ -87,7 +114,11 @@ def play_in_jax(
         size: How many episodes it has.
         max_steps: Where they are cut.
         sample: Draw the actions, instead of taking the greedy ones.
+        opponent: Plays the other side in a game of turns, by default at random. The agent starts
+            every other game. A return is then the agent's, and the info has the `RESULTS`.
     """
+    if opponent is not None and not env.spec.turns:
+        raise UsageError(f"an opponent needs a game of turns, which {env.spec.name} is not")
     reset_key, play_key = random.split(
         random.fold_in(random.fold_in(key, Stream.EVALUATION), number)
     )
@@ -99,11 +130,19 @@ def play_in_jax(
     def take_step(carry: PyTree) -> PyTree:
         time, scores, memory, envs, row = carry
         keys = random.split(random.fold_in(play_key, time), size + 1)
-        action, memory = final_choice(agent, keys[0], policy, memory, row, sample)
+        seen = with_simulator(agent, env, row, envs)
+        action, memory = final_choice(agent, keys[0], policy, memory, seen, sample)
+        sign: Array | float = 1.0
+        if env.spec.turns:
+            is_own = (row.to_move == first_mover) == starts
+            seen = replace(row, simulator=Simulator(envs, partial(step_envs, env)))
+            reply = (opponent or random_opponent(env.spec))(random.fold_in(keys[0], 1), seen)
+            action, sign = jnp.where(is_own, action, reply), jnp.where(is_own, 1.0, -1.0)
         envs, row = step_envs(env, keys[1:], envs, action)
-        return time + 1, _after(scores, row), memory, envs, row
+        return time + 1, _after(scores, replace(row, reward=sign * row.reward)), memory, envs, row
 
     envs, row = reset_envs(env, random.split(reset_key, size))
+    first_mover, starts = row.to_move, (number * size + jnp.arange(size)) % 2 == 0
     blank = Scores(
         returns=jnp.zeros((2, size), jnp.float32),
         lengths=jnp.zeros(size, jnp.int32),
@@ -112,7 +151,11 @@ def play_in_jax(
     )
     start = loop_ready((0, blank, agent.initial_memory(size), envs, row))
     scores = jax.lax.while_loop(goes_on, take_step, start)[1]
-    return replace(scores, returns=scores.returns[0])
+    scores = replace(scores, returns=scores.returns[0])
+    if not env.spec.turns:
+        return scores
+    results = {name: 1.0 * (jnp.sign(scores.returns) == sign) for name, sign in RESULTS.items()}
+    return replace(scores, info=(scores.info or {}) | results)
 
 
 def _after(scores: Scores, row: TimeStep) -> Scores:

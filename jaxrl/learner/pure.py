@@ -15,9 +15,9 @@ from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.learner.diagnostics import Recent, layer_probes
 from jaxrl.learner.episodes import count_episodes, no_episodes
-from jaxrl.learner.instances import loop_ready
+from jaxrl.learner.instances import loop_ready, with_simulator
 from jaxrl.learner.keys import Stream, iteration_keys, one_key
-from jaxrl.learner.playing import most_steps, play_in_jax, rounds_of
+from jaxrl.learner.playing import Opponent, most_steps, play_in_jax, rounds_of
 from jaxrl.learner.sources import Source, source_of
 from jaxrl.learner.tally import FINITE_INPUTS, finite_inputs
 from jaxrl.replay import Dataset
@@ -172,6 +172,7 @@ class PureLearner:
         state: LearnerState,
         episodes: Annotated[int, About(at_least=1)] = 100,
         max_steps: Annotated[int | None, About(at_least=1)] = None,
+        opponent: Opponent | None = None,
     ) -> Array:
         """The undiscounted return of each of some greedy episodes, `[episodes]`, as a constant.
 
@@ -180,6 +181,8 @@ class PureLearner:
             state: Holds the policy.
             episodes: How many to play.
             max_steps: Where to cut them; by default at the task's limit, or else at 27,000.
+            opponent: In a game of turns, the other side's actions for a key and a row, `[B]`, which
+                has a `simulator`. By default it plays at random. The agent starts every other game.
         """
         if isinstance(self.env, HostEnv):
             raise UsageError(f"evaluate needs a JAX task, which {self.env.spec.name} is not")
@@ -187,13 +190,24 @@ class PureLearner:
         episodes, max_steps = check_settings(
             settings_of(self.evaluate), given, owner="evaluate"
         ).values()
+        if self.env.spec.turns and episodes % 2:
+            raise UsageError(
+                f"each side starts half of the games, so episodes cannot be {episodes}"
+            )
         key, (rounds, size) = one_key(key), rounds_of(episodes)
         policy = jax.lax.stop_gradient(self.agent.policy(state.agent))
         limit = most_steps(self.env.spec, max_steps)
 
         def play(number: Array) -> Array:
             return play_in_jax(
-                self.agent, self.env, key, policy, number, size=size, max_steps=limit
+                self.agent,
+                self.env,
+                key,
+                policy,
+                number,
+                size=size,
+                max_steps=limit,
+                opponent=opponent,
             ).returns
 
         return jax.lax.stop_gradient(jax.lax.map(play, jnp.arange(rounds)).ravel()[:episodes])
@@ -203,6 +217,7 @@ class PureLearner:
     ) -> tuple[Array, PyTree, PyTree]:
         """The choice that `collect` makes `at` an iteration and a row, given the run's key."""
         key = random.fold_in(iteration_keys(key, at[0])[0], at[1])
+        row = with_simulator(self.agent, self.env, row)
         return self.agent.act(key, policy, memory, row, self._step_at(at[0]), explore=True)
 
     def blank_rollout(self, state: LearnerState) -> Rollout:

@@ -11,7 +11,7 @@ from jax import Array
 from jaxrl import loops
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
-from jaxrl.learner.instances import Collector, loop_ready, reset_envs, step_envs
+from jaxrl.learner.instances import Collector, loop_ready, reset_envs, step_envs, with_simulator
 from jaxrl.learner.resets import restart
 from jaxrl.replay import Dataset
 from jaxrl.sharding import split_over_devices
@@ -49,8 +49,8 @@ class Source:
 
     @property
     def episode_measures(self) -> tuple[str, ...]:
-        """What is measured of each episode that ends in training."""
-        return "return", "length", *self.env.spec.info
+        """What is measured of each episode that ends in training. Self-play has no return."""
+        return *["return"] * (not self.env.spec.turns), "length", *self.env.spec.info
 
     def start(self, key: Array) -> Collector | None:
         """The part of the source that the learner's state holds, if there is any."""
@@ -78,7 +78,8 @@ class JaxSource(Source):
     def collect(self, collector: Collector, act: Act, keys: Array) -> tuple[Collector, Rollout]:
         def take_step(now: Collector, keys: PyTree) -> tuple[Collector, PyTree]:
             now, (act_key, step_keys, reset_keys) = split_over_devices(now), keys
-            action, memory, extras = act(act_key, now.memory, now.timestep)
+            seen = with_simulator(self.agent, self.env, now.timestep, now.envs)
+            action, memory, extras = act(act_key, now.memory, seen)
             stepped = step_envs(self.env, step_keys, now.envs, action)
             # A reset takes a step of its own, so an episode's last observation keeps its row.
             envs, row = restart(self.env, now.timestep.last, reset_keys, stepped, action)

@@ -50,7 +50,7 @@ class Stepper(ABC):
 
     def reported(self) -> set[str]:
         """The names in the task's info that it has given a value for."""
-        return set(self._plan.source.episode_measures[2:])
+        return set(self._plan.source.episode_measures) - {"return", "length"}
 
     def close(self) -> None:  # noqa: B027
         """Release what lives outside the state."""

@@ -53,7 +53,8 @@ class Tally:
 
 def empty_tally(metrics: Mapping[str, object], info: tuple[str, ...]) -> Tally:
     """The tally before training, for a learner with these metrics and a task with this info."""
-    of_episodes = tuple(EPISODE + name for name in ("return", "length", *info))
+    names = (EPISODE + name for name in ("return", "length", *info))
+    of_episodes = tuple(name for name in names if name in metrics)
     of_agent = tuple(sorted(metrics.keys() - {*of_episodes, *COUNTS, FINITE_INPUTS}))
     return Tally(
         sums=jnp.zeros((2, len(of_episodes) + len(of_agent)), jnp.float32),

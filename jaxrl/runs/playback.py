@@ -17,11 +17,12 @@ from jaxrl.errors import UsageError
 from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.keys import without_keys
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.playing import Scores, most_steps, play_on_host
+from jaxrl.learner.playing import Opponent, Scores, final_choice, most_steps, play_on_host
 from jaxrl.learner.pure import MOST_ITERATIONS
+from jaxrl.learner.searchable import check_searchable
 from jaxrl.runs.policy import Policy
 from jaxrl.runs.store.files import replacing
-from jaxrl.types import HostEnv, TimeStep, is_stochastic
+from jaxrl.types import HostEnv, TimeStep, has_memory, is_stochastic
 
 _MOST_FRAMES = 1000
 _FRAME_MILLISECONDS = 40
@@ -36,9 +37,16 @@ def evaluate(
     max_steps: int | None = None,
     num_envs: int = 1,
     sample: bool = False,
+    opponent: Opponent | None = None,
 ) -> Scores:
-    """With a run's own seed, the episodes of its `eval_return`, or of its `sampled_return`."""
-    if sample and not is_stochastic(policy.agent):
+    """With a run's own seed, the episodes of its `eval_return`, or of its `sampled_return`.
+
+    In a game of turns it plays the `opponent`, as in `play_in_jax`.
+    """
+    if opponent is not None and not env.spec.turns:
+        raise UsageError(f"an opponent needs a game of turns, which {env.spec.name} is not")
+    check_searchable(policy.agent, env)
+    if sample and not (is_stochastic(policy.agent) or env.spec.turns):
         raise UsageError(
             f"{policy.agent.name} learns no distribution to sample; leave out --sample"
         )
@@ -50,7 +58,20 @@ def evaluate(
         env_workers=None,
     )
     parameters = jax.tree.map(lambda x: np.asarray(x)[None], without_keys(policy.parameters))
-    return Evaluator(plan, episodes=episodes, max_steps=max_steps)(parameters, sample=sample)[0]
+    evaluator = Evaluator(plan, episodes=episodes, max_steps=max_steps, opponent=opponent)
+    return evaluator(parameters, sample=sample)[0]
+
+
+def as_opponent(policy: Policy) -> Opponent:
+    """A policy as the other side of a game. It searches, with the noise that varies its games."""
+
+    def move(key: jax.Array, row: TimeStep) -> jax.Array:
+        memory = policy.agent.initial_memory(len(row.first))
+        return final_choice(policy.agent, key, policy.parameters, memory, row, True)[0]
+
+    if has_memory(policy.agent):
+        raise UsageError("an opponent cannot have memory; evaluate it against the other instead")
+    return move
 
 
 def one_instance(env: Any, seed: int, *, render: bool = False) -> Any:

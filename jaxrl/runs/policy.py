@@ -34,7 +34,8 @@ def checked_taus(taus: Any) -> np.ndarray:
 class Policy:
     """A trained agent. Its methods take observations as the task gives them.
 
-    All but `act_batch` take one observation, and a memory of None starts an episode.
+    All but `act_batch` take one observation, and a memory of None starts an episode. An agent that
+    searches acts here by its network alone.
 
     Attributes:
         agent: The agent that was trained.
@@ -205,6 +206,9 @@ class Policy:
     def _act(self) -> Callable[..., Any]:
         def act(parameters: PyTree, memory: PyTree, row: TimeStep, key: Array | None) -> Any:
             explore, key = key is not None, jax.random.key(0) if key is None else key
+            if getattr(self.agent, "searches", False):
+                choice = self.agent.distribution(parameters, memory, row)  # type: ignore[attr-defined]
+                return choice.sample(key) if explore else choice.mode(), memory
             chosen = self.agent.act(key, parameters, memory, row, Step.final(), explore=explore)
             return chosen[:2]
 

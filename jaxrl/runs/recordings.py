@@ -31,7 +31,7 @@ from jaxrl.runs.spec.options import CollectOptions
 from jaxrl.runs.stored_runs import load_policy, load_task
 from jaxrl.settings import check_settings, settings_of
 from jaxrl.spaces import centre_and_radius, space_tree, to_env_action
-from jaxrl.types import EnvSpec, HostEnv, TimeStep
+from jaxrl.types import EnvSpec, HostEnv, TimeStep, check_one_player
 
 Folder = str | os.PathLike[str]
 
@@ -90,8 +90,7 @@ def collect(
     folder, dataset_id = place_to_write(out)
     policies = [load_policy(one, options.run, agent=agent, imports=imports) for one in folders]
     env = load_task(folders[0], options.run, None, imports) if env is None else make_env(env)
-    if (spec := env.spec).players:
-        raise UsageError(f"{spec.name} has several players, and a data set can hold only one")
+    check_one_player(spec := env.spec)
     if options.noise > 1 and not isinstance(spec.action_space, spaces.Box):
         raise UsageError(f"noise is a chance on discrete actions, so at most 1, not {noise}")
     for one, policy in zip(folders, policies, strict=True):

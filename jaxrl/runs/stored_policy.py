@@ -36,7 +36,7 @@ def stored_policy(
     arrays, own = read_policy(policy_of_run(folder, run))
     spec = built_for = own
     if other is not None:
-        if other.lineup != own.lineup:
+        if (other.lineup, other.turns) != (own.lineup, own.turns):
             raise UsageError(
                 f"the policy does not fit {other.name}: its players or their spaces differ"
             )

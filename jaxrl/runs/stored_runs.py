@@ -33,6 +33,9 @@ from jaxrl.runs.stored_policy import stored_policy
 from jaxrl.settings import CUSTOM
 from jaxrl.types import Agent, EnvSpec
 
+# The settings that a trained policy may be given anew, and what each needs.
+_OF_ACTING = {"risk": "a return distribution", "simulations": "a search"}
+
 
 def load_policy(
     folder: str | os.PathLike[str],
@@ -58,10 +61,24 @@ def load_policy(
         >>> policy = jaxrl.load_policy("runs/first", run=0)
         >>> action, memory = policy.act([0.0, 0.0, 0.1, 0.0], None)
     """
-    if is_agent(agent) and risk is not None:
-        raise UsageError("the agent is already built; give risk where you build it")
+    return changed_policy(folder, run, env=env, agent=agent, imports=imports, risk=risk)
+
+
+def changed_policy(
+    folder: str | os.PathLike[str],
+    run: int | None,
+    *,
+    env: Any,
+    agent: Any,
+    imports: Collection[str],
+    **changes: Any,
+) -> Policy:
+    """`load_policy`, with other values for the settings in `_OF_ACTING`. None keeps the run's."""
+    changes = {name: value for name, value in changes.items() if value is not None}
+    if is_agent(agent) and changes:
+        raise UsageError(f"the agent is already built; give {min(changes)} where you build it")
     other, config = None if env is None else make_env(env).spec, read_config(folder)
-    agent_for = partial(_stored_agent, config, agent, imports, risk=risk, is_own_task=env is None)
+    agent_for = partial(_stored_agent, config, agent, imports, is_own_task=env is None, **changes)
     return stored_policy(Path(folder).expanduser(), run, agent_for, other)
 
 
@@ -140,19 +157,17 @@ def _stored_agent(
     spec: EnvSpec,
     point: Point,
     *,
-    risk: str | None = None,
     is_own_task: bool = True,
+    **changes: Any,
 ) -> Agent:
     """The agent of the run at a point, from what the user has `given` for it, if anything."""
     stored = {**config, **point}
     builder, settings = builder_of_run(given, stored, imports), agent_settings(stored)
     if builder.name != config["agent"]:  # A function that builds the parts which were custom.
         settings = {k: x for k, x in settings.items() if k not in custom_parts(settings)}
-    if risk is not None:
-        if "risk" not in settings:
-            raise UsageError(f"risk needs a return distribution, which {config['agent']} lacks")
-        settings["risk"] = risk
-    agent = builder.build_leniently(spec, settings)[0]
+    for name in changes.keys() - settings.keys():
+        raise UsageError(f"{name} needs {_OF_ACTING[name]}, which {config['agent']} lacks")
+    agent = builder.build_leniently(spec, settings | changes)[0]
     check_built_for(builder.built if is_own_task else None, spec, only_spaces=True)
     check_acts_alike(stored, agent, is_built_in=builder.built_in)
     return agent

@@ -8,12 +8,14 @@ from typing import Annotated, Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree_util import register_dataclass
 
 from jaxrl import losses
 from jaxrl.agents.parts.batch import Batch, TransitionReader
 from jaxrl.agents.parts.hindsight import MISMATCH, Hindsight
-from jaxrl.agents.parts.rewards import RewardsOf
+from jaxrl.agents.parts.rewards import ReturnStatistics, RewardsOf
 from jaxrl.agents.parts.updates import repeat
+from jaxrl.agents.parts.weights import NetworkState
 from jaxrl.cpu import random
 from jaxrl.errors import UsageError
 from jaxrl.networks.network import merge_time
@@ -26,6 +28,16 @@ _HINDSIGHT_KEY, _DATASET_KEY = 2**29, 2**28  # Far from those that an update spl
 _WEIGHT_OF_WORST_ERROR = 0.9  # In a sequence's priority (Kapturowski et al., 2019).
 
 Drawn = tuple[ReplayState, Sample]
+
+
+@register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class ReplayingState(NetworkState):
+    """One network with its target and optimizer, reward statistics, replay and its parts' state."""
+
+    returns: ReturnStatistics | None
+    replay: ReplayState | None
+    parts: PyTree = None
 
 
 @dataclass(frozen=True, kw_only=True)

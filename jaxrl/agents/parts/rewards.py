@@ -126,7 +126,11 @@ class Rewards:
 
     def of(self, state: ReturnStatistics | None, rows: TimeStep) -> tuple[Array, Array]:
         """The rewards and discounts of the T transitions between T+1 rows."""
-        rewards, scale = self._clipped(rows.reward[1:]), self.scale(state)
+        return self.scaled(self.scale(state), rows)
+
+    def scaled(self, scale: Array | None, rows: TimeStep) -> tuple[Array, Array]:
+        """The same for a given `scale`."""
+        rewards = self._clipped(rows.reward[1:])
         return rewards if scale is None else rewards / scale, self.gamma * rows.discount[1:]
 
     def _clipped(self, rewards: Array) -> Array:

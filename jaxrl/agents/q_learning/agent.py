@@ -7,13 +7,12 @@ from typing import Annotated
 
 import jax.numpy as jnp
 from jax import Array
-from jax.tree_util import register_dataclass
 
 from jaxrl.agents.parts.auxiliary import with_auxiliary_metrics
 from jaxrl.agents.parts.batch import Batch
-from jaxrl.agents.parts.replay_loop import ReplayLoop
-from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
-from jaxrl.agents.parts.weights import NetworkState, fitted
+from jaxrl.agents.parts.replay_loop import ReplayingState, ReplayLoop
+from jaxrl.agents.parts.rewards import PolicyState
+from jaxrl.agents.parts.weights import fitted
 from jaxrl.agents.q_learning.targets import TargetNetwork, TargetRule
 from jaxrl.agents.q_learning.value_agent import ValueAgent
 from jaxrl.agents.q_learning.value_models import Atoms, spread_quantiles, taken
@@ -21,19 +20,9 @@ from jaxrl.cpu import random
 from jaxrl.distributions import EpsilonGreedy
 from jaxrl.networks.modes import Mode
 from jaxrl.networks.network import Memory, Weights
-from jaxrl.replay import Dataset, ReplayState
+from jaxrl.replay import Dataset
 from jaxrl.settings import About
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
-
-
-@register_dataclass
-@dataclass(frozen=True, kw_only=True)
-class QState(NetworkState):
-    """The network with its target and optimizer, reward statistics, replay and its parts' state."""
-
-    returns: ReturnStatistics | None
-    replay: ReplayState | None
-    parts: PyTree = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,13 +49,13 @@ class QLearning(ValueAgent):
     def __post_init__(self) -> None:
         object.__setattr__(self, "loop", self.loop.reaching(self._horizon))
 
-    def init(self, key: Array, timestep: TimeStep) -> QState:
+    def init(self, key: Array, timestep: TimeStep) -> ReplayingState:
         envs = len(timestep.first)
         action, memory = jnp.zeros(envs, jnp.int32), self.initial_memory(envs)
         extras = memory.core, jnp.zeros(envs) if self.keeps_probabilities else None
         blank = Rollout.blank(1, timestep, action, extras, memory)
         weights = self._initial_weights(key, blank)
-        return QState(
+        return ReplayingState(
             weights=weights,
             target=self.target_network.init(weights),
             optimizer=self.optimizer.init(weights.params),
@@ -75,16 +64,16 @@ class QLearning(ValueAgent):
             parts=self._first_parts(key, blank),
         )
 
-    def targets(self, state: QState) -> dict[str, Weights]:
+    def targets(self, state: ReplayingState) -> dict[str, Weights]:
         return {"q": state.target} if state.target else {}
 
-    def with_targets(self, state: QState, targets: Mapping[str, Weights]) -> QState:
+    def with_targets(self, state: ReplayingState, targets: Mapping[str, Weights]) -> ReplayingState:
         return replace(state, target=fitted(self.targets(state), targets).get("q"))
 
-    def _acting_weights(self, state: QState) -> Weights:
+    def _acting_weights(self, state: ReplayingState) -> Weights:
         return state.target if self.act_with_target and state.target else state.weights  # type: ignore[no-any-return]
 
-    def with_dataset(self, state: QState, dataset: Dataset) -> QState:
+    def with_dataset(self, state: ReplayingState, dataset: Dataset) -> ReplayingState:
         shown = self.loop.shown(dataset.as_rollout())
         weights = self.network.primed(state.weights, shown)
         return replace(
@@ -115,8 +104,8 @@ class QLearning(ValueAgent):
         return action, after, (memory and memory.core, probability)
 
     def learn(
-        self, key: Array, state: QState, rollout: Rollout, step: Step
-    ) -> tuple[QState, Metrics]:
+        self, key: Array, state: ReplayingState, rollout: Rollout, step: Step
+    ) -> tuple[ReplayingState, Metrics]:
         shown = self.loop.shown(rollout)
         state = replace(
             state,
@@ -131,8 +120,8 @@ class QLearning(ValueAgent):
         return replace(state, target=target), with_auxiliary_metrics(metrics)
 
     def _update(
-        self, state: QState, batch: Batch, key: Array, step: Step, number: Array
-    ) -> tuple[QState, Array, Metrics]:
+        self, state: ReplayingState, batch: Batch, key: Array, step: Step, number: Array
+    ) -> tuple[ReplayingState, Array, Metrics]:
         target_key, *keys = random.split(key, 3)
         encoders = self._encoders(self.network, state.weights, state.target, key)
         bound, parts = self._updating(state, encoders, batch, step)
@@ -141,7 +130,7 @@ class QLearning(ValueAgent):
         state, errors, metrics = bound._regress(state, batch, seen, target, keys, step, parts)
         return state.with_target_moved(self.target_network.polyak_rate), errors, metrics
 
-    def _target(self, state: QState, batch: Batch, key: Array) -> Atoms:
+    def _target(self, state: ReplayingState, batch: Batch, key: Array) -> Atoms:
         target_key, online_key, model_key = random.split(key, 3)
         target_weights = state.target or state.weights
 

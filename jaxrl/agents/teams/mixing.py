@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.rewards import PolicyState
-from jaxrl.agents.q_learning.agent import QLearning, QState
+from jaxrl.agents.q_learning.agent import QLearning, ReplayingState
 from jaxrl.agents.q_learning.value_models import Atoms, Fit, Read, Scalar, taken
 from jaxrl.agents.teams.views import by_team, central_view
 from jaxrl.cpu import random
@@ -91,12 +91,12 @@ class MixedQLearning(QLearning):
         return self.auxiliary.init(self._encoders(self.network, weights, None, key), blank)
 
     def _update(
-        self, state: QState, batch: Batch, key: Array, step: Step, number: Array
-    ) -> tuple[QState, Array, Metrics]:
+        self, state: ReplayingState, batch: Batch, key: Array, step: Step, number: Array
+    ) -> tuple[ReplayingState, Array, Metrics]:
         model: Any = _OfTeams(self.model, self._view(state.weights, batch.stacks()[0]))
         return QLearning._update(replace(self, model=model), state, batch, key, step, number)
 
-    def _target(self, state: QState, batch: Batch, key: Array) -> Atoms:
+    def _target(self, state: ReplayingState, batch: Batch, key: Array) -> Atoms:
         def at_destinations(weights: Weights, key: Array) -> Read:
             features = batch.destinations(self.network, weights, key)
             return self._head(weights, features, Mode.TARGET, key)

@@ -13,7 +13,7 @@ from jaxrl.types import Env, EnvSpec, PyTree, TimeStep
 
 
 def from_pgx(env: Any) -> Env:
-    """A pgx game for one player. Its legal actions become the action mask.
+    """A pgx game for one player, or for two who take turns. Its legal actions become the mask.
 
     Args:
         env: What `pgx.make` gave.
@@ -21,16 +21,17 @@ def from_pgx(env: Any) -> Env:
     Example:
         >>> env = jaxrl.envs.from_pgx(pgx.make("2048"))
     """
-    if env.num_players != 1:
+    if env.num_players > 2:
         raise UsageError(
-            f"jaxrl needs a game for one player, but {env.id} has {env.num_players}; "
-            "write an Env that plays the opponents"
+            f"jaxrl needs a game for one or two players, but {env.id} has {env.num_players}; "
+            "write an Env that plays the others"
         )
     state = jax.eval_shape(env.init, RAW_KEY)
     spec = EnvSpec(
         observation_space=space_of(state.observation),
         action_space=spaces.Discrete(state.legal_action_mask.size),
         masked=True,
+        turns=env.num_players == 2,
     )
     return _Pgx(env, spec)
 
@@ -44,14 +45,18 @@ def named_pgx(pgx: Any, name: str, keywords: Mapping[str, Any]) -> Env:
 class _Pgx(Adapter):
     def _start(self, key: Array) -> tuple[PyTree, TimeStep]:
         state = self.env.init(key)
-        return state, TimeStep.start(state.observation, action_mask=state.legal_action_mask)
+        return state, TimeStep.start(state.observation, **self._choice(state))
 
     def _advance(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:
-        state = self.env.step(state, action, key)
-        return state, TimeStep.arrive(
-            state.observation,
-            state.rewards[0],
-            terminated=state.terminated,
-            truncated=state.truncated,
-            action_mask=state.legal_action_mask,
+        after = self.env.step(state, action, key)
+        return after, TimeStep.arrive(
+            after.observation,
+            after.rewards[state.current_player if self.spec.turns else 0],
+            terminated=after.terminated,
+            truncated=after.truncated,
+            **self._choice(after),
         )
+
+    def _choice(self, state: PyTree) -> dict[str, Any]:
+        to_move = state.current_player if self.spec.turns else None
+        return {"action_mask": state.legal_action_mask, "to_move": to_move}

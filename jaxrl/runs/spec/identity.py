@@ -43,7 +43,7 @@ def keywords_to_rebuild(agent: Agent, purpose: str) -> dict[str, Any]:
 
 def differing(old: EnvSpec, new: EnvSpec, others: Iterable[str] = ()) -> list[str]:
     """How two specs differ in their spaces, and in the `others` of their fields."""
-    names = "observation_space", "action_space", "players", *others
+    names = "observation_space", "action_space", "players", "turns", *others
     pairs = {name: (getattr(old, name), getattr(new, name)) for name in names}
     return [f"{name}: {was} -> {now}" for name, (was, now) in pairs.items() if was != now]
 

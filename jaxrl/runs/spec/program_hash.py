@@ -16,6 +16,7 @@ from jax import Array
 
 from jaxrl.envs.players.lineup import joint_task
 from jaxrl.fingerprints import digest
+from jaxrl.learner.instances import with_simulator
 from jaxrl.learner.plan import Plan
 from jaxrl.learner.program import Program
 from jaxrl.types import Env, PyTree, Step
@@ -57,7 +58,8 @@ def training_hash(plan: Plan, program: Program, *, python: Any) -> str:
         state = program.init((*run, None), dataset)
         learner, policy = plan.learner(state.floats, budget), program.policy(state)
         rollout = learner.blank_rollout(state)
-        seen = rollout.memory, jax.tree.map(lambda x: x[0], rollout.timestep)
+        row = jax.tree.map(lambda x: x[0], rollout.timestep)
+        seen = rollout.memory, with_simulator(learner.agent, learner.env, row)
         exploring = learner.act(policy, (iteration, iteration), state.key, *seen)
         greedy = learner.agent.act(state.key, policy, *seen, Step.final(), explore=False)
         from_host = rollout if plan.source.on_host else None

@@ -16,6 +16,7 @@ from jaxrl.envs.host.registry import PREFIX
 from jaxrl.envs.make import is_named, module_of_task, settings_of_task, takes_any_keyword
 from jaxrl.errors import UsageError, unknown
 from jaxrl.imports import check_trusted
+from jaxrl.learner.searchable import check_searchable
 from jaxrl.names import AGENTS, DATASET_SHARES, OFFLINE_AGENTS
 from jaxrl.runs.spec import builders, identity
 from jaxrl.runs.spec.builders import Builder, custom_parts, find_builder
@@ -30,7 +31,7 @@ from jaxrl.runs.store.folder import describe_point
 from jaxrl.settings import CUSTOM, Setting
 from jaxrl.types import EnvSpec
 
-_OFFLINE_EVALUATIONS = 10
+_EVALUATIONS = 10
 
 
 def read_task(task: Any, settings: Mapping[str, Any]) -> Any:
@@ -173,7 +174,21 @@ def resolve(
         )
     steps = data.updates or options.steps or _default_steps(experiment)
     experiment = dataclasses.replace(experiment, options=dataclasses.replace(options, steps=steps))
-    return _offline(experiment, is_new=not stored) if is_offline else experiment
+    for point in experiment.examples:
+        check_searchable(experiment.built(point).agent, experiment.built(point).env)
+    if env.spec.turns and options.sampler == "pbt":
+        raise UsageError("pbt ranks by the return in training, which self-play lacks; use random")
+    experiment = _offline(experiment) if is_offline else experiment
+    has_no_returns = is_offline or env.spec.turns
+    return _with_evaluations(experiment) if has_no_returns and not stored else experiment
+
+
+def _with_evaluations(experiment: Experiment) -> Experiment:
+    """An experiment whose curve comes from its evaluations, since training gives no returns."""
+    options = experiment.options
+    if options.eval_every is None and options.eval_episodes != 0:
+        options = dataclasses.replace(options, eval_every=-(-(options.steps or 1) // _EVALUATIONS))
+    return dataclasses.replace(experiment, options=options)
 
 
 def _options(chosen: dict[str, Any]) -> RunOptions:
@@ -240,8 +255,8 @@ def _default_steps(experiment: Experiment) -> int:
     )
 
 
-def _offline(experiment: Experiment, *, is_new: bool) -> Experiment:
-    """An experiment as one that takes no steps. Its curve comes from its evaluations."""
+def _offline(experiment: Experiment) -> Experiment:
+    """An experiment as one that takes no steps."""
     options, agent = experiment.options, experiment.example_agent
     if options.policy_lag or options.sampler == "pbt":
         name = "policy_lag" if options.policy_lag else "sampler pbt"
@@ -250,9 +265,6 @@ def _offline(experiment: Experiment, *, is_new: bool) -> Experiment:
         if options.eval_episodes or options.eval_every:
             raise UsageError("there is no simulator to evaluate on; name a task after the agent")
         options = dataclasses.replace(options, eval_episodes=0)
-    elif is_new and options.eval_every is None and options.eval_episodes != 0:
-        period = -(-(options.steps or 1) // _OFFLINE_EVALUATIONS)
-        options = dataclasses.replace(options, eval_every=period)
     usual = {name: setting.default for name, setting in builders.declared_by(agent).items()}
     if experiment.builder.tuned:
         usual |= tuned_settings(agent.name, experiment.env.spec.name)

@@ -38,7 +38,9 @@ def policy_of_run(folder: Path, run: int) -> Path:
 def describe_spec(spec: EnvSpec) -> dict[str, Any]:
     """A spec without its settings, as JSON holds it."""
     spec = spec.lineup.player_spec(spec) if spec.lineup else spec
-    return ({"lineup": _describe_lineup(spec.lineup)} if spec.lineup else {}) | {
+    return {
+        **({"lineup": _describe_lineup(spec.lineup)} if spec.lineup else {}),
+        **({"turns": True} if spec.turns else {}),
         "observation_space": _describe(spec.observation_space),
         "action_space": _describe(spec.action_space),
         "name": spec.name,

@@ -20,9 +20,10 @@ from jaxrl.agents.deictic_learning.descriptors import Descriptor, Scene
 from jaxrl.agents.deictic_learning.table import Table
 from jaxrl.agents.parts.epochs import OnPolicyState
 from jaxrl.agents.parts.optimizer import AdamState
+from jaxrl.agents.parts.replay_loop import ReplayingState
 from jaxrl.agents.parts.rewards import PolicyState, ReturnStatistics
 from jaxrl.agents.parts.weights import NetworkState
-from jaxrl.agents.q_learning.agent import QState
+from jaxrl.agents.planning.targets import Move
 from jaxrl.agents.q_learning.value_agent import ValueMemory
 from jaxrl.cpu.packing import Packed, unpack
 from jaxrl.envs.tasks.block_arrange import Blocks
@@ -50,7 +51,7 @@ STORED_NAMES: dict[type, str] = {
     Recent: "rollouts filled",
     KeptIfRead: "kept",
     Unread: "",
-    TimeStep: "obs reward discount first last action_mask info",
+    TimeStep: "obs reward discount first last action_mask info to_move simulator",
     Rollout: "timestep action extras memory",
     Memory: "frames core",
     ValueMemory: "frames core held",
@@ -63,11 +64,12 @@ STORED_NAMES: dict[type, str] = {
     ReplayState: "timestep action memory sampler arrival probability end notes",
     Priorities: "tree largest",
     WrappedState: "inner own",
-    QState: "weights target optimizer returns replay parts",
+    ReplayingState: "weights target optimizer returns replay parts",
     OnPolicyState: "weights target optimizer returns previous previous_info parts",
     NetworkState: "weights target optimizer",
     ActorCriticState: "actor returns replay parts critic log_gain gain_optimizer value",
     ActorState: "actor returns replay parts",
+    Move: "probs value strayed",
     DeicticState: "params fitting replay",
     Scene: "grid hand memory",
     Descriptor: "kind patch hand memory",

@@ -1,0 +1,106 @@
+"""What a search tries its moves in: the task itself, or a learned model of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxrl.agents.parts.rewards import RewardsOf
+from jaxrl.agents.parts.updates import or_zero
+from jaxrl.agents.planning.search import Expand, Node
+from jaxrl.agents.planning.targets import turn_signs
+from jaxrl.cpu import random
+from jaxrl.distributions import Categorical
+from jaxrl.errors import UsageError
+from jaxrl.networks.planning import Forecast
+from jaxrl.settings import count
+from jaxrl.types import PyTree, TimeStep
+
+
+@dataclass(frozen=True)
+class Acting:
+    """What an agent lends its model for one search.
+
+    Attributes:
+        forecast: Runs the network on a row, `[B]`.
+        read: Runs its head alone.
+        rewards_of: Gives rewards as the agent learns them, and discounts without a sign.
+        gamma: The discount factor.
+    """
+
+    forecast: Callable[[TimeStep], Forecast]
+    read: Callable[..., Forecast]
+    rewards_of: RewardsOf
+    gamma: float
+
+
+@dataclass(frozen=True)
+class TaskModel:
+    """The task's own `step`, as in AlphaZero (Silver et al., 2018)."""
+
+    unroll_steps: ClassVar = 0
+    reads_simulator: ClassVar = True
+
+    def head_arguments(self, actions: Array) -> tuple[Array, ...]:
+        """What the head takes besides features, in order to follow actions `[K, R]`."""
+        return ()
+
+    def __call__(self, acting: Acting, row: TimeStep) -> tuple[Node, Expand]:
+        """The root of a search from a row, and the way on from any node."""
+        if (simulator := row.simulator) is None:
+            raise UsageError("this agent searches the task; a wrapper must keep reads_simulator")
+
+        def node(row: TimeStep, states: PyTree, is_over: Array) -> Node:
+            expected = jax.tree.map(lambda x: or_zero(x[0], ~is_over), acting.forecast(row))
+            prior = Categorical(expected.logits, row.action_mask)
+            return Node(prior, expected.value, (states, row.to_move, is_over | row.last))
+
+        def expand(key: Array, action: Array, state: PyTree) -> tuple[Array, Array, Node]:
+            states, mover, was_over = state
+            states, row = simulator.step(random.split(key, len(action)), states, action)
+            after = node(row, states, was_over)
+            rows = jax.tree.map(lambda x: jnp.stack([x, x]), row)
+            reward, discount = (x[0] for x in acting.rewards_of(rows))
+            discount *= turn_signs(mover, row.to_move)
+            # No task need make sense after its end, so an end's value goes into its reward.
+            reward += jnp.where(row.last & (discount != 0), discount * after.value, 0)
+            return or_zero(reward, ~was_over), or_zero(discount, ~was_over & ~row.last), after
+
+        return node(row, simulator.states, jnp.zeros_like(row.last)), expand
+
+
+@dataclass(frozen=True)
+class LearnedModel:
+    """The head's own dynamics, as in MuZero (Schrittwieser et al., 2020).
+
+    It does not know where episodes end, but learns that nothing is earned from there on.
+
+    Attributes:
+        turns: The task is a game of turns, so the model also says who moves next.
+    """
+
+    turns: bool
+    unroll_steps: Annotated[int, count("How many steps the model learns to look ahead.", 50)] = 5
+    reads_simulator: ClassVar = False
+
+    def head_arguments(self, actions: Array) -> tuple[Array, ...]:
+        """As in `TaskModel`."""
+        return (actions,)
+
+    def __call__(self, acting: Acting, row: TimeStep) -> tuple[Node, Expand]:
+        """As in `TaskModel`."""
+
+        def node(expected: Forecast, mask: Array | None = None) -> Node:
+            return Node(Categorical(expected.logits[-1], mask), expected.value[-1], expected.latent)
+
+        def expand(key: Array, action: Array, latent: Array) -> tuple[Array, Array, Node]:
+            expected = acting.read(latent, action[None], True)
+            reward, moves_again = expected.reward[0], expected.moves_again[0]
+            # This is the mean of 1 and -1 under the model's belief.
+            sign = jnp.tanh(moves_again / 2) if self.turns else jnp.ones_like(reward)
+            return reward, acting.gamma * sign, node(expected)
+
+        return node(acting.forecast(row), row.action_mask), expand

@@ -1,0 +1,102 @@
+"""Refusing the tasks that a search would get wrong without a sign of it."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import jax
+import jax.extend
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.interpreters.partial_eval import dce_jaxpr
+
+from jaxrl.distributions import greedy
+from jaxrl.errors import UsageError
+from jaxrl.learner.instances import reset_envs, step_envs
+from jaxrl.learner.playing import RESULTS
+from jaxrl.spaces import mask_size
+from jaxrl.types import Env, HostEnv, PyTree, TimeStep
+
+_EPISODES, _STEPS = 32, 32
+_RANDOM_PRIMITIVES = "random_bits", "random_split", "random_fold_in", "threefry2x32"
+
+
+def check_fit(agent: Any, env: Any) -> None:
+    """Refuse an agent that cannot take a task's turns, or cannot be given its simulator."""
+    spec = env.spec
+    if spec.turns and not getattr(agent, "takes_turns", False):
+        raise UsageError(
+            f"{spec.name} is a game of turns, and {agent.name} cannot take turns: it would count "
+            "the other side's rewards as its own; use alphazero or muzero"
+        )
+    if spec.turns and (taken := RESULTS.keys() & {*spec.info}):
+        raise UsageError(f"a game's info cannot have the name {min(taken)!r}; choose another")
+    if getattr(agent, "reads_simulator", False) and (isinstance(env, HostEnv) or spec.players):
+        kind = "has players who move at once" if spec.players else "is stepped by Python"
+        raise UsageError(
+            f"{agent.name} tries its moves in a JAX task, but {spec.name} {kind}; use muzero"
+        )
+
+
+def check_searchable(agent: Any, env: Any) -> None:
+    """`check_fit`, and refuse chance and hidden state where a search cannot allow for them.
+
+    That is so in a game of turns, and for an agent that searches the task itself. This plays some
+    episodes, so it is called once for a run.
+    """
+    check_fit(agent, env)
+    if not (env.spec.turns or getattr(agent, "reads_simulator", False)):
+        return
+    advice = "choose a game without" if env.spec.turns else "use muzero or another agent"
+    if _has_chance(env):
+        raise UsageError(
+            f"the steps of {env.spec.name} draw random numbers, and a search would take one "
+            f"outcome for certain; {advice}" + " chance" * env.spec.turns
+        )
+    with suppress(jax.errors.TracerArrayConversionError):  # Its settings may be traced.
+        with jax.core.eval_context():
+            keys = jax.random.split(jax.random.key(0), _EPISODES)
+            rows = jax.tree.map(np.asarray, jax.jit(partial(_same_moves, env))(keys))
+        is_playing = np.cumsum(rows.last, 0) - rows.last == 0
+        if rows.to_move is not None and not np.isin(rows.to_move[is_playing], (0, 1)).all():
+            raise UsageError(f"to_move must be 0 or 1, since {env.spec.name} can have two sides")
+        if env.spec.settings.get("hide") or _starts_hide_something(rows, is_playing):
+            raise UsageError(
+                f"{env.spec.name} holds more than its observation shows, such as hidden cards, "
+                f"and a search must know the whole state; {advice}" + " them" * env.spec.turns
+            )
+
+
+def _has_chance(env: Env) -> bool:
+    """Whether a step reads its key, or draws from one that the state keeps."""
+    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0), 1))
+    states, action = jax.eval_shape(partial(reset_envs, env), keys)[0], np.zeros(1, np.int32)
+    traced = jax.make_jaxpr(partial(step_envs, env))(keys, states, action).jaxpr
+    whole, (reads_key, *_) = dce_jaxpr(traced, [True] * len(traced.outvars))
+    return reads_key or _draws(whole)
+
+
+def _draws(jaxpr: Any) -> bool:
+    own = any(one.primitive.name in _RANDOM_PRIMITIVES for one in jaxpr.eqns)
+    return own or any(map(_draws, jax.extend.core.subjaxprs(jaxpr)))
+
+
+def _same_moves(env: Env, keys: Array) -> TimeStep:
+    """The rows of episodes that all prefer the same actions at each step, `[steps, episodes]`."""
+
+    def step(carry: PyTree, liking: Array) -> tuple[PyTree, TimeStep]:
+        states, row = carry
+        action = greedy(jnp.tile(liking[None], (len(keys), 1)), row.action_mask)
+        return step_envs(env, keys, states, action), row
+
+    likings = jax.random.uniform(jax.random.key(1), (_STEPS, mask_size(env.spec.action_space)))
+    return jax.lax.scan(step, reset_envs(env, keys), likings)[1]
+
+
+def _starts_hide_something(rows: TimeStep, is_playing: np.ndarray) -> bool:
+    """Whether two episodes look the same at the start, and yet the same moves part them."""
+    shown = jax.tree.leaves((rows.obs, rows.action_mask, rows.reward, rows.last))
+    flat = np.concatenate([x.reshape(*is_playing.shape, -1) for x in shown], -1)
+    histories = np.where(is_playing[..., None], flat, 0).swapaxes(0, 1)
+    return len({x.tobytes() for x in histories}) > len({x[0].tobytes() for x in histories})
