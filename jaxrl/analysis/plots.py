@@ -1,5 +1,6 @@
 """Figures from arrays. Each is a Matplotlib `Figure` made without pyplot, free to restyle.
 
+A figure is 3.25 inches wide, as a paper's column is, and its text is 7 or 8 points.
 Labels are drawn as they are written: none is read as mathematics. NaN stands for a missing value.
 """
 
@@ -32,8 +33,8 @@ __all__ = [
 ]
 
 _MOST_RUNS_NAMED = 8
-_MOST_CELLS_LABELLED = 12
-_PAGE_WIDTH, _PANEL_HEIGHT = 11.0, 2.6
+_MOST_CELLS_LABELLED, _MOST_POINTS_JOINED = 6, 12
+_PANEL_HEIGHT = 1.7
 
 
 def palette(names: Sequence[str]) -> dict[str, str]:
@@ -55,7 +56,7 @@ def save(
     """
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # It is drawn as a box.
-        figure.savefig(file, format=format, dpi=200)
+        figure.savefig(file, format=format, dpi=300)
 
 
 def save_learning_curve(
@@ -193,6 +194,7 @@ def sensitivity(
     title: str = "",
     y_label: str = "Final return",
     diverged: Mapping[str, ArrayLike] | None = None,
+    colors: Mapping[str, str] | None = None,
 ) -> Figure:
     """A score against the values of one setting.
 
@@ -203,6 +205,7 @@ def sensitivity(
         title: Above the axes.
         y_label: Beside them.
         diverged: For names in `lines`, whether a run diverged at each value; shown as a cross.
+        colors: By name; see `palette`.
 
     Example:
         >>> band = bootstrap_interval(iqm, sweep.scores[..., None], vectorized=True)
@@ -214,16 +217,16 @@ def sensitivity(
     if numeric and x.min() > 0 and x.max() >= 9.99 * x.min():
         axes.set_xscale("log")
     # A random search gives each value one point, and a line through those would mean nothing.
-    joined = numeric and len(values) <= _MOST_CELLS_LABELLED
+    joined = numeric and len(values) <= _MOST_POINTS_JOINED
     for index, (name, interval) in enumerate(lines.items()):
         estimate, low, high = (np.asarray(part, float) for part in interval)
         at = x if numeric else x + 0.5 * ((index + 0.5) / len(lines) - 0.5)
-        color = style.color(index)
-        axes.plot(at, estimate, "o-" if joined else "o", color=color, lw=1.6, ms=4.5, label=name)
-        axes.vlines(at, low, high, color=color, linewidth=3.5, alpha=0.35)
+        color = style.color(index, name, colors)
+        axes.plot(at, estimate, "o-" if joined else "o", color=color, lw=1.3, ms=3.5, label=name)
+        axes.vlines(at, low, high, color=color, linewidth=2.5, alpha=0.35)
         failed = np.asarray((diverged or {}).get(name, np.zeros(len(x))), bool)
         if failed.any():
-            style.crosses(axes, at[failed], estimate[failed], marker="x", ms=9, mew=1.6)
+            style.crosses(axes, at[failed], estimate[failed], marker="x", ms=7, mew=1.6)
     if not numeric or (joined and _are_apart(axes, x)):
         axes.set_xticks(x, [_value_text(value) for value in values])
         axes.set_xticks([], minor=True)
@@ -259,7 +262,7 @@ def heat_map(
     axes.spines["bottom"].set_visible(False)
     mesh = axes.pcolormesh(np.ma.masked_invalid(scores), cmap="viridis", ec="white", lw=0.6)
     for axis, (_, values) in ((axes.yaxis, rows), (axes.xaxis, columns)):
-        shown = range(0, len(values), -(-len(values) // 8))
+        shown = range(0, len(values), -(-len(values) // 5))
         axis.set_ticks([i + 0.5 for i in shown], [_value_text(values[i]) for i in shown])
     if max(scores.shape) <= _MOST_CELLS_LABELLED:
         for row, column in np.argwhere(np.isfinite(scores)):
@@ -270,16 +273,16 @@ def heat_map(
                 f"{score:.0f}" if abs(score) >= 100 else f"{score:.3g}",
                 ha="center",
                 va="center",
-                fontsize=9 if scores.shape[1] <= 8 else 7,
+                fontsize=style.SMALL,
                 color=style.INK if np.ravel(mesh.norm(np.array([score])))[0] > 0.6 else "white",
             )
     if diverged is not None and np.any(diverged):
         row, column = np.nonzero(np.asarray(diverged))
-        style.crosses(axes, column + 0.85, row + 0.8, marker="X", mec="white", ms=9)
+        style.crosses(axes, column + 0.85, row + 0.8, marker="X", mec="white", ms=7)
         style.add_legend(figure)
     bar = figure.colorbar(mesh, ax=axes)
-    bar.set_label(style.plain(label), color=style.MUTED, fontsize=9.5)
-    bar.ax.tick_params(colors=style.MUTED, labelsize=9, length=0)
+    bar.set_label(style.plain(label), color=style.INK, fontsize=style.LARGE)
+    bar.ax.tick_params(colors=style.INK, labelsize=style.SMALL, length=0)
     bar.ax.spines[:].set_visible(False)
     return figure
 
@@ -295,9 +298,8 @@ def return_distributions(
         >>> return_distributions(taus, {"left": policy.quantiles(obs, taus)[0]}, title="Start")
     """
     figure, axes = style.new_axes(title, "Discounted return", "Cumulative probability")
-    for index, (name, values) in enumerate(quantiles.items()):
-        color, dashes = style.color(index), style.dashes(index)
-        axes.plot(values, taus, color=color, ls=dashes, lw=1.8, label=name)
+    for (name, values), color in zip(quantiles.items(), style.shades(len(quantiles)), strict=True):
+        axes.plot(values, taus, color=color, lw=1.3, label=name)
     axes.set_ylim(0, 1)
     style.add_legend(figure)
     return figure
@@ -308,12 +310,12 @@ def interval_panels(
 ) -> Figure:
     """Side by side, a panel for each title with a row for each name. All have the same names."""
     height = style.height_of_rows([*next(iter(panels.values()))])
-    figure = Figure(figsize=(_PAGE_WIDTH, height), layout="constrained")
+    figure = Figure(figsize=(style.PAGE_WIDTH, height), layout="constrained")
     figure.subplots(1, len(panels), sharey=True, gridspec_kw={"wspace": 0.06})
     for axes, (title, estimates) in zip(figure.axes, panels.items(), strict=True):
         style.dress(axes, title, x_label, "")
         style.interval_rows(axes, estimates, colors)
-        axes.xaxis.set_major_locator(MaxNLocator(4))
+        axes.xaxis.set_major_locator(MaxNLocator(3))
     return figure
 
 
@@ -327,15 +329,15 @@ def curve_panels(
     """A grid with a panel of lines for each title, and one legend."""
     columns = len(panels) if len(panels) <= 4 else 3 if len(panels) in (5, 6, 9) else 4
     rows = -(-len(panels) // columns)
-    figure = Figure(figsize=(_PAGE_WIDTH, _PANEL_HEIGHT * rows + 0.3), layout="constrained")
+    figure = Figure(figsize=(style.PAGE_WIDTH, _PANEL_HEIGHT * rows + 0.2), layout="constrained")
     for place, (title, lines) in enumerate(panels.items()):
         axes = figure.add_subplot(rows, columns, place + 1)
         is_lowest = place + columns >= len(panels)
         labels = x_label * is_lowest, y_label * (place % columns == 0)
-        style.dress(axes, title, *labels, title_width=104 // columns)
+        style.dress(axes, title, *labels, title_width=80 // columns)
         style.bands(axes, lines, colors)
-        axes.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 2.5, 5, 10]))
         style.label_steps(axes)
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 2.5, 5, 10]))
     style.add_legend(figure)
     return figure
 
@@ -354,8 +356,8 @@ def schedules(
     for steps, values in members:
         level = axes.hlines(np.ravel(values)[:-1], np.ravel(steps)[:-1], np.ravel(steps)[1:])
         level.set(color=style.MUTED, linewidth=0.8, alpha=faint)
-    for index, (name, curve) in enumerate(winners.items()):
-        axes.step(*curve, where="post", color=style.color(index), lw=2, label=name)
+    for (name, curve), color in zip(winners.items(), style.shades(len(winners)), strict=True):
+        axes.step(*curve, where="post", color=color, lw=1.5, label=name)
     axes.plot([], [], color=style.MUTED, linewidth=0.8, alpha=0.6, label="every member")
     axes.set_yscale("log" if is_log else "linear")
     style.label_steps(axes)
@@ -366,8 +368,8 @@ def schedules(
 def _are_apart(axes: Axes, x: np.ndarray) -> bool:
     """Whether a tick label fits at each of `x`."""
     places = np.sort(np.log(x) if axes.get_xscale() == "log" else x)
-    return all(b - a >= 0.1 * np.ptp(places) for a, b in itertools.pairwise(places))
+    return all(b - a >= 0.18 * np.ptp(places) for a, b in itertools.pairwise(places))
 
 
 def _value_text(value: Any) -> str:
-    return f"{value:.4g}" if isinstance(value, float) else style.plain(value, 16)
+    return f"{value:.4g}" if isinstance(value, float) else style.plain(value, 10)

@@ -1,7 +1,6 @@
 """From run folders to one page, with figures and tables for a paper."""
 
 import itertools
-import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,20 +8,16 @@ from typing import Literal
 
 from jaxrl.analysis.plots import palette
 from jaxrl.errors import UsageError
-from jaxrl.report import figures, overview, page, tables
+from jaxrl.report import diagnostics, figures, overview, page, pictures, tables
 from jaxrl.report.aggregates import Aggregate
 from jaxrl.report.baselines import read_baselines
 from jaxrl.report.curves import plot_curves
 from jaxrl.report.entries import Labels, Place, as_places, cautions, gather, leaders, with_floors
 from jaxrl.report.entry import View
-from jaxrl.report.figures import MOST_LINES
-from jaxrl.report.page import save_all
 from jaxrl.report.scales import scale_for
 from jaxrl.runs.store.files import replacing
 
 __all__ = ["plot_curves", "write_report"]
-
-_MAY_BE_STALE = re.compile(r"figure-\d+-[a-z-]+\.(png|pdf)|(aggregate|normalised)\.(csv|tex)")
 
 
 def write_report(
@@ -61,7 +56,7 @@ def write_report(
         raise UsageError(f"the report is a web page, so its name must end in .html, unlike {out}")
     if out.exists() and not page.is_report(out):
         raise UsageError(f"{out} exists and is not a report; choose another name")
-    if files.exists() and not (files / page.MARK).exists():
+    if files.exists() and not (files / pictures.MARK).exists():
         raise UsageError(f"{files} exists and is not a report's; choose another name")
     entries = gather(as_places(folders), view, labels=labels, best=best)
     scale = scale_for(leaders(entries), reference, view)
@@ -76,19 +71,16 @@ def write_report(
     for note in notes:
         warnings.warn(note, stacklevel=2)
 
-    files.mkdir(parents=True, exist_ok=True)
-    (files / page.MARK).touch()
-    for old in files.iterdir():
-        if _MAY_BE_STALE.fullmatch(old.name):
-            old.unlink()
-    written = tables.write_all(entries, published, aggregate, files)
-    sources = list(dict.fromkeys(entry.source for entry in entries))
-    colors = palette(sources) if len(sources) <= MOST_LINES else {}  # Else each figure picks.
+    pictures.clear(files)
+    written = tables.write_all(entries, published, aggregate, view, files)
+    colors = palette([*dict.fromkeys(entry.source for entry in entries)])
     drawings = itertools.chain(
         overview.draw(aggregate, view, colors) if aggregate else (),
         figures.draw(entries, published, view, colors),
+        diagnostics.draw(leaders(entries), view, colors),
     )
-    text = page.render(entries, view, aggregate, written, save_all(drawings, files), notes, files)
+    saved = pictures.save_all(drawings, files)
+    text = page.render(entries, view, aggregate, written, saved, notes, files)
     with replacing(out) as file:
         file.write(text)
     return files

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,9 +10,13 @@ import numpy as np
 
 from jaxrl import analysis
 from jaxrl.analysis import Interval
+from jaxrl.report.curves import shared_steps, values_at
+from jaxrl.report.entry import Entry
 from jaxrl.report.scales import Leaders, Scale
 
 HEADINGS = {"iqm": "IQM", "median": "Median", "mean": "Mean", "optimality_gap": "Optimality gap"}
+CURVE = "aggregate-curve"
+_CURVE_RESAMPLES = 1000
 _MOST_REPEATS = 50  # Beyond it, two runs of a task may differ in weight by up to 2%.
 
 
@@ -51,14 +55,48 @@ class Aggregate:
         self, statistic: Callable[..., Any], *sources: str, resamples: int = 10_000
     ) -> Interval:
         """A statistic of each source's `[..., runs, tasks]`, with its stratified 95% interval."""
-        columns, count = [x for source in sources for x in self.scores[source]], len(self.tasks)
+        columns = [x[:, None] for source in sources for x in self.scores[source]]
+        return self._interval(statistic, columns, resamples)
+
+    def _interval(
+        self, statistic: Callable[..., Any], columns: Sequence[np.ndarray], resamples: int
+    ) -> Interval:
+        count = len(self.tasks)
 
         def of_columns(*own: np.ndarray) -> Any:
             return statistic(*(_evened(own[i : i + count]) for i in range(0, len(own), count)))
 
-        return analysis.bootstrap_interval(
+        return analysis.bootstrap_interval(  # type: ignore[no-any-return]
             of_columns, *columns, resamples=resamples, vectorized=True
         )
+
+    @cached_property
+    def curves(self) -> dict[str, tuple[np.ndarray, Interval]]:
+        """Each source's steps, and the IQM of its normalised curves there.
+
+        A finished run keeps its last level while the tasks with larger budgets go on.
+        """
+        found = {}
+        for source in self.scores:
+            entries = {task: own[source] for task, own in self.tasks.items()}
+            if len(grid := shared_steps([*entries.values()], holding=True)):
+                columns = [self._normalised_curves(task, x, grid) for task, x in entries.items()]
+                found[source] = grid, self._interval(analysis.iqm, columns, _CURVE_RESAMPLES)
+        return found
+
+    def _normalised_curves(self, task: str, entry: Entry, grid: np.ndarray) -> np.ndarray:
+        low, high = self.scale.ends[task]
+        floor = low if np.isnan(entry.floor) else entry.floor
+        return (values_at(replace(entry, floor=floor), grid)[..., None] - low) / (high - low)
+
+    def curve_rows(self, x_name: str) -> list[Mapping[str, Any]]:
+        """Those of `aggregate-curve.csv`."""
+        return [
+            {"name": source, x_name: int(x) if x_name == "step" else float(x)}
+            | dict(zip(("iqm", "low", "high"), map(finite, numbers), strict=True))
+            for source, (grid, interval) in self.curves.items()
+            for x, *numbers in zip(grid, *interval, strict=True)
+        ]
 
     @cached_property
     def intervals(self) -> dict[str, dict[str, Interval]]:

@@ -77,11 +77,11 @@ def y_label(entries: Sequence[Entry], view: View) -> str:
     )
 
 
-def caption(entries: Sequence[Entry], view: View) -> str:
+def caption(entries: Sequence[Entry], view: View, *, over: str = "seeds") -> str:
     """How to read these entries' curves."""
     is_greedy = any(entry.column == "eval_return" for entry in entries)
-    text = "In greedy evaluations" if is_greedy else "In training, exploration included"
-    text += ": the IQM over seeds and its 95% interval."
+    when = "in greedy evaluations" if is_greedy else "in training, exploration included"
+    text = f"The lines are the IQM over {over} {when}, and the shading is its 95% interval."
     if windows := _windows(entries):
         text += f" Each point averages a run's last {windows} episodes"
         text += (
@@ -97,21 +97,42 @@ def _diverged(entry: Entry) -> set[int]:
 
 
 def band(entry: Entry) -> tuple[np.ndarray, Interval]:
-    """The IQM over seeds, where all have a value. A diverged run goes on at the floor, if any."""
-    diverged, nothing = _diverged(entry), (np.zeros(0), Interval(*np.zeros((3, 0))))
-    living = {index: x for index, x in entry.curves.items() if index not in diverged}
-    if not living:
-        return nothing
-    steps = [steps for steps, _ in living.values()]
-    grid = np.unique(np.concatenate(steps))
-    grid = grid[(grid >= max(x[0] for x in steps)) & (grid <= min(x[-1] for x in steps))]
-    if not len(grid):
-        return nothing
-    grid = grid[:: -max(1, len(grid) // _POINTS)][::-1]
+    """The IQM over seeds, where all have a value."""
+    if not len(grid := shared_steps([entry])):
+        return grid, Interval(*np.zeros((3, 0)))
+    return grid, iqm_interval(values_at(entry, grid)[..., None])
+
+
+def shared_steps(entries: Sequence[Entry], *, holding: bool = False) -> np.ndarray:
+    """About 100 steps at which every run that has not diverged has a value.
+
+    With `holding`, a finished run has one for ever after.
+    """
+    living = [
+        (steps, entry.runs[index]["status"] == "finished")
+        for entry in entries
+        for index, (steps, _) in entry.curves.items()
+        if index not in _diverged(entry)
+    ]
+    is_blank = any(not x.curves and x.runs.keys() - _diverged(x) for x in entries)
+    if not living or is_blank:
+        return np.zeros(0)
+    grid = np.unique(np.concatenate([steps for steps, _ in living]))
+    ends = [steps[-1] for steps, is_finished in living if not (holding and is_finished)]
+    grid = grid[
+        (grid >= max(steps[0] for steps, _ in living)) & (grid <= min(ends, default=np.inf))
+    ]
+    return grid[:: -max(1, len(grid) // _POINTS)][::-1]
+
+
+def values_at(entry: Entry, grid: np.ndarray) -> np.ndarray:
+    """Each run's curve, `[steps, runs]`. A diverged run goes on at the floor, if there is one."""
+    diverged = _diverged(entry)
+    counted = entry.curves.keys() - diverged | (set() if np.isnan(entry.floor) else diverged)
     lines = [
-        np.interp(grid, *entry.curves[index], right=entry.floor)
+        np.interp(grid, *entry.curves[index], right=entry.floor if index in diverged else None)
         if index in entry.curves
         else np.full(len(grid), entry.floor)
-        for index in sorted(living if np.isnan(entry.floor) else living.keys() | diverged)
+        for index in sorted(counted)
     ]
-    return grid, iqm_interval(np.stack(lines, -1)[..., None])
+    return np.stack(lines, -1)

@@ -25,30 +25,34 @@ _TAUS = (np.arange(100) + 0.5) / 100
 
 @dataclass(frozen=True)
 class Drawing:
-    """A figure, the section that it belongs to, a word for its file's name, and how to read it."""
+    """A figure, and how to read it.
+
+    Attributes:
+        section: The task that it belongs to, or a section of the page that spans tasks.
+        name: What it shows. Its files are named for the section and this.
+        numbers: The file that holds what it draws, if there is one.
+    """
 
     section: str
-    kind: str
+    name: str
     caption: str
     figure: Figure
     is_wide: bool = False
+    numbers: str | None = None
 
 
 def draw(
     entries: Sequence[Entry], published: Sequence[Baseline], view: View, colors: Mapping[str, str]
 ) -> Iterator[Drawing]:
-    """Every task's figures. `colors` are by source, and a sweep's settings pick their own."""
+    """Every task's figures. `colors` are by source, and a sweep's lesser settings get others."""
     tasks = leaders(entries)
     for task, ranked in by_task(entries).items():
         references = {one.name: one.score for one in published if one.env == ranked[0].env}
         best = [entry for entry in ranked if entry is tasks[task][entry.source]]
         others = [entry for entry in ranked if entry is not tasks[task][entry.source]]
         shown = {one.name: one for one in (best + others)[: max(MOST_LINES, len(best))]}
-        own = (
-            plots.palette([*shown])
-            if others or not colors
-            else {x.name: colors[x.source] for x in best}
-        )
+        lesser = [entry.name for entry in others if entry.name in shown]
+        own = plots.palette([*colors, *lesser]) | {x.name: colors[x.source] for x in best}
         figure = curves.draw_curves(shown, view, title=task, references=references, colors=own)
         caption = curves.caption([*shown.values()], view)
         caption += f" The best {len(shown)} of {len(ranked)} settings." * (len(shown) < len(ranked))
@@ -63,7 +67,8 @@ def draw(
             title = f"Chance that {first.source} scores above"
             yield chances(task, title, intervals, "drawn at random", own)
         for leader in best:
-            yield from _sweep(task, [one for one in ranked if one.source == leader.source], view)
+            alike = [one for one in ranked if one.source == leader.source]
+            yield from _sweep(task, alike, view, colors[leader.source])
             yield from _schedules(task, leader)
             yield from _returns(task, leader)
 
@@ -95,7 +100,12 @@ def _final_scores(
             scores={name: entry.scores for name, entry in scored.items()},
             colors=colors,
         )
-        yield Drawing(task, "scores", "The IQM and its 95% interval. Each dot is a seed.", figure)
+        yield Drawing(
+            task,
+            "final-scores",
+            "A bar is the IQM with its 95% interval, and a dot is a seed.",
+            figure,
+        )
 
 
 def _schedules(task: str, entry: Entry) -> Iterator[Drawing]:
@@ -112,7 +122,7 @@ def _schedules(task: str, entry: Entry) -> Iterator[Drawing]:
         is_log = str(entry.config["random"][name]).startswith("log")
         figure = plots.schedules(winners, members, setting=name, title=entry.source, is_log=is_log)
         caption = "The values that trained each winner's weights, followed back through its copies."
-        yield Drawing(task, "schedule", caption, figure)
+        yield Drawing(task, f"{entry.source}-schedule-of-{name}", caption, figure)
 
 
 def _held(changes: Sequence[tuple[int, Any]], name: str, end: int) -> tuple[list[int], list[float]]:
@@ -135,7 +145,7 @@ def _pooled(entries: Sequence[Entry], **where: Any) -> tuple[np.ndarray, bool]:
     return scores[np.isfinite(scores)], any(entry.count("diverged") for entry in chosen)
 
 
-def _sweep(task: str, entries: Sequence[Entry], view: View) -> Iterator[Drawing]:
+def _sweep(task: str, entries: Sequence[Entry], view: View, color: str) -> Iterator[Drawing]:
     source, label = entries[0].source, f"Final {view.final_noun}"
     axes = {name: _tried(entries, name) for name in entries[0].point}
     axes = {name: values for name, values in axes.items() if len(values) > 1}
@@ -145,10 +155,16 @@ def _sweep(task: str, entries: Sequence[Entry], view: View) -> Iterator[Drawing]
         scores, diverged = zip(*(_pooled(entries, **{name: x}) for x in values), strict=True)
         line = Interval(*np.transpose([iqm_interval(one) for one in scores]))
         figure = plots.sensitivity(
-            values, {"": line}, setting=name, title=source, y_label=label, diverged={"": diverged}
+            values,
+            {"": line},
+            setting=name,
+            title=source,
+            y_label=label,
+            diverged={"": diverged},
+            colors={"": color},
         )
         caption = "The IQM and its 95% interval" + ", over the other settings too" * (len(axes) > 1)
-        yield Drawing(task, "sensitivity", f"{caption}.", figure)
+        yield Drawing(task, f"{source}-sensitivity-to-{name}", f"{caption}.", figure)
     gridded = [name for name in axes if name in entries[0].config.get("grid", {})]
     for down, across in itertools.islice(itertools.combinations(gridded, 2), _MOST_HEAT_MAPS):
         cells = [
@@ -162,7 +178,8 @@ def _sweep(task: str, entries: Sequence[Entry], view: View) -> Iterator[Drawing]
             label=label,
             diverged=[[diverged for _, diverged in row] for row in cells],
         )
-        yield Drawing(task, "heat-map", "The IQM of the final scores in each cell.", figure)
+        caption = "Each cell is the IQM of its final scores."
+        yield Drawing(task, f"{source}-{down}-by-{across}", caption, figure)
 
 
 def _returns(task: str, entry: Entry) -> Iterator[Drawing]:
@@ -183,4 +200,4 @@ def _returns(task: str, entry: Entry) -> Iterator[Drawing]:
     lines = {f"action {i}" if len(quantiles) > 1 else "greedy action": quantiles[i] for i in best}
     figure = plots.return_distributions(_TAUS, lines, title=entry.name)
     caption = f"What seed {entry.runs[index]['seed']} expects at the start of an episode."
-    yield Drawing(task, "returns", caption, figure)
+    yield Drawing(task, f"{entry.source}-return-distribution", caption, figure)

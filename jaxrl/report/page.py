@@ -1,25 +1,16 @@
 """The HTML page. It has no script and asks the network for nothing."""
 
-import base64
-import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from importlib import resources
 from pathlib import Path
-from urllib.parse import quote
 
-from jaxrl.analysis import plots
-from jaxrl.report import overview
+from jaxrl.report import diagnostics, overview
 from jaxrl.report.aggregates import Aggregate
 from jaxrl.report.entries import by_task
 from jaxrl.report.entry import SAMPLED, Entry, View
-from jaxrl.report.figures import Drawing
+from jaxrl.report.pictures import Pictures, link
 from jaxrl.report.tables import Cell, Table, as_text, differing_settings
-from jaxrl.runs.store.files import replacing
-
-Pictures = Mapping[tuple[str, bool], str]  # HTML, by its section and whether it is wide.
-
-MARK = ".jaxrl-report"
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -27,6 +18,11 @@ _HEAD = """<!doctype html>
 <meta name="generator" content="jaxrl">
 """
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_BOLD = " The best is bold, and so are those whose intervals overlap its own."
+_DIAGNOSTICS = (
+    "The dormant share is that of the hidden units which are nearly silent. The feature rank "
+    "counts the directions that the last hidden layer uses."
+)
 _MOST_ROWS, _MOST_IN_TITLE = 100, 5
 
 
@@ -38,25 +34,28 @@ def is_report(path: Path) -> bool:
         return file.read(len(_HEAD)) == _HEAD.encode()
 
 
-def _cell(cell: str | tuple[str, str]) -> str:
-    if isinstance(cell, str):
-        return escape(cell)
-    estimate, ends = cell
-    return f'{estimate} <span class="ends">{ends}</span>' if estimate else "&ndash;"
+def _cell(cell: str | tuple[str, str], is_best: bool) -> str:
+    text, ends = (escape(cell), None) if isinstance(cell, str) else cell
+    text = f"<b>{text}</b>" if is_best else text
+    return (
+        text if ends is None else f'{text} <span class="ends">{ends}</span>' if text else "&ndash;"
+    )
 
 
 def _table(table: Table) -> str:
-    def line(tag: str, cells: Sequence[Cell]) -> str:
+    def line(tag: str, cells: Sequence[Cell], row: int) -> str:
         kinds = ("" if i < table.words else ' class="number"' for i in range(len(cells)))
-        pairs = zip(kinds, map(_cell, as_text(cells)), strict=True)
+        texts = (_cell(x, (row, i) in table.best) for i, x in enumerate(as_text(cells)))
+        pairs = zip(kinds, texts, strict=True)
         return f"<tr>{''.join(f'<{tag}{kind}>{text}</{tag}>' for kind, text in pairs)}</tr>"
 
-    def block(head: str, rows: Sequence[Sequence[Cell]]) -> str:
-        body = "\n".join(line("td", row) for row in rows)
+    def block(head: str, lines: Sequence[str]) -> str:
+        body = "\n".join(lines)
         return f'<div class="table"><table>{head}<tbody>{body}</tbody></table></div>'
 
-    html = block(f"<thead>{line('th', table.headings)}</thead>", table.rows[:_MOST_ROWS])
-    if rest := table.rows[_MOST_ROWS:]:
+    lines = [line("td", cells, row) for row, cells in enumerate(table.rows)]
+    html = block(f"<thead>{line('th', table.headings, -1)}</thead>", lines[:_MOST_ROWS])
+    if rest := lines[_MOST_ROWS:]:
         html += _folded(f"{len(rest)} more", block("", rest))
     return html
 
@@ -65,38 +64,16 @@ def _folded(title: str, html: str) -> str:
     return f"<details><summary>{escape(title)}</summary>{html}</details>"
 
 
-def _link(path: Path, text: str) -> str:
-    return f'<a href="{quote(path.parent.name)}/{quote(path.name)}">{text}</a>'
-
-
 def _filed(tables: Mapping[str, Table], stem: str, text: str, files: Path) -> str:
     """A table, with how to read it and the links to its files."""
-    links = f"{_link(files / f'{stem}.csv', 'CSV')} {_link(files / f'{stem}.tex', 'LaTeX')}"
+    links = f"{link(files / f'{stem}.csv', 'CSV')} {link(files / f'{stem}.tex', 'LaTeX')}"
+    text += _BOLD * bool(tables[stem].best)
     return f'{_table(tables[stem])}\n<p class="aside">{escape(text)} {links}</p>'
-
-
-def save_all(drawings: Iterable[Drawing], files: Path) -> Pictures:
-    """Write each as PDF and PNG. The page holds a copy of the PNG, and links to both."""
-    pictures: dict[tuple[str, bool], str] = {}
-    for number, drawing in enumerate(drawings, 1):
-        pdf, png = (files / f"figure-{number}-{drawing.kind}.{kind}" for kind in ("pdf", "png"))
-        for path in pdf, png:
-            # In memory first, since Matplotlib hides a full disk behind an error of its own.
-            plots.save(drawing.figure, drawn := io.BytesIO(), path.suffix[1:])
-            with replacing(path, "wb") as file:
-                file.write(drawn.getbuffer())
-        data, caption = base64.b64encode(png.read_bytes()).decode(), escape(drawing.caption)
-        place = drawing.section, drawing.is_wide
-        pictures[place] = pictures.get(place, "") + (
-            f'<figure><img alt="{caption}" src="data:image/png;base64,{data}">'
-            f"<figcaption>{caption} {_link(pdf, 'PDF')} {_link(png, 'PNG')}</figcaption></figure>\n"
-        )
-    return pictures
 
 
 def _figures(pictures: Pictures, section: str) -> str:
     wide, narrow = (pictures.get((section, is_wide), "") for is_wide in (True, False))
-    return f'<div class="wide">{wide}</div><div class="figures">{narrow}</div>'
+    return f'<div class="figures">{narrow}</div><div class="wide">{wide}</div>'
 
 
 def _what_a_run_scores(entries: Sequence[Entry], view: View) -> str:
@@ -158,6 +135,9 @@ def render(
         parts += [f"<h2>{escape(task)}</h2>", _figures(pictures, task)]
         if (differing := differing_settings(own)).rows:
             parts.append(_folded("Settings that differ", _table(differing)))
+    if (diagnostics.SECTION, True) in pictures:
+        parts += ["<h2>Diagnostics</h2>", f'<p class="aside">{_DIAGNOSTICS}</p>']
+        parts.append(_figures(pictures, diagnostics.SECTION))
     if diverged := _divergences(entries):
         parts += ["<h2>Diverged runs</h2>", _table(Table.of(diverged, 3))]
     folders = dict.fromkeys((one.task, one.source, str(one.folder)) for one in entries)

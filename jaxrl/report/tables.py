@@ -1,23 +1,24 @@
 """A report's tables: as numbers for CSV, and as text for the page and for LaTeX."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from jaxrl.analysis import Interval
-from jaxrl.report.aggregates import HEADINGS, Aggregate, finite
+from jaxrl.report.aggregates import CURVE, HEADINGS, Aggregate, finite
 from jaxrl.report.baselines import Baseline
 from jaxrl.report.entries import by_task, leaders
-from jaxrl.report.entry import Entry
+from jaxrl.report.entry import Entry, View
 from jaxrl.runs.spec.options import FREE_OPTIONS, uses_dataset
 from jaxrl.runs.store.curves import RETURN
 from jaxrl.runs.store.files import replacing, write_rows, write_table
 
 Row = dict[str, Any]
 Cell = str | Interval
+Place = tuple[int, int]
 
 _COLUMNS = ("task", "name", "agent", "steps", "seeds", "diverged", "unfinished")
 _COLUMNS += ("iqm", "low", "high", "mean", "median", "fresh_seeds_mean", "published", "folder")  # type: ignore[assignment]
@@ -37,11 +38,15 @@ _LATEX = {
 
 @dataclass(frozen=True)
 class Table:
-    """Cells under headings. Its first `words` columns hold text, and the others numbers."""
+    """Cells under headings. Its first `words` columns hold text, and the others numbers.
+
+    `best` holds the row and column of each cell that is to be bold.
+    """
 
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
     words: int
+    best: frozenset[Place] = frozenset()
 
     @staticmethod
     def of(rows: Sequence[Mapping[str, str]], words: int) -> "Table":
@@ -53,6 +58,7 @@ def write_all(
     entries: Sequence[Entry],
     published: Sequence[Baseline],
     aggregate: Aggregate | None,
+    view: View,
     folder: Path,
 ) -> dict[str, Table]:
     """Write each table as CSV and LaTeX, and return them under their files' stem."""
@@ -69,11 +75,38 @@ def write_all(
         cells: list[list[Cell]] = [
             [x, *(own[x] for own in aggregate.intervals.values())] for x in aggregate.scores
         ]
-        written["aggregate"] = Table(["Agent", *HEADINGS.values()], cells, 1)
+        best = _best(
+            {(i, j): _as_gain(own[x], name) for i, x in enumerate(aggregate.scores)}
+            for j, (name, own) in enumerate(aggregate.intervals.items(), 1)
+        )
+        written["aggregate"] = Table(["Agent", *HEADINGS.values()], cells, 1, best)
+    if aggregate and aggregate.curves:
+        x_name = "step" if view.x_axis == "steps" else "seconds"
+        write_table(folder / f"{CURVE}.csv", aggregate.curve_rows(x_name))
+    if not (view.is_return or view.is_success):  # Of another metric, more need not be better.
+        written = {stem: replace(table, best=frozenset()) for stem, table in written.items()}
     for stem, table in written.items():
         with replacing(folder / f"{stem}.tex") as file:
             file.write(_latex(table))
     return written
+
+
+def _best(contests: Iterable[Mapping[Place, Interval]]) -> frozenset[Place]:
+    """In each contest, the highest estimate and those whose intervals overlap its interval."""
+    places = []
+    for contest in contests:
+        scored = {place: x for place, x in contest.items() if np.isfinite(x.estimate)}
+        if len(scored) > 1:
+            top = max(x.estimate for x in scored.values())
+            # One seed has no interval, so its estimate stands for both ends.
+            bar = min(np.fmin(x.low, x.estimate) for x in scored.values() if x.estimate == top)
+            places += [place for place, x in scored.items() if np.fmax(x.high, x.estimate) >= bar]
+    return frozenset(places)
+
+
+def _as_gain(interval: Interval, statistic: str) -> Interval:
+    estimate, low, high = interval
+    return Interval(-estimate, -high, -low) if statistic == "optimality_gap" else interval
 
 
 def _runs(entries: Sequence[Entry]) -> list[Row]:
@@ -95,7 +128,8 @@ def _tasks_by_agents(entries: Sequence[Entry]) -> Table:
         [task, *(own[source].interval if source in own else nothing for source in sources)]
         for task, own in leaders(entries).items()
     ]
-    return Table(["Task", *sources], rows, 1)
+    contests: Any = ({(i, j): x for j, x in enumerate(own) if j} for i, own in enumerate(rows))
+    return Table(["Task", *sources], rows, 1, _best(contests))
 
 
 def _comparison(entries: Sequence[Entry], published: Sequence[Baseline]) -> list[Row]:
@@ -171,20 +205,29 @@ def _readable(rows: Sequence[Row]) -> Table:
         for row in rows
     ]
     kept = [heading for heading in shown[0] if any(row[heading] for row in shown)]
-    return Table.of([{heading: row[heading] for heading in kept} for row in shown], 2)
+    contests: dict[str, dict[Place, Interval]] = {}
+    for index, row in enumerate(rows):
+        if row["iqm"] is not None:
+            interval = Interval(*np.array([row["iqm"], row["low"], row["high"]], float))
+            contests.setdefault(row["task"], {})[index, kept.index("IQM")] = interval
+    cells = [[row[heading] for heading in kept] for row in shown]
+    return Table(kept, cells, 2, _best(contests.values()))
 
 
 def _latex(table: Table) -> str:
     """A `tabular` that needs the booktabs package."""
 
-    def text(cell: str | tuple[str, str]) -> str:
+    def text(cell: str | tuple[str, str], is_best: bool) -> str:
         if isinstance(cell, str):
-            return cell.translate(str.maketrans(_LATEX)).replace("--", "-{}-{}")
+            plain = cell.translate(str.maketrans(_LATEX)).replace("--", "-{}-{}")
+            return rf"\textbf{{{plain}}}" if is_best else plain
         estimate, ends = cell
-        return f"${estimate}$" * bool(estimate) + rf" {{\scriptsize${ends}$}}" * bool(ends)
+        number = rf"$\mathbf{{{estimate}}}$" if is_best else f"${estimate}$"
+        return number * bool(estimate) + rf" {{\scriptsize${ends}$}}" * bool(ends)
 
     head, *body = (
-        " & ".join(map(text, as_text(row))) + r" \\" for row in (table.headings, *table.rows)
+        " & ".join(text(x, (row, i) in table.best) for i, x in enumerate(as_text(cells))) + r" \\"
+        for row, cells in enumerate((table.headings, *table.rows), -1)
     )
     columns = "l" * table.words + "r" * (len(table.headings) - table.words)
     lines = rf"\begin{{tabular}}{{{columns}}}", r"\toprule", head, r"\midrule", *body
