@@ -21,7 +21,8 @@ def redo(
     agent: Any,
     period_steps: int,
     threshold: Annotated[
-        float, share("A unit is dormant up to this share of its layer's mean activation.")
+        float,
+        share("A unit is dormant if its activation is at most this share of its layer's mean."),
     ] = 0.1,
 ) -> Agent:
     """Now and then, give each dormant unit fresh incoming weights and zero outgoing ones.

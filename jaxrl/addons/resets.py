@@ -23,7 +23,9 @@ def resets(
     recovery: Annotated[
         float, About("Make no reset with less than this many periods left.", at_least=0)
     ] = 0.5,
-    targets_apart: Annotated[bool, About("Reset target networks with draws of their own.")] = False,
+    targets_apart: Annotated[
+        bool, About("Give the target networks random weights of their own at a reset.")
+    ] = False,
 ) -> Agent:
     """Now and then, draw the heads afresh, and move the rest part of the way to a fresh draw.
 

@@ -23,7 +23,12 @@ def rnd(
     agent: Agent,
     spec: EnvSpec,
     scale: float = 1.0,
-    learning_rate: Annotated[float, About("How fast novelty wears off.", at_least=0)] = 1e-3,
+    learning_rate: Annotated[
+        float,
+        About(
+            "The step size of RND's predictor, which sets how fast novelty wears off.", at_least=0
+        ),
+    ] = 1e-3,
 ) -> Agent:
     """Pay the error of a network that learns to imitate a frozen random one.
 

@@ -22,17 +22,18 @@ _COMMANDS = {
     "export": ("policy", "export", "Write a policy that runs without jaxrl"),
     "collect": ("policy", "collect", "Write a Minari data set from trained policies"),
     "report": ("report", "report", "Compare runs in one page, with intervals"),
-    "check": ("check", "check", "Probe an agent, and a task, for faults"),
+    "check": ("check", "check", "Test an agent or a task for faults"),
     "list": ("names", "list_names", "Name the agents and the tasks"),
 }
 _FAILED, _BAD_INPUT = 1, 2
 
 
 def _help() -> str:
-    commands = "\n".join(f"  {name:<11}{about}" for name, (*_, about) in _COMMANDS.items())
+    commands = "\n".join(f"  {name:<11}{about}." for name, (*_, about) in _COMMANDS.items())
     return (
-        "usage: jaxrl COMMAND [ARGUMENTS]\n\nFunctional reinforcement learning on JAX.\n\n"
-        f"{commands}\n\nTry: jaxrl train iqn CartPole-v1\nMore: jaxrl COMMAND --help"
+        "usage: jaxrl COMMAND [ARGUMENTS]\n\njaxrl trains reinforcement-learning agents.\n\n"
+        f"{commands}\n\nTo start, run: jaxrl train iqn CartPole-v1\n"
+        "For the flags of a command, run: jaxrl COMMAND --help"
     )
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from jaxrl.cli.flags import IMPORT_FLAG, TASK_FLAG, Arguments, Command, Sections, settings_help
-from jaxrl.cli.launch import RUN_FLAGS, exit_code, out_folder, set_up, with_config
+from jaxrl.cli.launch import FLAG_TOPICS, RUN_FLAGS, exit_code, out_folder, set_up, with_config
 from jaxrl.runs.benchmarks.suites import all_suites
 from jaxrl.runs.spec.options import DATA_OPTIONS
 
@@ -17,19 +17,19 @@ if TYPE_CHECKING:
 
 _LISTS = "agents", "envs", "suite"
 _OTHERS = {
-    "--agents A,B": "Name agents, or module:function. A variant is 'NAME=ppo(epochs=2,clip=0.1)'",
-    "--envs A,B": "Name tasks. A variant is 'NAME=CartPole-v1(gravity=20,steps=50k)'",
-    "--suite NAME": "Take tasks with a budget and reference scores; see below",
-    "--slurm [NAME=VALUE]": "Run a job for each pair, with submitit's parameters: partition=gpu",
-    "--NAME VALUE": "Give every agent a setting",
-    **dict.fromkeys(TASK_FLAG, "Give every task a setting"),
+    "--agents A,B": "Train these agents. A variant is written as 'NAME=ppo(epochs=2,clip=0.1)'.",
+    "--envs A,B": "Use these tasks. A variant is written as 'NAME=CartPole-v1(gravity=20)'.",
+    "--suite NAME": "Use the tasks, the budget and the reference scores of one of the suites.",
+    "--slurm [NAME=VALUE]": "Run a job for each pair, with submitit's parameters.",
+    "--NAME VALUE": "Give every agent a setting.",
+    **dict.fromkeys(TASK_FLAG, "Give every task a setting."),
     **IMPORT_FLAG,
 }
 
 
 def _more_help(line: Arguments) -> Sections:
     suites = {
-        name: f"{len(suite.scores)} tasks, {suite.steps:,} steps: {', '.join(suite.scores)}"
+        name: f"It trains for {suite.steps:,} steps on each of {', '.join(suite.scores)}."
         for name, suite in all_suites().items()
     }
     return {"Data sets": settings_help(DATA_OPTIONS), "Suites": suites}
@@ -43,6 +43,7 @@ def _more_help(line: Arguments) -> Sections:
     most_words=0,
     is_open=True,
     more_help=_more_help,
+    topics=FLAG_TOPICS,
 )
 def benchmark(line: Arguments) -> int:
     """Train every agent on every task."""

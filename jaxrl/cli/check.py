@@ -10,15 +10,18 @@ from jaxrl.settings import About, settings_of
 
 @dataclass(frozen=True)
 class _Flags:
-    env: Annotated[str | None, About("Check this task, with or without an agent")] = None
+    env: Annotated[str | None, About("Check this task, with or without an agent.")] = None
     steps: Annotated[
-        int | None, About("Train so long on each probe; by default for 500 rollouts", at_least=1)
+        int | None,
+        About(
+            "The steps of training on each probe. By default they make 500 rollouts.", at_least=1
+        ),
     ] = None
-    seed: Annotated[int, About("The seed of the training and the episodes", at_least=0)] = 0
-    host: Annotated[bool, About("Run the probes as Gymnasium tasks")] = False
+    seed: Annotated[int, About("The seed of the training and the episodes.", at_least=0)] = 0
+    host: Annotated[bool, About("Run the probes as Gymnasium tasks.")] = False
 
 
-_OTHERS = TASK_FLAG | {"--NAME VALUE": "Give the agent a setting"}
+_OTHERS = TASK_FLAG | {"--NAME VALUE": "Give the agent a setting."}
 
 
 @Command("check AGENT [ENV] [FLAGS]", settings_of(_Flags), _OTHERS, most_words=2, is_open=True)

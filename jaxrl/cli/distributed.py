@@ -15,10 +15,18 @@ from jaxrl.settings import About, settings_of
 
 @dataclass(frozen=True)
 class _Flags:
-    distributed: Annotated[bool, About("Join the machines of a Slurm job, MPI or a pod")] = False
-    coordinator: Annotated[str | None, About("Or join by hand, at HOST:PORT of process 0")] = None
-    num_processes: Annotated[int | None, About("So many processes join by hand", at_least=1)] = None
-    process_id: Annotated[int | None, About("This process has this number", at_least=0)] = None
+    distributed: Annotated[
+        bool, About("Join the machines of a Slurm job, an MPI job or a TPU pod.")
+    ] = False
+    coordinator: Annotated[
+        str | None, About("Join machines by hand, at this HOST:PORT of process 0.")
+    ] = None
+    num_processes: Annotated[
+        int | None, About("How many processes join at the coordinator.", at_least=1)
+    ] = None
+    process_id: Annotated[
+        int | None, About("The number of this process among them, from 0.", at_least=0)
+    ] = None
 
 
 DISTRIBUTED = settings_of(_Flags)

@@ -2,7 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn
 
@@ -15,8 +15,8 @@ from jaxrl.settings import Setting
 
 Sections = dict[str, dict[str, str]]  # Of a help text: under each title, the help of each flag.
 
-TASK_FLAG = {"--env.NAME VALUE": "Give the task a setting"}
-IMPORT_FLAG = {"--import MODULE": "Allow importing a module that a stored run names"}
+TASK_FLAG = {"--env.NAME VALUE": "Give the task a setting."}
+IMPORT_FLAG = {"--import MODULE": "Allow importing a module that a stored run names."}
 _TASK, _WORDS, _HELP = "env.", "WORD", "HELP"
 
 
@@ -56,6 +56,7 @@ class Command:
         most_words: How many words may belong to no flag, if there is a limit.
         is_open: It takes an agent's settings too, and is told only of the flags that were given.
             Any other command refuses what it does not declare, and gets the defaults of the rest.
+        topics: The flags that its help lists apart, under each title.
         more_help: The further sections of its help.
     """
 
@@ -65,6 +66,7 @@ class Command:
     repeatable: Collection[str] = ("import",)
     most_words: int | None = None
     is_open: bool = False
+    topics: Mapping[str, Collection[str]] = field(default_factory=dict)
     more_help: Callable[[Arguments], Sections] = lambda line: {}
 
     def __call__(self, run: Callable[[Arguments], int]) -> Callable[[Sequence[str]], int]:
@@ -73,14 +75,22 @@ class Command:
         def read_and_run(arguments: Sequence[str]) -> int:
             line = self.parse(arguments)
             if line.wants_help:
-                flags = {**self.others, **settings_help(self.declared)}
-                print(_help(self.usage, {"Flags": flags} | self.more_help(line)), end="")
+                print(
+                    _help(self.usage, run.__doc__, self._sections() | self.more_help(line)), end=""
+                )
                 return 0
             if self.most_words is not None and (more := line.words[self.most_words :]):
                 raise self.misused(f"{more[0]!r} is one word too many")
             return run(line)
 
         return read_and_run
+
+    def _sections(self) -> Sections:
+        titles = {name: title for title, names in self.topics.items() for name in names}
+        sections: Sections = {title: {} for title in ("Flags", *self.topics)}
+        for name, setting in self.declared.items():
+            sections[titles.get(name, "Flags")] |= settings_help({name: setting})
+        return sections | {"Flags": sections["Flags"] | dict(self.others)}
 
     def misused(self, reason: str) -> UsageError:
         """The error for a line that does not follow the usage."""
@@ -181,9 +191,11 @@ def _find(arguments: Sequence[str], name: str) -> Setting | None:
     return next(filter(None, found), DATA_OPTIONS.get(name))
 
 
-def _help(usage: str, sections: Sections) -> str:
+def _help(usage: str, summary: str | None, sections: Sections) -> str:
     layout = partial(argparse.HelpFormatter, max_help_position=34, width=100)
-    parser = argparse.ArgumentParser(usage=f"jaxrl {usage}", add_help=False, formatter_class=layout)
+    parser = argparse.ArgumentParser(
+        usage=f"jaxrl {usage}", description=summary, add_help=False, formatter_class=layout
+    )
     for title, flags in sections.items():
         group = parser.add_argument_group(title)
         for flag, about in flags.items():
@@ -204,6 +216,9 @@ def settings_help(
         )
         value = (values or {}).get(name, setting.default)
         text = ",".join(map(str, value)) if isinstance(value, tuple | list) else str(value).lower()
-        default = "" if value in (None, (), "") else f" [{text}]"
-        flags[shown] = setting.about.help.rstrip(".") + default
+        text = {"true": "on", "false": "off"}.get(text, text) if setting.kind is bool else text
+        about = setting.about.help.rstrip(".")
+        lead = "Here it is" if "default" in about else "The default is"
+        default = "" if value in (None, (), "") else f" {lead} {text}."
+        flags[shown] = (f"{about}." * bool(about) + default).strip()
     return flags

@@ -27,13 +27,33 @@ _ALL_DIVERGED = 3
 
 @dataclass(frozen=True)
 class _Flags:
-    out: Annotated[str, About("Write to this folder, or resume it; by default a new one")] = ""
-    config: Annotated[str, About("Read these names from TOML, YAML or JSON; flags win")] = ""
-    progress: Annotated[bool, About("Show a progress bar")] = True
+    out: Annotated[
+        str, About("Write to this folder, or resume the run in it. By default a new one is made.")
+    ] = ""
+    config: Annotated[
+        str, About("Read settings from this TOML, YAML or JSON file. Flags overrule it.")
+    ] = ""
+    progress: Annotated[bool, About("Show a progress bar.")] = True
 
 
 SWEEP_FLAGS = settings_of(_Flags) | OPTIONS | DISTRIBUTED
 RUN_FLAGS = {name: flag for name, flag in SWEEP_FLAGS.items() if name not in SWEEP_OPTIONS}
+FLAG_TOPICS = {
+    "Sweeps": SWEEP_OPTIONS,
+    "Evaluation": ("eval_episodes", "eval_max_steps", "eval_every"),
+    "Logs and checkpoints": (
+        "log_every",
+        "checkpoint_every",
+        "diagnostics",
+        "tensorboard",
+        "wandb",
+    ),
+    "Starting from an earlier run": ("init_from", "init_run", "init_keep"),
+    "Processes and devices": (
+        *("workers", "env_workers", "env_timeout", "policy_lag", "max_memory_gb", "data_parallel"),
+        *DISTRIBUTED,
+    ),
+}
 
 
 def with_config(line: Arguments) -> dict[str, Any]:

@@ -13,45 +13,68 @@ from jaxrl.settings import About, settings_of
 
 @dataclass(frozen=True)
 class _Loading:
-    env: Annotated[str | None, About("Use another task that the policy's parameters fit")] = None
-    agent: Annotated[str | None, About("Build a custom agent with this module:function")] = None
+    env: Annotated[str | None, About("Use another task that the policy's parameters fit.")] = None
+    agent: Annotated[str | None, About("Build a custom agent with this module:function.")] = None
 
 
 @dataclass(frozen=True)
 class _OnePolicy(_Loading):
-    run: Annotated[int | None, About("Use this run; a sweep needs one", at_least=0)] = None
-    risk: Annotated[str | None, About("Act on cvar:0.25, wang:-0.75, cpw:0.71 or neutral")] = None
-    overwrite: Annotated[bool, About("Replace the file if it exists")] = False
+    run: Annotated[
+        int | None, About("Use the run with this number. A sweep needs one.", at_least=0)
+    ] = None
+    risk: Annotated[
+        str | None,
+        About("Act with this attitude to risk: cvar:0.25, wang:-0.75, cpw:0.71 or neutral."),
+    ] = None
+    overwrite: Annotated[bool, About("Replace the file if it exists.")] = False
 
 
 @dataclass(frozen=True)
 class _Evaluation(_OnePolicy):
     episodes: Annotated[
         int | None,
-        About("Play so many; by default 100, or 20 on Gymnasium tasks", at_least=1, at_most=10**7),
+        About(
+            "How many episodes to play. The default is 100, or 20 on a Gymnasium task.",
+            at_least=1,
+            at_most=10**7,
+        ),
     ] = None
-    eval_max_steps: Annotated[int | None, About("Cut episodes here", at_least=1)] = None
-    seed: Annotated[int | None, About("Play from this seed, not the run's", at_least=0)] = None
-    sample: Annotated[bool, About("Draw actions from the policy, instead of greedy ones")] = False
+    eval_max_steps: Annotated[
+        int | None, About("Cut each episode after this many steps.", at_least=1)
+    ] = None
+    seed: Annotated[
+        int | None, About("Play from this seed instead of the run's own.", at_least=0)
+    ] = None
+    sample: Annotated[bool, About("Draw actions from the policy, instead of greedy ones.")] = False
     simulations: Annotated[
         int | None,
-        About("Search so much before each move; with 0 the network acts alone", at_least=0),
+        About(
+            "How many moves the search tries before each one. With 0 the network acts alone.",
+            at_least=0,
+        ),
     ] = None
     opponent: Annotated[
-        str | None, About("In a game of turns, play this run folder instead of a random player")
+        str | None, About("In a game of turns, play this run folder instead of a random player.")
     ] = None
-    opponent_run: Annotated[int | None, About("Play this run of the opponent", at_least=0)] = None
-    video: Annotated[str | None, About("Also write one greedy episode to this GIF")] = None
+    opponent_run: Annotated[
+        int | None, About("Play the opponent's run with this number.", at_least=0)
+    ] = None
+    video: Annotated[str | None, About("Also write one greedy episode to this GIF.")] = None
 
 
 @dataclass(frozen=True)
 class _Export(_OnePolicy):
-    out: Annotated[str | None, About("Write this file: NAME.onnx, or a jax.export one")] = None
+    out: Annotated[
+        str | None,
+        About("Write this file. It is ONNX if its name ends in .onnx, and else for jax.export."),
+    ] = None
 
 
 @dataclass(frozen=True)
 class _Collection(_Loading, CollectOptions):
-    out: Annotated[str | None, About("Write a new Minari id, as in pendulum-v0, or folder")] = None
+    out: Annotated[
+        str | None, About("Write to this new folder or Minari id, such as pendulum-v0.")
+    ] = None
 
 
 _OTHERS = TASK_FLAG | IMPORT_FLAG

@@ -11,21 +11,30 @@ from jaxrl.settings import About, settings_of
 
 @dataclass(frozen=True)
 class _Flags:
-    out: Annotated[str, About("Write this page, and a folder of figures beside it")] = "report.html"
-    baseline: Annotated[str | None, About("Add the published scores in this CSV file")] = None
-    best: Annotated[bool, About("Show only each sweep's best setting, on its fresh seeds")] = False
+    out: Annotated[str, About("Write this page, and a folder of figures beside it.")] = (
+        "report.html"
+    )
+    baseline: Annotated[str | None, About("Add the published scores in this CSV file.")] = None
+    best: Annotated[bool, About("Show only each sweep's best setting, on its fresh seeds.")] = False
     reference: Annotated[
-        str | None, About("Normalise the tasks by a CSV file of env, random and expert; or a suite")
+        str | None,
+        About("Normalise scores by this suite, or by this CSV file of env, random and expert."),
     ] = None
-    metric: Annotated[str, About("Compare this logged column, such as success")] = "episode_return"
+    metric: Annotated[str, About("Compare this logged column, such as success.")] = "episode_return"
     window: Annotated[
         int | None,
-        About("Average so many episodes; by default 20, or num_envs if more", at_least=1),
+        About(
+            "How many episodes a point averages. The default is 20, or num_envs if that is more.",
+            at_least=1,
+        ),
     ] = None
-    x_axis: Annotated[Literal["steps", "time"], About("Draw the curves against this")] = "steps"
+    x_axis: Annotated[
+        Literal["steps", "time"],
+        About("Draw the curves against environment steps or the time of training."),
+    ] = "steps"
 
 
-_OTHERS = {"--label NAME=DIR": "Call the runs in a folder by a name; repeat it"}
+_OTHERS = {"--label NAME=DIR": "Call the runs in a folder by a name. It may be repeated."}
 _REPORT = Command("report DIR... [FLAGS]", settings_of(_Flags), _OTHERS, repeatable=("label",))
 
 

@@ -10,7 +10,15 @@ from typing import Any
 
 from jaxrl.cli.distributed import leaving_with_peers
 from jaxrl.cli.flags import IMPORT_FLAG, TASK_FLAG, Arguments, Command, Sections, settings_help
-from jaxrl.cli.launch import RUN_FLAGS, SWEEP_FLAGS, exit_code, out_folder, set_up, with_config
+from jaxrl.cli.launch import (
+    FLAG_TOPICS,
+    RUN_FLAGS,
+    SWEEP_FLAGS,
+    exit_code,
+    out_folder,
+    set_up,
+    with_config,
+)
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import AGENTS
 from jaxrl.runs.launch.watcher import describe_scores
@@ -21,14 +29,14 @@ from jaxrl.runs.store.lineage import winners
 
 _MOST_LINES = 12
 _OTHERS = {
-    "--NAME VALUE": "Give the agent a setting; put AGENT and ENV before --help to list them",
+    "--NAME VALUE": "Give the agent a setting. To list them, put AGENT and ENV before --help.",
     **TASK_FLAG,
     **IMPORT_FLAG,
 }
 _SEARCH = {
-    "--grid NAME=A,B,C": "Try these values; repeat it for more settings. A task's are env.NAME",
-    "--random NAME=log:LOW:HIGH": "Draw from a range, log or uniform; or from choices, A,B,C",
-    "--slurm [NAME=VALUE]": "Run as a job array, with submitit's parameters: partition=gpu",
+    "--grid NAME=A,B,C": "Try these values of a setting, or of env.NAME. It may be repeated.",
+    "--random NAME=log:LOW:HIGH": "Draw a setting from a log or uniform range, or from A,B,C.",
+    "--slurm [NAME=VALUE]": "Run as a job array, with submitit's parameters, as in partition=gpu.",
 }
 
 
@@ -37,6 +45,7 @@ def _more_help(line: Arguments) -> Sections:
     if (agent := given.get("agent")) is None:
         return sections
 
+    from jaxrl.agents.recipes.topics import TOPICS
     from jaxrl.agents.recipes.tuned import tuned_settings
     from jaxrl.envs import make_env, task_settings
     from jaxrl.runs.spec.builders import find_builder
@@ -45,9 +54,15 @@ def _more_help(line: Arguments) -> Sections:
     builder, spec = find_builder(agent), make_env(env).spec if env else None
     declared = builder.declared(spec) if spec else builder.own
     tuned = tuned_settings(builder.name, spec.name) if spec else {}
+    declared, name = {k: x for k, x in declared.items() if k not in OPTIONS}, builder.name
     with suppress(UsageError):  # Some defaults depend on others.
-        tuned |= builder.build(spec, {}).settings if spec else {}
-    sections[f"Settings of {builder.name}"] = settings_help(declared, tuned)
+        if spec:
+            built = builder.build(spec, {})
+            name, tuned = built.name, tuned | built.settings
+    topics = find_builder(name).function.topics() if name in AGENTS else {}  # type: ignore[attr-defined]
+    for topic in TOPICS:
+        if own := {k: x for k, x in declared.items() if topics.get(k, TOPICS[0]) == topic}:
+            sections[f"Settings of {builder.name}, {topic.lower()}"] = settings_help(own, tuned)
     if env:
         sections[f"Settings of {env}"] = settings_help(task_settings(env), prefix="env.")
     return sections
@@ -59,6 +74,7 @@ _command = partial(
     most_words=2,
     is_open=True,
     more_help=_more_help,
+    topics=FLAG_TOPICS,
 )
 
 

@@ -20,10 +20,11 @@ class CommonSettings:
     """What `make_env` takes for any task."""
 
     max_episode_steps: Annotated[
-        int | None, About("Truncate episodes after this many steps", at_least=1)
+        int | None, About("Truncate episodes after this many steps.", at_least=1)
     ] = None
     hide: Annotated[
-        tuple[int, ...], About("Indices of a vector observation to drop", at_least=0)
+        tuple[int, ...],
+        About("Drop the entries at these indices from a vector observation.", at_least=0),
     ] = ()
 
 
@@ -32,7 +33,7 @@ class GymnasiumSettings(CommonSettings):
     """What `make_env` takes for any Gymnasium task."""
 
     log_info: Annotated[
-        tuple[str, ...], About("Entries of an episode's last info to log, besides its success")
+        tuple[str, ...], About("Log these entries of an episode's last info, besides its success.")
     ] = ()
 
 

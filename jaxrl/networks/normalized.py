@@ -74,7 +74,9 @@ class BatchNorms:
     """
 
     after_activation: bool = False
-    epsilon: Annotated[float, About("What batch norm adds to the variance.", above=0)] = 1e-3
+    epsilon: Annotated[
+        float, About("The number that batch norm adds to the variance.", above=0)
+    ] = 1e-3
     plain_passes: Annotated[
         int | None, About("Turn to batch renormalisation after so many passes.", at_least=0)
     ] = None

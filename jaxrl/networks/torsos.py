@@ -246,7 +246,8 @@ def default_torso(
     example: PyTree,
     *,
     hidden: Annotated[
-        tuple[int, ...] | None, count("The torso's dense widths. By default they suit the task.")
+        tuple[int, ...] | None,
+        count("The widths of the torso's dense layers. By default they suit the task."),
     ] = None,
     activation: Activation = "relu",
     layer_norm: Annotated[bool, About("Normalise the torso's hidden layers.")] = False,

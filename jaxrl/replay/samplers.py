@@ -85,8 +85,13 @@ class Prioritized:
     largest in the batch; with `anneal`, beta rises from `importance_exponent` to 1 over the run.
     """
 
-    exponent: Annotated[float, About("The power of a priority; 0 is uniform.", at_least=0)] = 0.6
-    importance_exponent: Annotated[float, share("The first power of importance weights.")] = 0.4
+    exponent: Annotated[
+        float,
+        About("The power that priorities are raised to. With 0 replay is uniform.", at_least=0),
+    ] = 0.6
+    importance_exponent: Annotated[
+        float, share("The power of importance weights at the start of training.")
+    ] = 0.4
     anneal: Annotated[bool, About("Raise the power of importance weights to 1 in the run.")] = True
 
     def init(self, size: int) -> Priorities:

@@ -135,7 +135,9 @@ class ContinuousActions:
         target_entropy: Annotated[
             float, About("The entropy to aim at, for each element of an action in [-1, 1].")
         ] = -1.0,
-        noise_repeat: Annotated[int, count("The most steps that noise is held for.", 10**4)] = 1,
+        noise_repeat: Annotated[
+            int, count("The most steps for which one draw of exploration noise is held.", 10**4)
+        ] = 1,
         target_draws: int = 1,
     ) -> "ContinuousActions":
         """The actions of a task, which are refused unless they are a bounded Box."""

@@ -38,7 +38,9 @@ class Actor(Protocol):
 class SoftActor:
     """A Gaussian squashed by tanh (Haarnoja et al., 2018)."""
 
-    least_log_std: Annotated[float, About("The actor's least log deviation.", below=2)] = -20.0
+    least_log_std: Annotated[
+        float, About("The lower bound on the log of the actions' standard deviation.", below=2)
+    ] = -20.0
     squash_log_std: Annotated[bool, About("Bound the log deviation by a tanh, not a clip.")] = False
     has_target = False
 
@@ -115,9 +117,16 @@ class DeterministicActor:
     Noise is in half-widths of the action bounds.
     """
 
-    exploration_noise: Annotated[float, About("The noise's deviation when acting.", above=0)] = 0.1
-    target_noise: Annotated[float, About("The noise's deviation in targets.", at_least=0)] = 0.2
-    target_noise_clip: Annotated[float, About("The noise's bound in targets.", at_least=0)] = 0.5
+    exploration_noise: Annotated[
+        float, About("The standard deviation of the noise on actions in training.", above=0)
+    ] = 0.1
+    target_noise: Annotated[
+        float,
+        About("The standard deviation of the noise on the next action in a target.", at_least=0),
+    ] = 0.2
+    target_noise_clip: Annotated[
+        float, About("The bound on the noise on the next action in a target.", at_least=0)
+    ] = 0.5
     has_target = True
 
     def distribution(self, output: Array, centre: Any = 0.0, radius: Any = 1.0) -> Gaussian:

@@ -66,11 +66,15 @@ class Turns:
         actor_last: The actor moves in the last update of each `policy_delay`, and not in the first.
     """
 
-    policy_delay: Annotated[int, count("The actor moves once in so many updates.")] = 1
+    policy_delay: Annotated[
+        int, count("How many updates of the critics there are for each one of the actor.")
+    ] = 1
     actor_first: Annotated[bool, About("Update the actor before the critics.")] = False
-    delay_targets: Annotated[bool, About("Move the target networks only with the actor.")] = True
+    delay_targets: Annotated[
+        bool, About("Move the target networks only when the actor is updated.")
+    ] = True
     target_delay: Annotated[
-        int, count("Move the target networks at only one in so many of their turns.")
+        int, count("How many updates pass between moves of the target networks.")
     ] = 1
     actor_last: bool = False
 
@@ -101,7 +105,9 @@ class ActorCritic(ActorAgent):
     critic_passes: type[SeparatePasses] = SeparatePasses
     actor_passes: type[SeparatePasses] = SeparatePasses
     objective: Objective = climb
-    temperature: Annotated[float, About("The first weight of entropy.", at_least=0)] = 1.0
+    temperature: Annotated[
+        float, About("The weight of entropy at the start of training.", at_least=0)
+    ] = 1.0
     temperature_optimizer: Optimizer
     tune_temperature: Annotated[bool, About("Tune the temperature to the target entropy.")] = True
 

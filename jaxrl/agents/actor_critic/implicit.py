@@ -37,9 +37,16 @@ class ImplicitActorCritic(ActorCritic):
 
     value_network: Network
     actor_optimizer: Optimizer
-    polyak_rate: Annotated[float, About("How far the targets move.", above=0, at_most=1)] = 0.005
-    expectile: Annotated[float, About("The expectile that V learns.", above=0, below=1)] = 0.7
-    beta: Annotated[float, About("What multiplies the advantage in a weight.", at_least=0)] = 3.0
+    polyak_rate: Annotated[
+        float, About("How far the target networks move at each update.", above=0, at_most=1)
+    ] = 0.005
+    expectile: Annotated[
+        float,
+        About("The expectile of the action values that the state value learns.", above=0, below=1),
+    ] = 0.7
+    beta: Annotated[
+        float, About("The factor on the advantage in the weight of an action.", at_least=0)
+    ] = 3.0
     most_weight: Annotated[float, About("The largest weight of an action.", above=0)] = 100.0
 
     def __post_init__(self) -> None:

@@ -34,9 +34,9 @@ def _positive(raw: Array) -> Array:
 @dataclass(frozen=True, kw_only=True)
 class _Steps:
     e_step_kl: Annotated[float, _bound("of the weights from the target policy")] = 0.1
-    dual_learning_rate: Annotated[float, About("Adam's step size for the duals.", at_least=0)] = (
-        0.01
-    )
+    dual_learning_rate: Annotated[
+        float, About("Adam's step size for MPO's temperature and multipliers.", at_least=0)
+    ] = 0.01
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:

@@ -28,7 +28,9 @@ class DenseLayers:
     activation: str
     norms: BatchNorms | None = None
     residual: Annotated[bool, About("Make each hidden width a residual block.")] = False
-    orthogonal_init: Annotated[bool, About("Start the hidden kernels orthogonal.")] = False
+    orthogonal_init: Annotated[
+        bool, About("Start the weights of the hidden layers as orthogonal matrices.")
+    ] = False
 
     def __call__(
         self, hidden: tuple[int, ...], layer_norm: bool, dropout: float | None = None
@@ -72,7 +74,7 @@ def ensemble(
     num_critics: Annotated[int, count("How many critics the ensemble has.")] = 2,
     critic_hidden: Annotated[
         tuple[int, ...] | None,
-        count("Each critic's dense widths. By default they are those of hidden."),
+        count("The widths of each critic's dense layers. By default they are those of hidden."),
     ] = None,
     critic_dropout: Annotated[
         float | None, About("The share of the critics' units that is dropped.", at_least=0, below=1)

@@ -75,7 +75,7 @@ class Descriptors:
     def of(
         spec: EnvSpec,
         patch_size: Annotated[int, count("The side of the window about a cell, which is odd.")] = 3,
-        first_cue: Annotated[int, count("A look remembers block ids from this one up.")] = 3,
+        first_cue: Annotated[int, count("The lowest block id that a look remembers.")] = 3,
     ) -> "Descriptors":
         """The layout of a task, or an error that says what a grid task is."""
         check_patch_size(patch_size)

@@ -43,8 +43,10 @@ class TableValues:
     descriptors: Descriptors
     levels: int
     size: Annotated[int, count("How many keys the table has room for.")] = 65_536
-    initial: Annotated[float, About("What an unseen key reads.")] = 10.0
-    rate: Annotated[float, share("How far a write moves a key that was seen.")] = 0.2
+    initial: Annotated[float, About("The value of a key that the table has not seen.")] = 10.0
+    rate: Annotated[
+        float, share("How far an update moves the value of a key that the table has seen.")
+    ] = 0.2
 
     def init(self, key: Array) -> tuple[Table, Array]:
         shape = (-(-self.size // _BUCKET), _BUCKET, self.descriptors.types, self.levels)

@@ -43,7 +43,9 @@ class DescriptorCNN(nn.Module):
     levels: int
     activation: str
     filters: Annotated[int, count("How many filters the convolution has.")] = 32
-    hidden: Annotated[tuple[int, ...], count("The dense widths after the convolution.")] = (48,)
+    hidden: Annotated[
+        tuple[int, ...], count("The widths of the dense layers after the convolution.")
+    ] = (48,)
 
     @nn.compact
     def __call__(self, patches: Array, memory: Array, scene: Array) -> Array:

@@ -43,7 +43,10 @@ class Assembled:
     """The plain attributes of the `Agent` protocol. `recipe` fills in the last three."""
 
     num_envs: Annotated[int, count("How many environments are stepped together.")] = 1
-    rollout_length: Annotated[int, count("How many steps each one takes between learning.")] = 1
+    rollout_length: Annotated[
+        int,
+        count("How many steps each environment takes in a rollout, after which the agent learns."),
+    ] = 1
     rewards: Rewards
     name: str = "custom"
     settings: Mapping[str, Any] = field(default_factory=dict)

@@ -50,7 +50,9 @@ class Epochs:
     ] = 1
     target_kl: Annotated[
         float | None,
-        About("Make no more updates on a rollout once the policy is 1.5 times this far.", above=0),
+        About(
+            "Stop updating on a rollout once the policy's KL divergence is 1.5 times this.", above=0
+        ),
     ] = None
     group: int = 1
 

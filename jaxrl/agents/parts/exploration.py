@@ -59,7 +59,9 @@ class Persistence:
     """
 
     repeat: Annotated[int, count("The most steps that a random action is repeated.", 10**4)] = 1
-    repeat_power: Annotated[float, About("How fast longer repeats get rarer.", at_least=0)] = 2.0
+    repeat_power: Annotated[
+        float, About("The power by which longer repeats of a random action get rarer.", at_least=0)
+    ] = 2.0
 
     def init(self, batch: int) -> Array | None:
         """Each environment's action and how many more steps it lasts, `[B, 2]`, if any can."""

@@ -30,13 +30,23 @@ class AdamState:
 
 def adam(
     learning_rate: Annotated[float, About("Adam's step size.", at_least=0)] = 1e-3,
-    epsilon: Annotated[float, About("What Adam adds to its denominator.", above=0)] = 1e-8,
-    max_grad_norm: Annotated[float | None, About("Clip the global gradient norm.", above=0)] = None,
-    weight_decay: Annotated[float | None, About("The L2 penalty on kernels.", at_least=0)] = None,
+    epsilon: Annotated[
+        float, About("The number that Adam adds to its denominator.", above=0)
+    ] = 1e-8,
+    max_grad_norm: Annotated[
+        float | None, About("Clip the global norm of the gradient to this.", above=0)
+    ] = None,
+    weight_decay: Annotated[
+        float | None,
+        About("The L2 penalty on the weights of layers, but not on their biases.", at_least=0),
+    ] = None,
     beta1: Annotated[float, About("Adam's momentum for the networks.", at_least=0, below=1)] = 0.9,
     decoupled_weight_decay: Annotated[
         float | None,
-        About("AdamW's decay: each update shrinks kernels by this times the rate.", at_least=0),
+        About(
+            "Each update shrinks the weights by this times the learning rate, as in AdamW.",
+            at_least=0,
+        ),
     ] = None,
 ) -> optax.GradientTransformation:
     """Adam (Kingma and Ba, 2015), after an L2 penalty on kernels and clipping by global norm.
@@ -107,8 +117,12 @@ def _share_left(done: Array, *, cosine: bool) -> Array:
 def decaying(
     rate: float,
     curve: str,
-    updates: Annotated[int, count("The number of updates over which the rate decays.")] = 10**6,
-    to: Annotated[float, share("The share of the learning rate that is left then.")] = 0.1,
+    updates: Annotated[
+        int, count("The number of updates over which the learning rate decays.")
+    ] = 10**6,
+    to: Annotated[
+        float, share("The share of the learning rate that is left after its decay.")
+    ] = 0.1,
 ) -> optax.Schedule:
     """A rate that falls, "linear" or "cosine", with an optimizer's steps, whatever the budget."""
 

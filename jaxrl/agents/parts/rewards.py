@@ -55,10 +55,11 @@ class Rewards:
     clip_rewards: Annotated[bool, About("Learn from rewards clipped to [-1, 1].")] = False
     normalize_rewards: Annotated[bool, About("Scale rewards so that returns are about 1.")] = False
     return_size: Annotated[
-        Literal["rms", "std"], About("What normalize_rewards measures of the running return.")
+        Literal["rms", "std"],
+        About("The measure of the running return that normalize_rewards divides by."),
     ] = "rms"
     return_bound: Annotated[
-        float | None, About("Also scale every return so far to within this bound.", above=0)
+        float | None, About("Scale rewards so that no return so far exceeds this bound.", above=0)
     ] = None
     continue_returns: Annotated[
         bool, About("Measure returns across time limits, as bootstrapped values run.")

@@ -48,7 +48,9 @@ class Planner(NetworkAgent):
     epsilon: Epsilon
     num_actions: int
     n_step: Annotated[int, count("How many rewards a value's target sums at least.", 100)] = 10
-    td_lambda: Annotated[float, share("How far a target trusts play over the next search.")] = 0.8
+    td_lambda: Annotated[
+        float, share("The lambda of a value's target. With 0 it is the value of the next search.")
+    ] = 0.8
     value_weight: Annotated[float, About("The weight of the value's loss.", at_least=0)] = 1.0
     places: ClassVar = {"search": ("search",)}
     is_stochastic: ClassVar = False

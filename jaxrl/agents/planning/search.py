@@ -73,7 +73,8 @@ class GumbelSearch:
     ] = 32
     considered_actions: Annotated[int, count("The most actions that are tried at the root.")] = 16
     value_scale: Annotated[
-        float, About("How much the values that it finds outweigh the policy.", above=0)
+        float,
+        About("How much the values that the search finds outweigh the network's policy.", above=0),
     ] = 0.1
 
     def __call__(self, key: Array, root: Node, expand: Expand, explore: bool) -> Searched:

@@ -41,9 +41,14 @@ def actions_for(
     activation: str,
     initial_log_std: Annotated[
         float,
-        About("The first log deviation of actions, in half-widths of their bounds.", once=True),
+        About(
+            "The log of the actions' first standard deviation, in half-widths of their bounds.",
+            once=True,
+        ),
     ] = 0.0,
-    free_log_std: Annotated[bool, About("Learn that deviation apart from the observation.")] = True,
+    free_log_std: Annotated[
+        bool, About("Learn the actions' standard deviation apart from the observation.")
+    ] = True,
 ) -> Actions:
     """The actions of a task. `hidden` and `activation` are those of the head."""
     space, layers = spec.action_space, dict[str, Any](hidden=hidden, activation=activation)

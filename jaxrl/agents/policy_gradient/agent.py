@@ -75,7 +75,9 @@ class PolicyGradient(NetworkAgent):
     estimator: AdvantageEstimator
     surrogate: Callable[[Array, Array, Array], Array]
     epochs: Epochs
-    entropy_coefficient: Annotated[float, About("The entropy bonus's weight.", at_least=0)] = 0.01
+    entropy_coefficient: Annotated[float, About("The weight of the entropy bonus.", at_least=0)] = (
+        0.01
+    )
     value_coefficient: Annotated[float, About("The weight of the value loss.", at_least=0)] = 0.5
     normalize_advantages: Annotated[bool, About("Standardise each minibatch's advantages.")] = True
     clip: float | None = None

@@ -100,7 +100,9 @@ class VTrace:
     """Returns and advantages that allow for an older policy's actions (Espeholt et al., 2018)."""
 
     trace_decay: Annotated[float, share("The lambda of the V-trace return.")] = 1.0
-    ratio_clip: Annotated[float, About("The most that a probability ratio weighs.", above=0)] = 1.0
+    ratio_clip: Annotated[
+        float, About("The bound on the probability ratios in V-trace.", above=0)
+    ] = 1.0
     lags = False
 
     def __call__(

@@ -32,8 +32,12 @@ class Lagrangian:
     estimator: GAE
     gamma: float
     limit: float
-    rate: Annotated[float, About("How fast excess cost raises its multiplier.", at_least=0)] = 0.02
-    gain: Annotated[float, About("What excess cost adds to it at once.", at_least=0)] = 8.0
+    rate: Annotated[
+        float, About("How fast a cost above the limit raises its multiplier.", at_least=0)
+    ] = 0.02
+    gain: Annotated[
+        float, About("How much a cost above the limit adds to its multiplier at once.", at_least=0)
+    ] = 8.0
     lags = False
     other_values = (COST,)
 

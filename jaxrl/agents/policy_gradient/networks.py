@@ -31,7 +31,9 @@ class Heads(nn.Module):
 class ScalarValue:
     """A value head's one number, with a squared error. A `Histogram` has the same methods."""
 
-    value_clip: Annotated[float | None, About("How far values gain by moving.", above=0)] = None
+    value_clip: Annotated[
+        float | None, About("How far a value may move in the updates on one rollout.", above=0)
+    ] = None
 
     def mean(self, output: Array) -> Array:
         """The value, `[R]`."""

@@ -39,7 +39,9 @@ class QLearning(ValueAgent):
     rule: TargetRule
     target_network: TargetNetwork
     double_q: Annotated[bool, About("Let the online network choose the next action.")] = False
-    munchausen_online: Annotated[bool, About("Take the bonus from the online network.")] = False
+    munchausen_online: Annotated[
+        bool, About("Take Munchausen's bonus from the online network.")
+    ] = False
     act_with_target: Annotated[bool, About("Let the target network choose actions.")] = False
     choose_by_target_samples: Annotated[
         bool, About("Choose the next action by the target's own samples, which saves a pass.")

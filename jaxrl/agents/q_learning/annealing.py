@@ -40,7 +40,7 @@ def annealed_gamma(
 def annealed_n_step(
     progress: Array,
     n_step: int,
-    first_n_step: Annotated[int, count("What n_step is after a reset.", at_most=100)] = 10,
+    first_n_step: Annotated[int, count("The value of n_step after a reset.", at_most=100)] = 10,
 ) -> Array:
     """It shrinks by a constant factor, and is rounded."""
     return jnp.round(schedules.exponential(progress, first_n_step, n_step))

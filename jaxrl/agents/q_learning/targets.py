@@ -61,9 +61,13 @@ class Munchausen:
     `r + alpha * max(l(s, a), clip) + discount * sum_b pi(b) * (Z(s', b) - l(s', b))`.
     """
 
-    temperature: Annotated[float, About("The policy's softmax temperature.", above=0)] = 0.03
+    temperature: Annotated[
+        float, About("The softmax temperature of the policy in Munchausen's target.", above=0)
+    ] = 0.03
     alpha: Annotated[float, share("The scale of the Munchausen bonus.")] = 0.9
-    clip: Annotated[float, About("The lower bound of the bonus, before scaling.", at_most=0)] = -1.0
+    clip: Annotated[
+        float, About("The lower bound of Munchausen's bonus, before scaling.", at_most=0)
+    ] = -1.0
 
     def __call__(
         self, batch: Batch, after: Atoms, scores: Array, source_scores: Callable[[], Array]
@@ -121,7 +125,11 @@ class Conservative:
     """`alpha` times CQL's penalty on the values of the sources, `[R, A]`."""
 
     alpha: Annotated[
-        float, About("The penalty's weight, against a loss summed over quantiles.", at_least=0)
+        float,
+        About(
+            "The weight of the conservative penalty, against a loss summed over quantiles.",
+            at_least=0,
+        ),
     ] = 1.0
 
     def __call__(self, q: Array, batch: Batch) -> Array:
@@ -141,7 +149,11 @@ class TargetNetwork:
     ] = 256
     polyak_rate: Annotated[
         float | None,
-        About("Move the target network this far at each update instead.", above=0, at_most=1),
+        About(
+            "How far the target networks move at each update. With `none` they are copied instead.",
+            above=0,
+            at_most=1,
+        ),
     ] = None
 
     def init(self, weights: Weights) -> Weights | None:

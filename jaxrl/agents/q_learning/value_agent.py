@@ -45,7 +45,8 @@ class Risk:
     @staticmethod
     def of(
         risk: Annotated[
-            str | None, About("Act on a distorted mean: cvar:0.25, wang:-0.75 or cpw:0.71.")
+            str | None,
+            About("Act with an attitude to risk, such as cvar:0.25, wang:-0.75 or cpw:0.71."),
         ] = None,
         count: int = 200,  # Reading a staircase runs no network, so it can be read finely.
     ) -> "Risk | None":
@@ -67,7 +68,9 @@ class ValueAgent(NetworkAgent):
     model: ValueModel
     epsilon: Epsilon
     persistence: Persistence
-    rescale_values: Annotated[bool, About("Learn a square root of the return.")] = False
+    rescale_values: Annotated[
+        bool, About("Learn a signed square root of the return, as R2D2 does.")
+    ] = False
     risk: Risk | None = None
     penalty: Callable[[Array, Any], Array] | None = None
     is_stochastic: ClassVar = False

@@ -168,7 +168,9 @@ class FixedSupport(_Model):
 
     low: Lowest = -100.0
     high: Highest = 100.0
-    count: Annotated[int, About("How many values the support has.", at_least=2)] = 101
+    count: Annotated[
+        int, About("How many returns the categorical distribution is over.", at_least=2)
+    ] = 101
 
     def __post_init__(self) -> None:
         check_support(self.low, self.high)
@@ -223,7 +225,9 @@ class SampledQuantiles(_Model):
     count: int
     num_target_quantiles: Annotated[int, settings.count("How many returns a target samples.")] = 8
     num_acting_quantiles: Annotated[int, settings.count("How many quantiles score an action.")] = 32
-    shared_fractions: Annotated[bool, About("Draw fractions once for a batch, to be fast.")] = True
+    shared_fractions: Annotated[
+        bool, About("Draw the quantiles' fractions once for a whole batch, which is faster.")
+    ] = True
 
     def head_arguments(self) -> tuple[Array, ...]:
         return (midpoints(_EXAMPLE_FRACTIONS),)
@@ -257,7 +261,9 @@ class ProposingHead(nn.Module):
 
     quantiles: nn.Module
     count: int
-    rate: Annotated[float, About("The fractions' relative learning rate.", at_least=0)] = 0.01
+    rate: Annotated[
+        float, About("The learning rate of the fractions, as a share of the network's.", at_least=0)
+    ] = 0.01
 
     def __post_init__(self) -> None:
         if self.count < 2:

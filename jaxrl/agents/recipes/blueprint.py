@@ -150,7 +150,8 @@ def about_of(annotation: Any) -> About | None:
     return next((note for note in typing.get_args(annotation) if isinstance(note, About)), None)
 
 
-def _children(node: Node) -> tuple[Node, ...]:
+def children(node: Node) -> tuple[Node, ...]:
+    """The nodes directly under one, in every branch."""
     match node:
         case Part():
             return *node.arguments.values(), *node.others
@@ -165,7 +166,7 @@ def keywords_of(node: Node) -> dict[str, Keyword]:
     """Every keyword in a blueprint, or in a tuple of them, whichever branches are taken."""
     if isinstance(node, Keyword):
         return {node.name: node}
-    return {name: x for child in _children(node) for name, x in keywords_of(child).items()}
+    return {name: x for child in children(node) for name, x in keywords_of(child).items()}
 
 
 def _uses(node: Node, chosen: Chosen) -> Iterator[tuple[str, Condition | None]]:
@@ -185,7 +186,7 @@ def _uses(node: Node, chosen: Chosen) -> Iterator[tuple[str, Condition | None]]:
         case Unless(inner, condition) if condition.holds(chosen):
             yield from cut_off(inner, condition)
         case _:
-            for child in _children(node):
+            for child in children(node):
                 yield from _uses(child, chosen)
 
 

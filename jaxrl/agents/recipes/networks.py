@@ -24,7 +24,7 @@ ACTIVATION = keyword(
     About("The activation of the hidden layers. A named network's torso keeps its own."),
     Literal["relu", "tanh", "selu", "gelu", "silu", "elu"],
 )
-_PRECISION = About("What the torso and the head compute in. Parameters stay float32.")
+_PRECISION = About("The type that the torso and the head compute in. Parameters stay float32.")
 _DTYPE = keyword("compute_dtype", "float32", _PRECISION, Literal["float32", "bfloat16"])
 
 
@@ -35,7 +35,9 @@ def _encoder(
     detect_channels: Annotated[
         bool, About("Read stacked images as channels first where their shape says so.")
     ] = True,
-    normalize_observations: Annotated[bool, About("Standardise what the network sees.")] = False,
+    normalize_observations: Annotated[
+        bool, About("Standardise observations by their running mean and deviation.")
+    ] = False,
     critic_only: Annotated[
         tuple[str, ...] | None, About("Hide these entries of a dict observation from the actor.")
     ] = None,
@@ -65,7 +67,7 @@ def _named_torso(network: str, layer_norm: bool) -> nn.Module:
 
 DEFAULT_TORSO = torso_for(ENCODER)
 _NAMED = replace(
-    given("network", About("A named network in place of the default torso."), str),
+    given("network", About("Use the network of this name in place of the default torso."), str),
     holds=lambda chosen: chosen.network,
     reason="with a named network",
 )
@@ -79,7 +81,9 @@ def _head_widths(
     network: str | None,
     torso: nn.Module | None,
     default: tuple[int, ...],
-    head_hidden: Annotated[tuple[int, ...] | None, count("The head's hidden widths.")] = None,
+    head_hidden: Annotated[
+        tuple[int, ...] | None, count("The widths of the head's hidden layers.")
+    ] = None,
 ) -> tuple[int, ...]:
     if head_hidden is not None:
         return head_hidden

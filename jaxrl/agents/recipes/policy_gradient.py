@@ -174,8 +174,12 @@ PPO_DEFAULTS = _SHARED | {"num_envs": 8, "rollout_length": 64, "epochs": 4, "min
 def proximal() -> Part:
     """The parts of PPO."""
     bins = networks.head(PolicyHead, num_logits=common.NUM_BINS)
-    clip = keyword("clip", 0.2, About("How far the probability ratio may move.", above=0))
-    about = About('Hold the mean sum of an episode\'s info["cost"] to this.', at_least=0)
+    clip = keyword(
+        "clip", 0.2, About("How far an action's probability ratio may move from 1.", above=0)
+    )
+    about = About(
+        'Keep the mean cost of an episode, the sum of its info["cost"], below this.', at_least=0
+    )
     limited = given("cost_limit", about, float)
     lagrangian = part(Lagrangian, "cost_", estimator=_GAE, limit=limited.keyword)
     agent = _agent(limited.choose(lagrangian, _GAE), common.HL_GAUSS.choose(bins, _VALUE_HEAD))

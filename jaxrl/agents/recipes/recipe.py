@@ -5,6 +5,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -14,6 +15,7 @@ from jaxrl.agents.parts.base import Origin
 from jaxrl.agents.recipes import blueprint
 from jaxrl.agents.recipes.blueprint import Chosen, Keyword, Node, about_of
 from jaxrl.agents.recipes.common import REDO, RESETS, RND, SEPARATE
+from jaxrl.agents.recipes.topics import topics_of
 from jaxrl.agents.recipes.tuned import SpecWithDefaults, shipped_settings
 from jaxrl.errors import UsageError, unknown
 from jaxrl.names import OFFLINE_AGENTS
@@ -193,6 +195,7 @@ def recipe(
         declared = {key: x for key, x in agent_settings_of(build).items() if key != "tuned"}
         build.__name__ = build.__qualname__ = name
         build.__doc__ = _docstring(pick, keywords, declared, task)
+        build.topics = partial(topics_of, whole)  # type: ignore[attr-defined]
         build.__module__ = pick.__module__
         return build
 

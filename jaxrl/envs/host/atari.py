@@ -30,16 +30,20 @@ class Atari(CommonSettings):
     """The settings of an Atari game."""
 
     max_episode_steps: Annotated[
-        int, About("Truncate episodes after this many steps", at_least=1, at_most=10**8)
+        int, About("Truncate episodes after this many steps.", at_least=1, at_most=10**8)
     ] = 108_000 // _FRAME_SKIP
     sticky_actions: Annotated[
-        float, About("The chance that a frame repeats the previous action", at_least=0, at_most=1)
+        float, About("The chance that a frame repeats the previous action.", at_least=0, at_most=1)
     ] = 0.25
     noop_max: Annotated[
-        int, About("Start episodes with up to this many no-op frames", at_least=0, at_most=1000)
+        int, About("Start episodes with up to this many no-op frames.", at_least=0, at_most=1000)
     ] = 0
-    full_action_space: Annotated[bool, About("All 18 actions, not the game's own")] = False
-    life_loss: Annotated[bool, About("Give a lost life discount 0; the game goes on")] = False
+    full_action_space: Annotated[bool, About("Offer all 18 actions instead of the game's own.")] = (
+        False
+    )
+    life_loss: Annotated[
+        bool, About("Give a lost life a discount of 0, although the game goes on.")
+    ] = False
 
     def emulators(self, game: str, count: int, **screen: Any) -> Any:
         """ale-py's vector environment under this protocol."""

@@ -24,7 +24,7 @@ class BitFlip:
     """
 
     time_limit: ClassVar[None] = None
-    bits: Annotated[int, About("How many there are", at_least=1, at_most=1024)] = 15
+    bits: Annotated[int, About("How many bits there are.", at_least=1, at_most=1024)] = 15
 
     @property
     def spec(self) -> EnvSpec:

@@ -43,7 +43,7 @@ class BlockArrange:
     time_limit: ClassVar[int] = 12
     action_types: ClassVar[int]
     ids: ClassVar[int]
-    size: Annotated[int, About("The side of the grid", at_least=3, at_most=1024)] = 8
+    size: Annotated[int, About("The side of the grid.", at_least=3, at_most=1024)] = 8
 
     def _deal(self, key: Array) -> tuple[Array, Array]:
         """The blocks' ids, and the one that is wanted."""

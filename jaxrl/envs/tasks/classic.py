@@ -15,8 +15,8 @@ from jaxrl.envs.tasks.canvas import BLACK, BLUE, GREEN, GREY, ORANGE, Canvas
 from jaxrl.settings import About
 from jaxrl.types import EnvSpec, TimeStep
 
-Gravity = Annotated[float, About("Acceleration due to gravity")]
-Mass = Annotated[float, About("A mass", above=0)]
+Gravity = Annotated[float, About("The acceleration due to gravity.")]
+Mass = Annotated[float, About("The mass of the part that the setting names.", above=0)]
 
 _TRACK_END = 2.4
 _FALLEN = math.radians(12)
@@ -39,8 +39,8 @@ class CartPole:
     gravity: Gravity = 9.8
     cart_mass: Mass = 1.0
     pole_mass: Mass = 0.1
-    half_length: Annotated[float, About("Half the pole's length", above=0)] = 0.5
-    force: Annotated[float, About("The strength of a push", at_least=0)] = 10.0
+    half_length: Annotated[float, About("Half the pole's length.", above=0)] = 0.5
+    force: Annotated[float, About("The strength of a push.", at_least=0)] = 10.0
 
     @property
     def spec(self) -> EnvSpec:
@@ -81,7 +81,7 @@ class Acrobot:
 
     time_limit: ClassVar[int] = 500
     gravity: Gravity = 9.8
-    torque: Annotated[float, About("The strength of the middle joint", at_least=0)] = 1.0
+    torque: Annotated[float, About("The strength of the middle joint.", at_least=0)] = 1.0
 
     @property
     def spec(self) -> EnvSpec:
@@ -137,7 +137,7 @@ class MountainCar:
     time_limit: ClassVar[int] = 200
     goal: ClassVar[float] = 0.5
     gravity: Gravity = 0.0025
-    force: Annotated[float, About("The engine's strength", at_least=0)] = 0.001
+    force: Annotated[float, About("The engine's strength.", at_least=0)] = 0.001
 
     @property
     def spec(self) -> EnvSpec:
@@ -178,7 +178,7 @@ class MountainCarContinuous(MountainCar):
 
     time_limit: ClassVar[int] = 999
     goal: ClassVar[float] = 0.45
-    force: Annotated[float, About("The engine's strength", at_least=0)] = 0.0015
+    force: Annotated[float, About("The engine's strength.", at_least=0)] = 0.0015
 
     @property
     def spec(self) -> EnvSpec:
@@ -197,7 +197,7 @@ class Pendulum:
     time_limit: ClassVar[int] = 200
     gravity: Gravity = 10.0
     mass: Mass = 1.0
-    length: Annotated[float, About("The rod's length", above=0)] = 1.0
+    length: Annotated[float, About("The rod's length.", above=0)] = 1.0
 
     @property
     def spec(self) -> EnvSpec:

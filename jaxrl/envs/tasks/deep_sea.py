@@ -25,9 +25,9 @@ class DeepSea:
     """
 
     time_limit: ClassVar[None] = None
-    size: Annotated[int, About("The side of the grid", at_least=1, at_most=1024)] = 10
+    size: Annotated[int, About("The side of the grid.", at_least=1, at_most=1024)] = 10
     mapping_seed: Annotated[
-        int, About("Draws which action moves right in each cell", at_least=0)
+        int, About("The seed that decides which action moves right in each cell.", at_least=0)
     ] = 42
 
     @property

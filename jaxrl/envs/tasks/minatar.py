@@ -31,7 +31,7 @@ class MinAtar:
     module: ClassVar[str]
     time_limit: ClassVar[int | None] = None
     sticky_actions: Annotated[
-        float, About("The chance that the previous action repeats", at_least=0, at_most=1)
+        float, About("The chance that the previous action repeats.", at_least=0, at_most=1)
     ] = 0.1
 
     def _game(self) -> Any:

@@ -23,7 +23,7 @@ from jaxrl.settings import About
 from jaxrl.types import EnvSpec, PyTree, TimeStep
 
 Actions = Literal["discrete", "continuous", "multidiscrete", "multibinary"]
-Length = Annotated[int, About("Steps in an episode", at_least=1)]
+Length = Annotated[int, About("How many steps an episode has.", at_least=1)]
 
 
 class ProbeState(NamedTuple):
@@ -43,8 +43,8 @@ class Constant:
 
     time_limit: ClassVar[int | None] = None
     length = 1  # The step on which the episode terminates; 0 is never.
-    actions: Annotated[Actions, About("The kind of action space")] = "discrete"
-    grid: Annotated[bool, About("Show the observation as a grid of one cell")] = False
+    actions: Annotated[Actions, About("The kind of action space.")] = "discrete"
+    grid: Annotated[bool, About("Show the observation as a grid of one cell.")] = False
 
     def _observation_space(self) -> Space[Any]:
         return spaces.Box(-1, 1, (1,))
@@ -160,7 +160,9 @@ class Distribution(Constant):
     is the standard normal.
     """
 
-    rewards: Annotated[Literal["atoms", "uniform", "normal"], About("Their distribution")] = "atoms"
+    rewards: Annotated[
+        Literal["atoms", "uniform", "normal"], About("The distribution of the rewards.")
+    ] = "atoms"
 
     def _reward(self, key: Array, state: ProbeState, action: Array) -> Array:
         if self.rewards == "normal":

@@ -19,56 +19,72 @@ class RunOptions:
     """Budget, seeds, evaluation, logging and checkpoints. Periods count environment steps."""
 
     steps: Annotated[
-        int | None, _period("Environment steps for each seed; by default the tuned budget")
+        int | None,
+        _period("How many environment steps each seed takes. By default it is the tuned budget."),
     ] = None
-    seeds: Annotated[int, About("How many seeds to train", at_least=1, at_most=MOST_RUNS)] = 1
-    seed: Annotated[int, About("The first seed", at_least=0, at_most=2**32 - 1)] = 0
+    seeds: Annotated[int, About("How many seeds to train.", at_least=1, at_most=MOST_RUNS)] = 1
+    seed: Annotated[
+        int, About("The first seed, from which the others count up.", at_least=0, at_most=2**32 - 1)
+    ] = 0
     num_envs: Annotated[
-        int | None, About("Environments for each seed; by default the agent's", at_least=1)
+        int | None,
+        About(
+            "How many environments each seed steps together. By default the agent decides.",
+            at_least=1,
+        ),
     ] = None
-    tuned: Annotated[bool, About("Start from the settings tuned for the task")] = True
-    data_parallel: Annotated[bool, About("Split each run over the devices, of all machines")] = (
+    tuned: Annotated[bool, About("Start from the settings tuned for the task.")] = True
+    data_parallel: Annotated[bool, About("Split each run over the devices of all machines.")] = (
         False
     )
-    init_from: Annotated[str | None, About("Start from the weights in this run folder")] = None
+    init_from: Annotated[str | None, About("Start from the weights in this run folder.")] = None
     init_run: Annotated[
-        int | None, About("The run there to start from; by default that of each seed", at_least=0)
+        int | None,
+        About(
+            "The run of that folder to start from. By default each seed takes its own.", at_least=0
+        ),
     ] = None
     init_keep: Annotated[
         tuple[Literal["torso", "core", "head"], ...] | None,
-        About("The parts to take from it; by default all"),
+        About("The parts of the network to take from that run. By default all are taken."),
     ] = None
     eval_episodes: Annotated[
         int | None,
         About(
-            "Episodes in an evaluation, 0 for none; by default 100, or 20 on Gymnasium tasks",
+            "How many episodes an evaluation has. The default is 100, or 20 on a Gymnasium task.",
             at_least=0,
             at_most=10_000_000,
         ),
     ] = None
     eval_max_steps: Annotated[
         int | None,
-        About("Cut evaluation episodes here; by default the task's limit, or 27000", at_least=1),
+        About(
+            "Cut evaluations after this many steps. The default is the task's limit, or 27,000.",
+            at_least=1,
+        ),
     ] = None
-    eval_every: Annotated[int | None, _period("Also evaluate every so many steps")] = None
+    eval_every: Annotated[int | None, _period("Also evaluate every so many steps.")] = None
     log_every: Annotated[
-        int | None, _period("Steps between lines of metrics.csv; by default about 100 lines")
+        int | None,
+        _period("The steps between lines of metrics.csv. By default a run has about 100 lines."),
     ] = None
     checkpoint_every: Annotated[
-        int | None, _period("Checkpoint every so many steps, as well as by the clock")
+        int | None, _period("Save a checkpoint every so many steps, as well as by the clock.")
     ] = None
     max_memory_gb: Annotated[
-        float | None, About("Memory to plan for; by default what is free", above=0)
+        float | None,
+        About("The gigabytes of memory to plan for. By default it is all that is free.", above=0),
     ] = None
     diagnostics: Annotated[
-        bool, About("Log each network's weight norm, gradient norm, dormant share and feature rank")
+        bool,
+        About("Log each network's weight norm, gradient norm, dormant share and feature rank."),
     ] = False
-    tensorboard: Annotated[bool, About("Also log to DIR/tensorboard")] = False
-    wandb: Annotated[str | None, About("Also log to this Weights & Biases project")] = None
+    tensorboard: Annotated[bool, About("Also log to DIR/tensorboard.")] = False
+    wandb: Annotated[str | None, About("Also log to this Weights & Biases project.")] = None
     workers: Annotated[
         int | None,
         About(
-            "Processes; by default one, or one a core or GPU in a Gymnasium sweep",
+            "How many processes train. A Gymnasium sweep has one for each core or GPU by default.",
             at_least=1,
             at_most=1024,
         ),
@@ -76,7 +92,7 @@ class RunOptions:
     env_workers: Annotated[
         int | None,
         About(
-            "Processes that step a Gymnasium task, 0 for none; by default chosen by timing it",
+            "How many processes step a Gymnasium task. By default timing the task decides.",
             at_least=0,
             at_most=256,
         ),
@@ -84,28 +100,38 @@ class RunOptions:
     env_timeout: Annotated[
         float | None,
         About(
-            "Seconds until such a process has hung; by default 60, or 100 of its slowest steps",
+            "The seconds until such a process has hung. The default is 60, or 100 slow steps.",
             above=0,
             at_most=10**7,
         ),
     ] = None
     policy_lag: Annotated[
-        int, About("With 1, collect each rollout while the last is learned", at_least=0, at_most=1)
+        int,
+        About(
+            "With 1, each rollout is collected while the agent learns from the last.",
+            at_least=0,
+            at_most=1,
+        ),
     ] = 0
 
-    samples: Annotated[int, About("Draws of the random settings", at_least=1)] = 16
+    samples: Annotated[int, About("How many times the random settings are drawn.", at_least=1)] = 16
     sampler: Annotated[
         Literal["random", "optuna", "pbt"],
-        About("What draws them; pbt is population-based training, which goes on changing them"),
+        About("What draws the settings. Population-based training, pbt, goes on changing them."),
     ] = "random"
     exploit_every: Annotated[
-        int | None, _period("Steps between the rankings of pbt; by default a twentieth of the run")
+        int | None,
+        _period("The steps between the rankings of pbt. The default is a twentieth of the run."),
     ] = None
-    round_size: Annotated[int, About("Optuna's suggestions at a time", at_least=1)] = 8
+    round_size: Annotated[
+        int, About("How many settings Optuna suggests at a time.", at_least=1)
+    ] = 8
     confirm_seeds: Annotated[
         int | None,
         About(
-            "Fresh seeds for the best setting; by default as many", at_least=0, at_most=MOST_RUNS
+            "How many fresh seeds confirm the best setting. By default it is as many as seeds.",
+            at_least=0,
+            at_most=MOST_RUNS,
         ),
     ] = None
 
@@ -115,14 +141,15 @@ class DataOptions:
     """Learning from a data set. Without one, these names are free for an agent's own settings."""
 
     dataset: Annotated[
-        str | None, About("Learn offline from this Minari id or folder, or .npz or HDF5 file")
+        str | None,
+        About("Learn offline from this Minari id, Minari folder, .npz file or HDF5 file."),
     ] = None
     updates: Annotated[
-        int | None, About("Offline, the budget of gradient steps for each seed", at_least=1)
+        int | None, About("How many gradient steps each seed takes offline.", at_least=1)
     ] = None
     dataset_share: Annotated[
         float | None,
-        About("Train online, with this share of each batch from the data set", above=0, below=1),
+        About("Train online, with this share of each batch from the data set.", above=0, below=1),
     ] = None
 
 
@@ -130,17 +157,18 @@ class DataOptions:
 class CollectOptions:
     """How much to collect, and how."""
 
-    steps: Annotated[int | None, About("The steps to write, in all", at_least=1)] = None
+    steps: Annotated[int | None, About("How many steps to write in all.", at_least=1)] = None
     noise: Annotated[
         float,
         About(
-            "The deviation of noise on continuous actions, in half-widths of their bounds; "
-            "or the chance of a random discrete action",
+            "The chance of a random action, or the noise on continuous ones in half-widths.",
             at_least=0,
         ),
     ] = 0.0
-    seed: Annotated[int, About("Of the episodes and the noise", at_least=0)] = 0
-    run: Annotated[int | None, About("Use this one of each folder's runs", at_least=0)] = None
+    seed: Annotated[int, About("The seed of the episodes and the noise.", at_least=0)] = 0
+    run: Annotated[
+        int | None, About("Use the run with this number in each folder.", at_least=0)
+    ] = None
 
 
 OPTIONS = settings_of(RunOptions)
