@@ -23,6 +23,8 @@ _SMALL = {
     "burn_in": 1,
     "filters": 2,
     "num_bins": 7,
+    "simulations": 2,
+    "unroll_steps": 2,
 }
 # These replace only a size that an agent has set.
 _NARROW = {"critic_hidden": (5,), "head_hidden": (5,), "num_atoms": 7}
