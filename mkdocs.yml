@@ -5,13 +5,13 @@ validation:
 nav:
   - index.md
   - Start: [tutorial.md, update.md, recipes.md, migrating.md]
-  - Agents: [agents.md, defaults.md, actor-critics.md, offline.md, deictic.md, networks.md, choices.md]
+  - Agents:
+      [agents.md, defaults.md, actor-critics.md, search.md, offline.md, deictic.md, networks.md, choices.md]
   - Tasks: [environments.md, own-tasks.md, players.md, simulators.md]
   - Your own ideas: [losses.md, learner.md, ideas.md, extending.md]
   - Experiments:
       [runs.md, metrics.md, policies.md, sweeps.md, benchmarks.md, reports.md, accelerators.md]
-  - Evidence: [results.md, correctness.md, performance.md, fast-paths.md]
-  - Reference: [run-folder.md, architecture.md, api.md]
+  - Reference: [results.md, performance.md, run-folder.md, architecture.md, api.md]
 plugins:
   - search
   - mkdocstrings:

@@ -35,8 +35,8 @@ def table(rows: Sequence[Mapping[str, Any]]) -> str:
     """Rows with the same keys as a Markdown table; nothing if there are none."""
     if not rows:
         return ""
-    lines = [list(rows[0]), ["---"] * len(rows[0]), *(map(str, row.values()) for row in rows)]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    head, *body = (f"| {' | '.join(map(str, x))} |" for x in (rows[0], *(y.values() for y in rows)))
+    return "\n".join([head, "|---" * len(rows[0]) + "|", *body])
 
 
 def replace_section(page: str, name: str, text: str) -> None:

@@ -39,6 +39,7 @@ AGENTS = {
 }
 OFFLINE_AGENTS = "bc", "td3bc", "iql", "cql"
 TEAM_AGENTS = "mappo", "vdn", "qmix"
+SEARCH_AGENTS = "alphazero", "muzero"
 DATASET_SHARES = {"rlpd": 0.5}  # The agents that need a data set beside their own steps.
 
 TASKS = {

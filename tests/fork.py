@@ -36,12 +36,17 @@ def _shown(xp, entries, time, place, goal):
 class InJax:
     masks: bool = False
     entries: bool = False
+    turns: bool = False  # The side that starts makes both moves.
 
     @property
     def spec(self):
         seen, actions = _spaces(self.masks, self.entries)
         return jaxrl.EnvSpec(
-            observation_space=seen, action_space=actions, masked=self.masks, max_episode_steps=2
+            observation_space=seen,
+            action_space=actions,
+            masked=self.masks,
+            max_episode_steps=2,
+            turns=self.turns,
         )
 
     def compute_reward(self, achieved, desired):
@@ -50,7 +55,9 @@ class InJax:
     def reset(self, key):
         state = jnp.int32(0), jnp.int32(0), jax.random.randint(key, (), 0, 2)
         mask = jnp.asarray(MASK) if self.masks else None
-        return state, jaxrl.TimeStep.start(_shown(jnp, self.entries, *state), action_mask=mask)
+        return state, jaxrl.TimeStep.start(
+            _shown(jnp, self.entries, *state), action_mask=mask, to_move=1 if self.turns else None
+        )
 
     def step(self, key, state, action):
         time, place, goal = state
@@ -59,7 +66,12 @@ class InJax:
         mask = jnp.asarray(MASK) if self.masks else None
         obs = _shown(jnp, self.entries, *state)
         return state, jaxrl.TimeStep.arrive(
-            obs, reward, terminated=time == 1, action_mask=mask, info={"cost": 1 - place}
+            obs,
+            reward,
+            terminated=time == 1,
+            action_mask=mask,
+            info={"cost": 1 - place},
+            to_move=1 if self.turns else None,
         )
 
 

@@ -11,14 +11,13 @@ import jaxrl
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-NEED_EXTRAS = "recipes", "offline"
 EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.extended] * (page.stem in NEED_EXTRAS))
+        pytest.param(page, id=page.name, marks=[pytest.mark.extended] * (page.stem != "README"))
         for page in PAGES
         if EXAMPLE.search(page.read_text())
     ],

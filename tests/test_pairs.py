@@ -13,10 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from flax import nnx
+from pettingzoo.classic.tictactoe import tictactoe
 
 import jaxrl
 from jaxrl.envs.players.joint import SideBySide
-from jaxrl.names import TEAM_AGENTS
+from jaxrl.names import SEARCH_AGENTS, TEAM_AGENTS
 from jaxrl.runs.export import export_policy
 from tests import fork
 from tests.players.games import SideBySideInPettingZoo
@@ -47,12 +48,18 @@ AGENTS = {
     "pqn": {"epochs": 2, "minibatches": 2},
 }
 AGENTS |= {"mappo": AGENTS["ppo"], "vdn": AGENTS["dqn"], "qmix": AGENTS["dqn"]}
+AGENTS["alphazero"] = _REPLAY | {"simulations": 3, "n_step": 2}
+AGENTS["muzero"] = AGENTS["alphazero"] | {
+    "unroll_steps": 2,
+    "head_hidden": (16,),
+    "latent_size": 16,
+}
 ON_POLICY, PLAYERS, SEVERAL = ("ppo", "pqn", "mappo"), ("red", "blue"), ("shared", "separate")
 # For each feature, the settings of each of its forms. The first form is the plain one.
 FEATURES = {
     "agent": {name: {} for name in AGENTS},
     "task": {"jax": {}, "gymnasium": {}, "workers": {"env_workers": 2}},
-    "players": {"alone": {}, "shared": {}, "separate": {"separate_weights": True}},
+    "players": {"alone": {}, "shared": {}, "separate": {"separate_weights": True}, "turns": {}},
     "memory": {"none": {}, "gru": {"memory": "gru", "memory_size": 16}},
     "masks": {"none": {}, "masks": {}},
     "observations": {"vector": {}, "dict": {}},
@@ -97,6 +104,16 @@ REFUSED = {
     **dict.fromkeys(product(("hindsight", "priorities"), ["cost"]), "unknown"),
     **dict.fromkeys(product(["cost"], ("offline", "share")), "unknown"),
     **dict.fromkeys(product(["rlpd"], ("own-steps", "offline")), "data set beside its own steps"),
+    **{(x, "turns"): "cannot take turns" for x in AGENTS if x not in (*SEARCH_AGENTS, "rlpd")},
+    ("rlpd", "turns"): "data set",
+    **dict.fromkeys(product(("gymnasium", "workers"), ["turns"]), "take turns"),
+    **dict.fromkeys(product(["alphazero"], ("gymnasium", "workers", *SEVERAL)), "use muzero"),
+    **dict.fromkeys(
+        product((*SEARCH_AGENTS, "turns"), ("gru", "hindsight", "rnd", "redo", "cost")), "unknown"
+    ),
+    **dict.fromkeys(product(SEARCH_AGENTS, ("offline", "share")), "cannot learn from a data set"),
+    **dict.fromkeys(product(["turns"], ("offline", "share")), "can hold only one"),
+    ("turns", "pbt"): "self-play",
     ("vector", "hindsight"): "needs dict observations",
     ("priorities", "offline"): "sampled uniformly",
     ("rnd", "offline"): "own steps",
@@ -145,7 +162,9 @@ def trainer(case):
     """What trains a case, and a Gymnasium instance of its task."""
     form = {"masks": case["masks"] == "masks", "entries": case["observations"] == "dict"}
     task, on_host = fork.InJax(**form), partial(fork.InGymnasium, **form)
-    if case["players"] != "alone":
+    if case["players"] == "turns":
+        task, on_host = fork.InJax(**form, turns=True), tictactoe.env
+    if case["players"] in SEVERAL:
         task, on_host = SideBySide(task, PLAYERS), partial(SideBySideInPettingZoo, on_host, PLAYERS)
     if case["task"] != "jax":
         task = jaxrl.make_env(on_host, max_episode_steps=2)
@@ -162,7 +181,7 @@ def trainer(case):
     for name, chosen in case.items():
         settings |= FEATURES[name][chosen]
     if case["torso"] == "nnx":
-        settings["torso"] = Torso(6 if case["players"] == "alone" else 8)
+        settings["torso"] = Torso(8 if case["players"] in SEVERAL else 6)
     if case["data"] != "own-steps":
         settings["dataset"] = fork.random_play(**form)
     if case["data"] == "offline":
@@ -180,7 +199,7 @@ def interrupt(line):
 
 def test_the_cases_hold_every_pair():
     assert not UNCOVERED
-    assert len(CASES) <= 56
+    assert len(CASES) <= 66
 
 
 @pytest.mark.parametrize(
@@ -206,11 +225,13 @@ def test_features_together_give_the_known_values(case, tmp_path):
             train(out=tmp_path / "run", callback=interrupt)
         assert jaxrl.load_result(tmp_path / "run").summary["runs"][0]["status"] == "interrupted"
     result = train(out=tmp_path / "run")
-    assert result.eval_returns.tolist() == [fork.PAY] * len(result.eval_returns)
+    if case["players"] == "turns":  # It wins the half of the games in which it moves.
+        assert {run["eval_info"]["wins"] for run in result.summary["runs"]} == {0.5}
+    else:
+        assert result.eval_returns.tolist() == [fork.PAY] * len(result.eval_returns)
 
     (obs, info), mask = env.reset(seed=0), env.info.get("action_mask")
-    is_alone = case["players"] == "alone"
-    if not is_alone:
+    if case["players"] in SEVERAL:
         obs, mask = dict.fromkeys(PLAYERS, obs), dict.fromkeys(PLAYERS, mask) if info else None
     for run, entry in enumerate(result.summary["runs"]):
         policy = (
@@ -238,6 +259,8 @@ def test_features_that_exclude_each_other_are_refused(forms, reason, tmp_path):
     }
     if case["agent"] in TEAM_AGENTS and not {*forms} & FEATURES["players"].keys():
         case["players"] = "shared"
+    if "turns" in forms and not {*forms} & AGENTS.keys():
+        case["agent"] = "muzero"
     with pytest.raises(jaxrl.UsageError, match=reason):
         trainer(case)[0](out=tmp_path / "run")
     assert not (tmp_path / "run").exists()

@@ -2,8 +2,8 @@
 
     python -m experiments.accelerator [PART ...]
 
-Each line goes to experiments/output/accelerator.md as it is measured, and on an accelerator into
-docs/performance.md too. On a CPU everything runs at a small size. A failed check exits with 1.
+Each line goes to experiments/output/accelerator.md as it is measured. An accelerator's timings go
+into docs/performance.md too. On a CPU everything runs at a small size. A failed check exits with 1.
 """
 
 import argparse
@@ -23,17 +23,17 @@ from experiments.accelerator import checks, timings
 PARTS = checks.PARTS | timings.PARTS
 
 
+def _short(device: str) -> str:
+    return device.split()[1].strip(",") if device.startswith("NVIDIA") else device.partition(",")[0]
+
+
 def table_rows(stored: dict[str, dict[str, str]]) -> list[dict[str, str]]:
-    """The stored lines in the order of the parts, with one row for a device's passed probes."""
-    rows: dict[str, dict[str, str]] = {}
-    for key, line in sorted(stored.items(), key=lambda pair: list(PARTS).index(pair[1]["Part"])):
-        if line["Part"] == "probes" and not line["Result"].startswith(checks.FAILED):
-            earlier = [rows[line["Device"]]["What"]] if line["Device"] in rows else []
-            passed = {"What": ", ".join([*earlier, line["What"]]), "Result": "ok"}
-            rows[line["Device"]] = line | passed
-        else:
-            rows[key] = line
-    return list(rows.values())
+    """The stored timings, and any check that failed."""
+    return [
+        {"What": line["What"], "Result": line["Result"], "Device": _short(line["Device"])}
+        for line in sorted(stored.values(), key=lambda line: list(PARTS).index(line["Part"]))
+        if line["Part"] in timings.PARTS or line["Result"].startswith(checks.FAILED)
+    ]
 
 
 def main(words: list[str] | None = None) -> int:

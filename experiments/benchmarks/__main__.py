@@ -1,4 +1,4 @@
-"""Time jaxrl beside its peers, and rewrite the tables and the chart of docs/performance.md.
+"""Time jaxrl beside its peers, and rewrite the tables of docs/performance.md.
 
     python -m experiments.benchmarks [NAME ...] [--pairs 5] [--steps N]
 
@@ -87,9 +87,8 @@ def main() -> None:
     if arguments.pairs < 1:
         parser.error("--pairs must be at least 1")
 
-    matmul, _ = sides.script(sys.executable, "kernels.py", "matmul")
-    machine = tables.machine(matmul)
-    readings, publishing = tables.stored_readings().get(machine["hardware"]), arguments.pairs >= 5
+    machine = tables.machine()
+    readings, publishing = tables.stored_readings(machine["hardware"]), arguments.pairs >= 5
     if not (publishing and readings and readings["machine"]["jaxrl"] == machine["jaxrl"]):
         readings = {"workloads": {}, "loss": {}}
     readings["machine"] = machine
@@ -100,12 +99,10 @@ def main() -> None:
             workload = WORKLOADS[name]
             if arguments.steps:
                 workload = replace(workload, changes=workload.changes | {"steps": arguments.steps})
-            row = time_workload(name, workload, arguments.pairs)
-            # A row keeps its own rate, since that of a shared machine changes between runs.
-            readings["workloads"][name] = row | {"matmul_flops": round(matmul["flops"], -9)}
+            readings["workloads"][name] = time_workload(name, workload, arguments.pairs)
         if publishing:
             tables.publish(readings)
-    print(tables.ratio_table([readings]), tables.markdown(readings), sep="\n\n")
+    print(tables.markdown(readings))
 
 
 if __name__ == "__main__":

@@ -25,6 +25,7 @@ REQUIREMENTS = {
     "census": [
         *(f"{name}==0.12.1" for name in ("jax", "jaxlib", "jax-cuda13-plugin")),
         *("nvidia-cuda-nvcc==13.5.37", "flax==0.12.12", "optax==0.2.9", "pgx==2.6.0"),
+        "mctx==0.0.71",
         *("rejax==0.1.2", "gymnax==0.0.9", "six", "beautifulsoup4", "psutil", "cloudpickle"),
     ],
 }

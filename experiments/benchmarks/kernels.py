@@ -1,4 +1,4 @@
-"""Times single kernels, in our environment or a peer's: `python kernels.py jaxrl|rlax|matmul`."""
+"""Times single kernels, in our environment or a peer's: `python kernels.py jaxrl|rlax`."""
 
 import json
 import statistics
@@ -43,14 +43,5 @@ def quantile_loss_seconds(
     return found
 
 
-def matmul_rate(side: int = 1536) -> dict[str, Any]:
-    """The operations a second of a large float32 product, and what ran it."""
-    matrix = jax.random.normal(jax.random.key(0), (side, side))
-    seconds = median_seconds(jax.numpy.matmul, matrix, matrix)
-    device = jax.devices()[0].device_kind
-    return {"flops": 2 * side**3 / seconds, "device": device, "jax": jax.__version__}
-
-
 if __name__ == "__main__":
-    what = sys.argv[1]
-    print(json.dumps(matmul_rate() if what == "matmul" else quantile_loss_seconds(what)))
+    print(json.dumps(quantile_loss_seconds(sys.argv[1])))

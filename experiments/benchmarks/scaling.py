@@ -120,4 +120,4 @@ if __name__ == "__main__":
             found = process.submit(measure).result()
         rows = {what: {"Measure": what, "Reading": text} for what, text in found.items()}
         print(publishing.table(list(rows.values())), flush=True)
-        record("scaling", rows, "fast-paths.md")
+        record("scaling", rows)

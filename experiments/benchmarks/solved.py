@@ -2,7 +2,7 @@
 
     python -m experiments.benchmarks.solved [--only TASK] [--peers sb3 sbx]
 
-It rewrites its table in docs/performance.md.
+It prints a table. All sides start with a cold cache, evaluate equally often, and take turns.
 """
 
 import argparse
@@ -14,7 +14,8 @@ from dataclasses import asdict, dataclass
 from statistics import median
 from typing import Any
 
-from experiments.benchmarks import sides, tables
+from experiments import publishing
+from experiments.benchmarks import sides
 from experiments.benchmarks.environments import python_of
 
 SEEDS = 0, 1, 2
@@ -101,4 +102,4 @@ if __name__ == "__main__":
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     arguments = parser.parse_args()
     for task in [arguments.only] if arguments.only else RACES:
-        tables.record("solved", time_race(RACES[task], arguments.peers))
+        print(publishing.table([*time_race(RACES[task], arguments.peers).values()]), flush=True)

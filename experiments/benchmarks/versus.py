@@ -3,7 +3,7 @@
     python -m experiments.benchmarks.versus commit 604613d [WORKLOAD ...]
     python -m experiments.benchmarks.versus fast-paths [NAME ...]
 
-With five pairs or more it rewrites its table in docs/fast-paths.md. Run it on a quiet machine.
+It prints a table, in which a ratio above 1 means that this checkout is faster. Use a quiet machine.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from experiments import publishing
 from experiments.benchmarks import sides, tables
 from experiments.benchmarks.plain import FAST_PATHS
 from experiments.benchmarks.workloads import WORKLOADS
@@ -72,14 +73,13 @@ def main() -> None:
     known = WORKLOADS if arguments.kind == "commit" else FAST_PATHS
     if strangers := set(arguments.names) - set(known):
         parser.error(f"unknown name {min(strangers)}; choose from {', '.join(known)}")
-    for name in arguments.names:
-        if arguments.kind == "commit":
-            line = against_commit(arguments.commit, name, arguments.pairs)
-        else:
-            line = without_fast_path(name, arguments.pairs)
-        if arguments.pairs >= 5:
-            section = "versus-commit" if arguments.kind == "commit" else "fast-paths"
-            tables.record(section, {name: line}, "fast-paths.md")
+    lines = [
+        against_commit(arguments.commit, name, arguments.pairs)
+        if arguments.kind == "commit"
+        else without_fast_path(name, arguments.pairs)
+        for name in arguments.names
+    ]
+    print(publishing.table(lines))
 
 
 if __name__ == "__main__":

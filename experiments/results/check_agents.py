@@ -3,17 +3,12 @@
 import sys
 
 import jaxrl
-from experiments import publishing
 
 if __name__ == "__main__":
     passed = True
     for agent in sys.argv[1:] or jaxrl.agents.__all__:
-        row = {"Agent": f"`{agent}`"}
-        for loop, host in {"Compiled loop": False, "Host loop": True}.items():
+        for host in [False] if agent == "alphazero" else [False, True]:  # It needs a JAX task.
             findings = jaxrl.check(agent, host=host)
-            print(f"{agent}, {loop.lower()}\n{findings}\n", flush=True)
-            right = sum(one.status == "ok" for one in findings.findings)
-            row[loop] = f"{right} right" + "".join(f", {name} wrong" for name in findings.wrong)
+            print(f"{agent}, {'host' if host else 'compiled'} loop\n{findings}\n", flush=True)
             passed &= bool(findings)
-        publishing.record("correctness.md", "checks", {agent: row})
     sys.exit(not passed)

@@ -9,7 +9,7 @@ import optax
 from flax import linen as nn
 
 import jaxrl
-from experiments.results import network_table, playing
+from experiments.results import network_jobs, playing
 from experiments.results.catch import STEPS, Catch
 from jaxrl import networks
 
@@ -56,8 +56,7 @@ def clone(name: str, teacher: jaxrl.Policy) -> None:
     )
     accuracy = np.mean(student.predict(new_frames, batch_size=50).argmax(-1) == new_actions)
     commonest = np.mean(new_actions == np.bincount(actions).argmax())
-    network_table.report(
-        "clone_policy",
+    network_jobs.report(
         name,
         f"copy a policy from {env.side}x{env.side} frames",
         f"{accuracy:.1%} of actions",
@@ -66,7 +65,7 @@ def clone(name: str, teacher: jaxrl.Policy) -> None:
 
 
 if __name__ == "__main__":
-    names = network_table.chosen(STUDENTS, __doc__)
+    names = network_jobs.chosen(STUDENTS, __doc__)
     trained = jaxrl.train("ppo", Catch(), steps=100_000, progress=False)
     print("the teacher's return is", trained.eval_returns[0])
     for name in names:

@@ -1,6 +1,6 @@
 """Deictic Q-learning against flat DQN as the grid grows, its transfer, and its value maps.
 
-The pictures and their figures go to docs/deictic.md.
+The pictures go to docs/deictic.md, and their figures are printed.
 """
 
 import gymnasium
@@ -100,7 +100,6 @@ def main() -> None:
         for name, x in figures.items()
     ]
     print(publishing.table(rows))
-    publishing.replace_section("deictic.md", "grids", publishing.table(rows))
 
 
 if __name__ == "__main__":

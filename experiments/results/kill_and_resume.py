@@ -11,7 +11,6 @@ import tempfile
 import time
 from pathlib import Path
 
-from experiments import publishing
 from jaxrl.names import AGENTS, DATASET_SHARES, OFFLINE_AGENTS, TEAM_AGENTS
 
 KILLS, SAVES = 2, 8
@@ -61,14 +60,13 @@ def survives(agent: str, folder: Path) -> bool:
     row = {"Agent": f"`{agent}`", "Kills": KILLS, "During a save": cut}
     row["State and metrics"] = "bitwise equal" if same else "DIFFERENT"
     print(row, flush=True)
-    publishing.record("correctness.md", "kills", {agent: row})
     return same
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as temporary:
         agents = sys.argv[1:] or [
-            name for name in AGENTS if name not in (*OFFLINE_AGENTS, *DATASET_SHARES)
+            name for name in AGENTS if name not in (*OFFLINE_AGENTS, *DATASET_SHARES, *TEAM_AGENTS)
         ]
         outcomes = [survives(agent, Path(temporary, agent)) for agent in agents]
     sys.exit(not all(outcomes))

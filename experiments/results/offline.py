@@ -84,7 +84,8 @@ def study_rows(task: str, seed: int, seeds: int) -> dict[str, dict[str, str]]:
         run(f"train {words} --seed {seed} --seeds {seeds} --eval-every 1e9 --out {out}")
         scores = jaxrl.load_result(out).eval_returns
         rows[f"{task} {number}"] = {
-            "`jaxrl train ...`": f"`{words}`",
+            "Task": task,
+            "Agent": f"`{agent}`",
             "Mean": f"**{np.mean(scores):,.0f}**",
             "Seeds": ", ".join(f"{score:.0f}" for score in scores),
             "The data's mean": f"{data_return:,.0f}",
@@ -107,8 +108,6 @@ def main() -> None:
         print(publishing.table(list(rows.values())))
         if not arguments.seed:
             publishing.record("offline.md", "offline", rows)
-            commands = "\n".join(f"jaxrl {line}" for one in STUDIES for line in making_data(one))
-            publishing.replace_section("offline.md", "offline-data", f"```sh\n{commands}\n```")
 
 
 if __name__ == "__main__":

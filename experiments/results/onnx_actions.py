@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from experiments.publishing import OUTPUT, record
+from experiments.publishing import OUTPUT
 from jaxrl.cli import main
 from jaxrl.runs.playback import first_of, one_instance
 from jaxrl.runs.stored_runs import load_task
@@ -81,7 +81,7 @@ def both_actions(
 
 
 if __name__ == "__main__":
-    for number, (words, budget) in enumerate(RUNS.items()):
+    for words, budget in RUNS.items():
         if sys.argv[2:] and words not in sys.argv[2:]:
             continue
         folder = OUTPUT / "onnx" / words.replace("/", "-").replace(" ", "_")
@@ -93,4 +93,4 @@ if __name__ == "__main__":
             "Different actions taken": len(np.unique(own, axis=0)),
             "Largest difference": f"{np.abs(own - exported).max():.1g}",
         }
-        record("policies.md", "onnx", {f"{number:02}": row})
+        print(row, flush=True)

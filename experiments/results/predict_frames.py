@@ -6,7 +6,7 @@ import numpy as np
 from flax import linen as nn
 
 import jaxrl
-from experiments.results import network_table, playing
+from experiments.results import network_jobs, playing
 from jaxrl import networks
 
 CHANNELS, ACTIONS, STEPS = 4, 3, 12
@@ -40,7 +40,7 @@ def clips(ahead: int, episodes: int, seed: int) -> tuple[tuple[np.ndarray, ...],
 
 
 if __name__ == "__main__":
-    for name in network_table.chosen(HEADS, __doc__):
+    for name in network_jobs.chosen(HEADS, __doc__):
         ahead, head = HEADS[name]
         model = jaxrl.fit(
             Predictor(head),
@@ -57,8 +57,7 @@ if __name__ == "__main__":
             np.sum(guess != truth) / (len(truth) * ahead)
             for guess in (predicted, inputs[0][:, None])
         )
-        network_table.report(
-            "predict_frames",
+        network_jobs.report(
             name,
             f"predict {ahead} frame{'s' * (ahead > 1)} of MinAtar Breakout",
             f"{learned:.2f} wrong pixels a frame",

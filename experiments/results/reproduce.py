@@ -25,6 +25,7 @@ from jaxrl import analysis
 
 PAGES = dict.fromkeys(["benchmark-tasks", "newer-agents", "suites", "abilities"], "results.md")
 PAGES |= {"deictic": "deictic.md", "untuned": "defaults.md", "players": "players.md"}
+PAGES |= {"search": "search.md"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,6 @@ class Row:
     agent: str
     env: str
     seeds: int
-    goal: float | None = None
     published: dict[str, str] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     metric: str | None = None  # A name in the task's info, to score by in place of the return.
@@ -51,11 +51,9 @@ class Row:
         return "".join(f" --{name} {text}" for name, text in texts.items())
 
     @property
-    def strongest(self) -> str:
-        """What has been published: for this agent, and under "any" for the best on the task."""
-        return "; ".join(
-            self.published[key] for key in (self.agent, "any") if key in self.published
-        )
+    def reference(self) -> str:
+        """What has been published for this agent, or else under "any" for another on the task."""
+        return self.published.get(self.agent) or self.published.get("any", "")
 
     @property
     def name(self) -> str:
@@ -112,35 +110,32 @@ def scores_of(entry: dict[str, Any]) -> np.ndarray:
 def measured_cells(row: Row, entry: dict[str, Any]) -> dict[str, str]:
     """The score of a row, and what it cost."""
     scores = scores_of(entry)
-    median, spread = np.median(scores), "-"
+    median, spread = np.median(scores), ""
     if np.isinf(scores).any():
-        spread = f"{np.isinf(scores).sum()} diverged"
-    elif len(scores) > 1:
+        spread = f" ({np.isinf(scores).sum()} diverged)"
+    elif scores.min() < scores.max():
         _, low, high = analysis.bootstrap_interval(np.median, scores, resamples=2000)
-        spread = f"{number(low)} to {number(high)}"
-    short = row.goal is not None and median < row.goal
+        spread = _range(low, high)
     return {
-        "Median": f"**{number(median)}**"
-        + " success" * bool(row.metric)
-        + " (short)" * bool(short),
-        "95% interval": spread,
-        **({"Mean": number(scores.mean())} if row.section == "newer-agents" else {}),
+        "Score": f"**{number(median)}**" + " success" * bool(row.metric) + spread,
         **({"Random policy": number(entry["random"])} if row.beside_random else {}),
         "Seeds": str(len(scores)),
         "Steps": f"{entry['steps']:,}",
-        "Seconds (cores)": f"{entry['seconds']:,} ({entry['cores']})",
+        "Seconds": f"{entry['seconds'] * entry['cores']:,}",
     }
+
+
+def _range(low: float, high: float) -> str:
+    return f" ({number(low)} to {number(high)})" * (number(low) != number(high))
 
 
 def table_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]:
     """A section's table, of the rows that have been run."""
     cites = any(row.published for row in rows)
-    has_goals = any(row.goal is not None for row in rows)
     return [
         {"`jaxrl train ...`": f"`{row.name}`"}
         | measured_cells(row, entries[row.name])
-        | ({"Goal": "-" if row.goal is None else number(row.goal)} if has_goals else {})
-        | ({"Published": row.strongest} if cites else {})
+        | ({"Published": row.reference} if cites else {})
         for row in rows
         if row.name in entries
     ]
@@ -153,8 +148,8 @@ def grid_rows(rows: list[Row], entries: dict[str, Any]) -> list[dict[str, str]]:
         entry, blank = entries[row.name], dict.fromkeys((one.env for one in rows), "")
         name = f"`{row.agent}{row.flags.replace(' --tuned false', '')}`"
         line = lines.setdefault(name, {"Agent": name, "Steps": f"{entry['steps']:,}", **blank})
-        low, median, high = map(number, np.quantile(scores_of(entry), [0, 0.5, 1], method="lower"))
-        line[row.env] = f"**{median}** ({low} to {high})"
+        low, median, high = np.quantile(scores_of(entry), [0, 0.5, 1], method="lower")
+        line[row.env] = f"**{number(median)}**{_range(low, high)}"
     return list(lines.values())
 
 

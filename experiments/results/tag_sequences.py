@@ -14,7 +14,7 @@ import numpy as np
 from flax import linen as nn
 
 import jaxrl
-from experiments.results import network_table
+from experiments.results import network_jobs
 from jaxrl import networks
 
 TAGS = ["SPACE", "KEYWORD", "NAME", "NUMBER", "STRING", "COMMENT", "OP"]
@@ -66,8 +66,7 @@ if __name__ == "__main__":
         networks.tagging_accuracy(scores, new_tags, new_lengths)
         for scores in (tagger.predict((new_characters, new_lengths)), counts[new_characters])
     )
-    network_table.report(
-        "tag_sequences",
+    network_jobs.report(
         "LSTMTagger",
         "tag the characters of Python source",
         f"{learned:.1%} of tags",

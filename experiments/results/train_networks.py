@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import jaxrl
-from experiments.results import network_table, playing
+from experiments.results import network_jobs, playing
 from experiments.results.catch import Catch
 
 
@@ -60,11 +60,9 @@ def describe(env: Any) -> str:
 
 
 if __name__ == "__main__":
-    for name in network_table.chosen(RUNS, __doc__):
+    for name in network_jobs.chosen(RUNS, __doc__):
         settings = {"network": name, **RUNS[name]}
         (score,) = jaxrl.train(**settings, eval_episodes=1000, progress=False).eval_returns
         job = f"`{settings['agent']}` on {describe(settings['env'])}, {settings['steps']:,} steps"
         blind = playing.blind_return(jaxrl.make_env(settings["env"]))
-        network_table.report(
-            "train_networks", settings["network"], job, f"return {score:.3g}", f"{blind:.3g}"
-        )
+        network_jobs.report(settings["network"], job, f"return {score:.3g}", f"{blind:.3g}")

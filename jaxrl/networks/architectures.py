@@ -62,6 +62,7 @@ _ARCHITECTURES = {
     "frame-gru-actor": Architecture(FrameGRU()),
     "frame-gru-critic": Architecture(FrameGRU()),
     "board-policy": Architecture(board_cnn()),
+    "board-lines": Architecture(CNN((Stage(96, 4),), hidden=(96,))),
     "dropout-mlp": Architecture(MLP((100, 100), dropout=0.25)),
     "window-lstm-q": Architecture(WindowLSTM()),
     "set-encoder": Architecture(SetEncoder()),

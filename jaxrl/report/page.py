@@ -36,7 +36,7 @@ def is_report(path: Path) -> bool:
 
 def _cell(cell: str | tuple[str, str], is_best: bool) -> str:
     text, ends = (escape(cell), None) if isinstance(cell, str) else cell
-    text = f"<b>{text}</b>" if is_best else text
+    text = f"<strong>{text}</strong>" if is_best else text
     return (
         text if ends is None else f'{text} <span class="ends">{ends}</span>' if text else "&ndash;"
     )

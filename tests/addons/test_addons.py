@@ -8,7 +8,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
-from jaxrl.names import AGENTS
+from jaxrl.names import AGENTS, SEARCH_AGENTS
 from jaxrl.runs.store.folder import read_config, read_metrics
 from tests.agents.small import RAW, small
 
@@ -22,7 +22,9 @@ def start_and_end(agent, env, steps):
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("name", [name for name in AGENTS if name != "bc"])  # It reads no bonus.
+@pytest.mark.parametrize(
+    "name", [x for x in AGENTS if x not in ("bc", *SEARCH_AGENTS)]
+)  # No bonus.
 def test_every_agent_takes_the_add_ons(name):
     flags = {"rnd_scale": 1.0, "reset_period_steps": 16}
     flags |= {} if name == "deictic" else {"redo_period_steps": 16}

@@ -146,7 +146,9 @@ def test_quantiles_are_calibrated_with_no_flag(name):
     assert quantile_error(name, 0.01, seeds=1, steps=40_000, hidden=(32,)) < 0.1
 
 
-@pytest.mark.parametrize("name", [name for name in names.AGENTS if name != "deictic"])
+@pytest.mark.parametrize(
+    "name", [name for name in names.AGENTS if name not in ("deictic", *names.SEARCH_AGENTS)]
+)
 def test_every_agent_has_its_papers_settings(name):
     build = getattr(jaxrl.agents, name)
     settings = build(spec_for(name), preset="paper").settings

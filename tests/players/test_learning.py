@@ -130,7 +130,7 @@ def test_a_team_with_memory_is_exported_to_onnx(command):
     assert "action_early, action_late, action_steady, next_memory_0" in out
 
 
-ONLINE = names.AGENTS.keys() - {*names.OFFLINE_AGENTS, *names.TEAM_AGENTS, "deictic"}
+ONLINE = names.AGENTS.keys() - {*names.OFFLINE_AGENTS, *names.TEAM_AGENTS, "deictic", "alphazero"}
 
 
 @pytest.mark.sampled

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import re
 from pathlib import Path
 
 
@@ -45,4 +44,4 @@ def table():
 
 
 def kinds():
-    return {re.sub(r"figure-\d+-", "", path.stem) for path in Path("report_files").glob("*.pdf")}
+    return {path.stem for path in Path("report_files").glob("*.pdf")}

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 @pytest.fixture(autouse=True)
 def without_figures(monkeypatch, tmp_path):
-    monkeypatch.setattr(jaxrl.report, "save_all", lambda *_: {})
+    monkeypatch.setattr(jaxrl.report.pictures, "save_all", lambda *_: {})
     monkeypatch.chdir(tmp_path)
 
 

@@ -30,7 +30,7 @@ def test_diverged_and_unfinished_runs_are_shown_and_names_stay_text(command):
     latex = Path("report_files/table.tex").read_text()
     assert r"\textless{}script\textgreater{}" in latex
     assert r"a\_b\&\$c\%" in latex
-    assert kinds() == {"curves", "scores", "improvement"}
+    assert kinds() == {f"CartPole-v1-{x}" for x in ("curves", "final-scores", "improvement")}
 
 
 def test_sweeps_and_several_tasks_get_their_figures(command):
@@ -38,7 +38,8 @@ def test_sweeps_and_several_tasks_get_their_figures(command):
     write_run("sweep", [1, 2], points=points, grid={"gamma": [], "noisy": []})
     write_run("other", [3, 4], env="Acrobot-v1")
     assert command("report", "--label", "DQN=.")[0] == 0
-    assert kinds() >= {"sensitivity", "heat-map", "aggregate", "profiles"}
+    assert kinds() >= {"aggregate-curve", "aggregate-scores", "performance-profiles"}
+    assert kinds() >= {"CartPole-v1-DQN-sensitivity-to-gamma", "CartPole-v1-DQN-gamma-by-noisy"}
     assert len(table()) == 5
 
 

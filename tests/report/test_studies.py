@@ -19,7 +19,7 @@ from tests.report.folders import edit_summary, rows_of, table, write_run
 @pytest.fixture(autouse=True)
 def without_figures(monkeypatch, tmp_path):
     """Drawing takes most of a report's time, and `test_report.py` covers it."""
-    monkeypatch.setattr(jaxrl.report, "save_all", lambda *_: {})
+    monkeypatch.setattr(jaxrl.report.pictures, "save_all", lambda *_: {})
     monkeypatch.chdir(tmp_path)
 
 
@@ -69,7 +69,9 @@ def test_the_aggregates_are_rliables_and_names_stay_text(command):
     assert "<i>" not in Path("report.html").read_text()
     latex = Path("report_files/tasks.tex").read_text()
     assert r"Task & @mine\% & ppo" in latex
-    assert re.search(r"B\\&\\_-v0 & \$[\d.]+\$ \{\\scriptsize\$\[[\d.]+, [\d.]+\]\$\}", latex)
+    assert re.search(
+        r"B\\&\\_-v0 & \$\\mathbf\{[\d.]+\}\$ \{\\scriptsize\$\[[\d.]+, [\d.]+\]\$\}", latex
+    )
 
 
 def test_unlike_scales_are_never_averaged_silently(command):

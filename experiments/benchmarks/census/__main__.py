@@ -1,4 +1,4 @@
-"""Count what one iteration of each workload would launch on an NVIDIA H100, beside rejax.
+"""Count what one iteration of each workload would launch on an NVIDIA H100, beside a peer.
 
     python -m experiments.benchmarks.census [ROW ...] [--record | --check]
 
@@ -22,7 +22,7 @@ from experiments.benchmarks.census.rows import ROWS
 from experiments.benchmarks.environments import python_of
 
 Counts = dict[str, float]
-_OURS, _PEER = ("learner", "train"), "rejax"
+_OURS, _PEER = ("learner", "train"), "peer"
 _SECTION = "census"
 
 
@@ -51,8 +51,7 @@ def _lines(found: Mapping[str, Mapping[str, Counts]]) -> list[dict[str, Any]]:
         {
             "Workload": f"`{row}`",
             "Operations": cell(row, "operations"),
-            "Share of rejax's": share(row),
-            "Submissions": cell(row, "submissions"),
+            "Share of the peer's": share(row),
             "Waits": cell(row, "waits"),
             "MB": cell(row, "bytes", 1e6),
         }

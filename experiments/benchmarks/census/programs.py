@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import jaxrl
-from experiments.benchmarks import peer
+from experiments.benchmarks import peer, plain_alphazero
 from experiments.benchmarks.census.rows import ROWS
 from experiments.benchmarks.census.schedule import Thunk, count, h100, on_h100, schedule
 from jaxrl.learner.layout import Layout
@@ -57,12 +57,14 @@ def of_train(settings: Settings) -> Turn:
     return thunks, stepper.pause_at(1), size
 
 
-def of_rejax(settings: Settings) -> Turn:
-    """rejax's `train`, which keeps no metrics."""
+def of_peer(settings: Settings) -> Turn:
+    """rejax's `train`, or for self-play a plain loop over mctx. Neither keeps any metrics."""
+    if settings["agent"] == "alphazero":
+        return _main_loop(plain_alphazero.trainer(settings), jax.random.key(0), settings)
     return _main_loop(peer.rejax_algorithm(settings).train, jax.random.PRNGKey(0), settings)
 
 
-SIDES = {"learner": of_learner, "train": of_train, "rejax": of_rejax}
+SIDES = {"learner": of_learner, "train": of_train, "peer": of_peer}
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

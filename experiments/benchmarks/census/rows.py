@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from experiments.benchmarks.workloads import WORKLOADS
+from experiments.benchmarks.workloads import SELF_PLAY, WORKLOADS
 
 
 def _settings(workload: str, **changes: Any) -> dict[str, Any]:
@@ -25,4 +25,5 @@ ROWS = {
     "ppo-cartpole-64-seeds": _settings("ppo-cartpole", seeds=64),
     "pqn-breakout-minatar-conv": _settings("pqn-breakout-minatar-conv"),
     "ppo-breakout-minatar-conv": _ppo_on_minatar(),
+    "alphazero-connect-four": SELF_PLAY,
 }

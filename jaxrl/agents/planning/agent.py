@@ -51,7 +51,9 @@ class Planner(NetworkAgent):
     td_lambda: Annotated[
         float, share("The lambda of a value's target. With 0 it is the value of the next search.")
     ] = 0.8
-    value_weight: Annotated[float, About("The weight of the value's loss.", at_least=0)] = 1.0
+    value_weight: Annotated[
+        float, About("The weight of errors in values and rewards.", at_least=0)
+    ] = 1.0
     places: ClassVar = {"search": ("search",)}
     is_stochastic: ClassVar = False
     searches: ClassVar = True
@@ -164,7 +166,8 @@ class Planner(NetworkAgent):
         def loss_of(read: Any) -> tuple[Array, PyTree]:
             expected = read(*self.model.head_arguments(targets.action))
             terms = self._losses(expected, targets, batch.mask)
-            total = sum(terms.values()) + (self.value_weight - 1) * terms["value_loss"]
+            weights = dict.fromkeys(("value_loss", "reward_loss"), self.value_weight)
+            total: Any = sum(weights.get(name, 1.0) * each for name, each in terms.items())
             metrics = {name: batch.mean(each) for name, each in terms.items()}
             metrics["value"] = policy.in_task_units(batch.mean(expected.value[0]))
             return batch.weighted_mean(total), (expected.value[0] - targets.value[0], metrics)

@@ -277,7 +277,7 @@ def xqc() -> Node:
     decay_to=0.5,
 )
 def flashsac() -> Node:
-    """FlashSAC: the parts of `xqc`, with residual blocks and repeated exploration noise."""
+    """FlashSAC (Kim et al., 2026): `xqc` with residual blocks and repeated exploration noise."""
     return _sac()
 
 

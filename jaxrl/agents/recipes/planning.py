@@ -69,7 +69,21 @@ def alphazero() -> Node:
     return _planner(TaskModel(), PolicyValueHead, ())
 
 
-@recipe(_DEFAULTS, addons=_ADDONS, simulations=16)
+# A young model's values are mostly noise, so they count for less, and it learns more from a step.
+@recipe(
+    _DEFAULTS,
+    addons=_ADDONS,
+    simulations=16,
+    value_scale=0.03,
+    value_weight=10.0,
+    n_step=30,
+    td_lambda=1.0,
+    hidden=(64,),
+    num_envs=16,
+    batch_size=128,
+    replay_capacity=100_000,
+    epsilon_end=0.01,
+)
 def muzero() -> Node:
     """Gumbel MuZero (Danihelka et al., 2022), which searches a model that it learns."""
     return _planner(part(LearnedModel, turns=part(lambda spec: spec.turns)), ModelHead, (64,))

@@ -1,9 +1,7 @@
-"""The table in docs/networks.md, to which several scripts add."""
+"""What the scripts that train each named network share: their command line, and their output."""
 
 import argparse
 from collections.abc import Collection
-
-from experiments import publishing
 
 
 def chosen(names: Collection[str], description: str | None) -> list[str]:
@@ -16,9 +14,6 @@ def chosen(names: Collection[str], description: str | None) -> list[str]:
     return given or list(names)
 
 
-def report(script: str, network: str, job: str, score: str, baseline: str) -> None:
-    """Print a row, and put it in the table."""
-    row = {"Network": f"`{network}`", "Job": job, "Score": score, "Baseline": baseline}
-    print(*row.values(), sep=" | ", flush=True)
-    entry = {f"{script} {network} {job}": row | {"Script": f"`{script}.py`"}}
-    publishing.record("networks.md", "networks", entry)
+def report(network: str, job: str, score: str, baseline: str) -> None:
+    """Print how well a network did its job."""
+    print(f"{network}, {job}: {score}, against {baseline}", flush=True)
