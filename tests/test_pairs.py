@@ -104,7 +104,9 @@ REFUSED = {
     **dict.fromkeys(product(("hindsight", "priorities"), ["cost"]), "unknown"),
     **dict.fromkeys(product(["cost"], ("offline", "share")), "unknown"),
     **dict.fromkeys(product(["rlpd"], ("own-steps", "offline")), "data set beside its own steps"),
-    **{(x, "turns"): "cannot take turns" for x in AGENTS if x not in (*SEARCH_AGENTS, "rlpd")},
+    **{
+        (x, "turns"): "use alphazero or muzero" for x in AGENTS if x not in (*SEARCH_AGENTS, "rlpd")
+    },
     ("rlpd", "turns"): "data set",
     **dict.fromkeys(product(("gymnasium", "workers"), ["turns"]), "take turns"),
     **dict.fromkeys(product(["alphazero"], ("gymnasium", "workers", *SEVERAL)), "use muzero"),

@@ -1,4 +1,4 @@
-"""Train by self-play with the defaults, and play 1,000 games against each fixed opponent.
+"""Train by self-play with the shipped settings, and play 1,000 games against each fixed opponent.
 
 python -m experiments.results.games ["AGENT GAME" ...]
 """
@@ -13,7 +13,8 @@ from experiments.examples.opponents import looking_ahead, perfect_tic_tac_toe
 from jaxrl.runs import playback
 from jaxrl.runs.stored_runs import changed_policy
 
-_GAMES, _SEEDS = 1000, 3
+_GAMES = 1000
+_SEEDS = {"alphazero Pgx/connect_four": 2}  # The others have three.
 _OPPONENTS: dict[str, Callable[[], Any]] = {
     "random": lambda: None,
     "perfect": perfect_tic_tac_toe,
@@ -28,9 +29,7 @@ MATCHES = {
 }
 
 
-def played(
-    name: str, seed: int = 0, seeds: int = _SEEDS, **settings: Any
-) -> Iterator[dict[str, str]]:
+def played(name: str, seed: int = 0, seeds: int = 3, **settings: Any) -> Iterator[dict[str, str]]:
     """The lines of the table for one agent on one game, with a count for each seed."""
     agent, game = name.split()
     env = jaxrl.make_env(game)
@@ -61,5 +60,7 @@ def _lines(stored: dict[str, Any]) -> list[dict[str, str]]:
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or MATCHES:
-        print(publishing.table(lines := list(played(chosen))), flush=True)
+        print(
+            publishing.table(lines := list(played(chosen, seeds=_SEEDS.get(chosen, 3)))), flush=True
+        )
         publishing.record("search.md", "games", {chosen: lines}, _lines)

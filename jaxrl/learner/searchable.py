@@ -1,6 +1,5 @@
 """Refusing the tasks that a search would get wrong without a sign of it."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -54,18 +53,19 @@ def check_searchable(agent: Any, env: Any) -> None:
             f"the steps of {env.spec.name} draw random numbers, and a search would take one "
             f"outcome for certain; {advice}" + " chance" * env.spec.turns
         )
-    with suppress(jax.errors.TracerArrayConversionError):  # Its settings may be traced.
-        with jax.core.eval_context():
-            keys = jax.random.split(jax.random.key(0), _EPISODES)
-            rows = jax.tree.map(np.asarray, jax.jit(partial(_same_moves, env))(keys))
-        is_playing = np.cumsum(rows.last, 0) - rows.last == 0
-        if rows.to_move is not None and not np.isin(rows.to_move[is_playing], (0, 1)).all():
-            raise UsageError(f"to_move must be 0 or 1, since {env.spec.name} can have two sides")
-        if env.spec.settings.get("hide") or _starts_hide_something(rows, is_playing):
-            raise UsageError(
-                f"{env.spec.name} holds more than its observation shows, such as hidden cards, "
-                f"and a search must know the whole state; {advice}" + " them" * env.spec.turns
-            )
+    played = jax.jit(partial(_same_moves, env))
+    if any(isinstance(x, jax.core.Tracer) for x in jax.make_jaxpr(played)().consts):
+        return  # A task whose settings are traced cannot be played here.
+    with jax.core.eval_context():
+        rows = jax.tree.map(np.asarray, played())
+    is_playing = np.cumsum(rows.last, 0) - rows.last == 0
+    if rows.to_move is not None and not np.isin(rows.to_move[is_playing], (0, 1)).all():
+        raise UsageError(f"to_move must be 0 or 1, since {env.spec.name} can have two sides")
+    if env.spec.settings.get("hide") or _starts_hide_something(rows, is_playing):
+        raise UsageError(
+            f"{env.spec.name} holds more than its observation shows, such as hidden cards, "
+            f"and a search must know the whole state; {advice}" + " them" * env.spec.turns
+        )
 
 
 def _has_chance(env: Env) -> bool:
@@ -82,7 +82,7 @@ def _draws(jaxpr: Any) -> bool:
     return own or any(map(_draws, jax.extend.core.subjaxprs(jaxpr)))
 
 
-def _same_moves(env: Env, keys: Array) -> TimeStep:
+def _same_moves(env: Env) -> TimeStep:
     """The rows of episodes that all prefer the same actions at each step, `[steps, episodes]`."""
 
     def step(carry: PyTree, liking: Array) -> tuple[PyTree, TimeStep]:
@@ -90,6 +90,7 @@ def _same_moves(env: Env, keys: Array) -> TimeStep:
         action = greedy(jnp.tile(liking[None], (len(keys), 1)), row.action_mask)
         return step_envs(env, keys, states, action), row
 
+    keys = jax.random.split(jax.random.key(0), _EPISODES)
     likings = jax.random.uniform(jax.random.key(1), (_STEPS, mask_size(env.spec.action_space)))
     return jax.lax.scan(step, reset_envs(env, keys), likings)[1]
 

@@ -11,7 +11,7 @@ import pytest
 
 import jaxrl
 from jaxrl import UsageError
-from jaxrl.names import AGENTS
+from jaxrl.names import AGENTS, SEARCH_AGENTS
 from jaxrl.runs.spec.builders import find_builder
 from tests.agents.small import RAW, small
 from tests.agents.test_algorithms import KEY, the_target
@@ -44,7 +44,7 @@ def test_each_update_uses_the_value_of_its_step(schedule, values):
 
 @pytest.mark.parametrize("name", others_extended(AGENTS))
 def test_every_float_of_every_agent_takes_a_schedule(name):
-    agent, env = small(name, rnd_scale=None if name == "bc" else 0.5)
+    agent, env = small(name, **{} if name in ("bc", *SEARCH_AGENTS) else {"rnd_scale": 0.5})
     declared = find_builder(name).own
     floats = [
         k for k, x in agent.settings.items() if isinstance(x, float) and not declared[k].about.once

@@ -14,6 +14,7 @@ from gymnasium import spaces
 import jaxrl
 from jaxrl.learner import resets
 from jaxrl.learner.keys import without_keys
+from jaxrl.names import SEARCH_AGENTS
 from tests import tiny
 from tests.agents.small import TASKS, for_agent, small
 from tests.datasets.logs import random_play
@@ -79,7 +80,8 @@ def waits_of_an_iteration(name, task, logged=False, share=None, **settings):
     return host_waits(learner.step, jax.eval_shape(learner.init, jax.random.key(0)), jnp.int32(0))
 
 
-@pytest.mark.parametrize("name", jaxrl.agents.__all__)
+# A search walks its tree by loops of unknown length.
+@pytest.mark.parametrize("name", [x for x in jaxrl.agents.__all__ if x not in SEARCH_AGENTS])
 def test_no_agent_makes_the_host_wait_on_cuda(name, monkeypatch):
     monkeypatch.setattr(resets, "_LEAST_DEAR_OPERATIONS", np.inf)  # BlockArrange's reset branches.
     assert (

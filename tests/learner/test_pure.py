@@ -12,7 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 import jaxrl
 from jaxrl import EnvSpec, TimeStep, UsageError
-from jaxrl.names import AGENTS
+from jaxrl.names import AGENTS, SEARCH_AGENTS
 from tests.agents.small import CONTINUOUS_AGENTS, RAW, small
 from tests.tiny import LinearQ
 
@@ -28,7 +28,8 @@ SETTINGS = {
 
 
 @pytest.mark.sampled
-@pytest.mark.parametrize("name", [name for name in AGENTS if name != "bc"])  # It has no gamma.
+# bc has no gamma, and the data of a search changes with it.
+@pytest.mark.parametrize("name", [x for x in AGENTS if x not in ("bc", *SEARCH_AGENTS)])
 def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
     def size_of_update(key, gamma, gravity):
         task = "Pendulum-v1" if name in CONTINUOUS_AGENTS else None

@@ -193,3 +193,16 @@ def test_the_pure_learner_refuses_the_same_under_jit_and_training_needs_a_search
         jax.eval_shape(partial(run, env=games.Cards("dealt")), jax.random.key(0))
     with pytest.raises(jaxrl.UsageError, match="simulations must be above 0"):
         jax.eval_shape(partial(run, simulations=0), jax.random.key(0))
+
+
+@pytest.mark.extended
+def test_a_meta_gradient_goes_through_an_update_on_a_task_with_traced_settings():
+    def loss(gamma, gravity):
+        env = jaxrl.make_env("CartPole-v1", gravity=gravity)
+        agent = jaxrl.agents.alphazero(env.spec, **SMALL | {"gamma": gamma, "warmup_steps": 0})
+        learner = jaxrl.make_learner(agent, env, steps=64)
+        return learner.run(jax.random.key(0))[1]["value_loss"][-1]
+
+    slopes = jax.jit(jax.vmap(jax.grad(loss), (None, 0)))(0.8, jnp.array([9.8, 20]))
+    assert np.isfinite(slopes).all()
+    assert slopes.all()

@@ -21,7 +21,8 @@ from jaxrl.types import PRESENT, TEAM, EnvSpec, PyTree, Rollout
 def team_spec(spec: EnvSpec) -> EnvSpec:
     """A player's spec, with the entry `TEAM` in its observation."""
     if not spec.players:
-        raise UsageError("it needs a task with several players; use ppo or dqn")
+        others = "alphazero or muzero" if spec.turns else "ppo or dqn"
+        raise UsageError(f"it needs a task with several players who move at once; use {others}")
     own, size = spec.observation_space, spec.lineup.state_size
     entries = dict(own.spaces) if isinstance(own, spaces.Dict) else {OBSERVATION: own}
     if TEAM in entries:
