@@ -28,7 +28,7 @@ class Forecast:
         value: For the side to move, `[K + 1, R]`.
         reward: What each action pays the side that takes it, `[K, R]`.
         moves_again: The logit that this side also takes the next action, `[K, R]`.
-        latent: The model's state after the last action, `[R, L]`.
+        latent: The model's state, `[K + 1, R, L]`.
     """
 
     logits: Array
@@ -79,4 +79,4 @@ class ModelHead(Head):
         each = [predict(latent) for latent in latents]
         both = jax.tree.map(lambda *parts: jnp.concatenate(parts), *each)
         reward, moves_again = jnp.unstack(jnp.concatenate(outcomes), axis=-1)
-        return Forecast(both.logits, both.value, reward, moves_again, latents[-1])
+        return Forecast(both.logits, both.value, reward, moves_again, jnp.stack(latents))

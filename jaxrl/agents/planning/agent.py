@@ -27,10 +27,15 @@ from jaxrl.distributions import Categorical
 from jaxrl.errors import UsageError
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import Memory, Network, Weights
+from jaxrl.networks.network import Memory, Network, Weights, merge_time
 from jaxrl.networks.planning import Forecast
 from jaxrl.settings import About, count, share
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
+
+
+def _unstacked(rows: TimeStep) -> TimeStep:
+    """Replay gives each observation as a stack, which here holds one frame."""
+    return replace(rows, obs=jax.tree.map(lambda stack: stack[:, 0], rows.obs))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -161,11 +166,15 @@ class Planner(NetworkAgent):
         target_key, key = random.split(key)
         encoders = self._encoders(self.network, state.weights, None, key)
         parts, policy = self._updating(state, encoders, batch, step)[1], self.policy(state)
-        targets = self._targets(policy, batch.steps(self._steps), target_key)
+        window = batch.steps(self._steps)
+        targets = self._targets(policy, window, target_key)
 
         def loss_of(read: Any) -> tuple[Array, PyTree]:
             expected = read(*self.model.head_arguments(targets.action))
             terms = self._losses(expected, targets, batch.mask)
+            if isinstance(self.model, LearnedModel):
+                drift = self._drift(policy, expected, window)
+                terms["consistency_loss"] = self.model.consistency_weight * drift
             weights = dict.fromkeys(("value_loss", "reward_loss"), self.value_weight)
             total: Any = sum(weights.get(name, 1.0) * each for name, each in terms.items())
             metrics = {name: batch.mean(each) for name, each in terms.items()}
@@ -180,8 +189,7 @@ class Planner(NetworkAgent):
 
     def _targets(self, policy: PolicyState, window: Rollout, key: Array) -> Targets:
         reached, samples = window.valid.sum(0), jnp.arange(window.valid.shape[1])
-        last = jax.tree.map(lambda x: x[reached, samples], window.timestep)
-        last = replace(last, obs=jax.tree.map(lambda stack: stack[:, 0], last.obs))
+        last = _unstacked(jax.tree.map(lambda x: x[reached, samples], window.timestep))
         moves = window.extras
         moves = replace(moves, value=moves.value / policy.in_task_units(jnp.ones(())))
         shape = self.model.unroll_steps, len(samples)
@@ -192,6 +200,13 @@ class Planner(NetworkAgent):
             gamma=self.rewards.gamma,
             td_lambda=self.td_lambda,
         )
+
+    def _drift(self, policy: PolicyState, expected: Forecast, window: Rollout) -> Array:
+        """How far the model's states are from those of the rows that followed each sample."""
+        guessed = expected.latent[1:]  # type: ignore[index]
+        rows = merge_time(jax.tree.map(lambda x: x[1 : len(guessed) + 1], window.timestep))
+        seen = self._forecast(policy, _unstacked(rows)).latent.reshape(guessed.shape)  # type: ignore[union-attr]
+        return jnp.where(window.valid[: len(guessed)], ((guessed - seen) ** 2).sum(-1), 0).mean(0)
 
     def _losses(self, expected: Forecast, targets: Targets, mask: Array | None) -> Metrics:
         """Each sample's losses. The K steps that are unrolled weigh as much as the first row."""

@@ -16,7 +16,7 @@ from jaxrl.cpu import random
 from jaxrl.distributions import Categorical
 from jaxrl.errors import UsageError
 from jaxrl.networks.planning import Forecast
-from jaxrl.settings import count
+from jaxrl.settings import About, count
 from jaxrl.types import PyTree, TimeStep
 
 
@@ -76,7 +76,9 @@ class TaskModel:
 class LearnedModel:
     """The head's own dynamics, as in MuZero (Schrittwieser et al., 2020).
 
-    It does not know where episodes end, but learns that nothing is earned from there on.
+    It does not know where episodes end, but learns that nothing is earned from there on. Its
+    states are also drawn to those of the observations that follow, as in EfficientZero (Ye et al.,
+    2021), here by their squared distance.
 
     Attributes:
         turns: The task is a game of turns, so the model also says who moves next.
@@ -84,6 +86,9 @@ class LearnedModel:
 
     turns: bool
     unroll_steps: Annotated[int, count("How many steps the model learns to look ahead.", 50)] = 5
+    consistency_weight: Annotated[
+        float, About("How closely the model's states must follow those of real steps.", at_least=0)
+    ] = 1.0
     reads_simulator: ClassVar = False
 
     def head_arguments(self, actions: Array) -> tuple[Array, ...]:
@@ -94,7 +99,8 @@ class LearnedModel:
         """As in `TaskModel`."""
 
         def node(expected: Forecast, mask: Array | None = None) -> Node:
-            return Node(Categorical(expected.logits[-1], mask), expected.value[-1], expected.latent)
+            logits, value, latent = expected.logits, expected.value, expected.latent
+            return Node(Categorical(logits[-1], mask), value[-1], latent[-1])
 
         def expand(key: Array, action: Array, latent: Array) -> tuple[Array, Array, Node]:
             expected = acting.read(latent, action[None], True)
