@@ -15,7 +15,7 @@ from jaxrl.agents.parts.auxiliary import with_auxiliary_metrics
 from jaxrl.agents.parts.base import NetworkAgent
 from jaxrl.agents.parts.batch import Batch
 from jaxrl.agents.parts.context import Encoders
-from jaxrl.agents.parts.exploration import Epsilon
+from jaxrl.agents.parts.exploration import Epsilon, Persistence
 from jaxrl.agents.parts.replay_loop import ReplayingState, ReplayLoop
 from jaxrl.agents.parts.rewards import PolicyState
 from jaxrl.agents.parts.weights import fitted
@@ -23,11 +23,11 @@ from jaxrl.agents.planning.models import Acting, LearnedModel, TaskModel
 from jaxrl.agents.planning.search import Search
 from jaxrl.agents.planning.targets import Move, Targets, targets_of
 from jaxrl.cpu import random
-from jaxrl.distributions import Categorical
+from jaxrl.distributions import Categorical, EpsilonGreedy
 from jaxrl.errors import UsageError
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import Memory, Network, Weights, merge_time
+from jaxrl.networks.network import Network, Weights, merge_time
 from jaxrl.networks.planning import Forecast
 from jaxrl.settings import About, count, share
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
@@ -51,6 +51,7 @@ class Planner(NetworkAgent):
     search: Search
     loop: ReplayLoop
     epsilon: Epsilon
+    persistence: Persistence
     num_actions: int
     n_step: Annotated[int, count("How many rewards a value's target sums at least.", 100)] = 10
     td_lambda: Annotated[
@@ -61,6 +62,7 @@ class Planner(NetworkAgent):
     ] = 1.0
     places: ClassVar = {"search": ("search",)}
     is_stochastic: ClassVar = False
+    has_memory: ClassVar = False
     searches: ClassVar = True
     takes_turns: ClassVar = True
 
@@ -92,8 +94,8 @@ class Planner(NetworkAgent):
             parts=self._first_parts(key, blank),
         )
 
-    def initial_memory(self, batch: int) -> Memory:
-        return self.network.initial_memory(batch)
+    def initial_memory(self, batch: int) -> Array | None:
+        return self.persistence.init(batch)
 
     def weights(self, state: ReplayingState) -> dict[str, Weights]:
         return {"actor": state.weights}
@@ -102,16 +104,16 @@ class Planner(NetworkAgent):
         return state.with_weights(fitted(self.weights(state), weights)["actor"], self.optimizer)
 
     def activations(self, state: ReplayingState, rollout: Rollout) -> dict[str, dict[str, Layer]]:
-        inputs = self.network.inputs(rollout.memory, rollout.timestep).sources()
+        inputs = self.network.inputs(self.network.initial_memory(1), rollout.timestep).sources()
         arguments = self._following(0, inputs.first.size)
         return {"actor": self.network.activations(state.weights, inputs, *arguments)}
 
-    def distribution(self, policy: PolicyState, memory: Memory, timestep: TimeStep) -> Categorical:
+    def distribution(self, policy: PolicyState, memory: PyTree, timestep: TimeStep) -> Categorical:
         """The policy of the network alone."""
         return Categorical(self._forecast(policy, timestep).logits[0], timestep.action_mask)
 
     def values(
-        self, policy: PolicyState, memory: Memory, timestep: TimeStep, action: Array | None = None
+        self, policy: PolicyState, memory: PyTree, timestep: TimeStep, action: Array | None = None
     ) -> Array:
         """The network's value for the side to move, `[B]`."""
         return policy.in_task_units(self._forecast(policy, timestep).value[0])
@@ -120,14 +122,14 @@ class Planner(NetworkAgent):
         self,
         key: Array,
         policy: PolicyState,
-        memory: Memory,
+        memory: PyTree,
         timestep: TimeStep,
         step: Step,
         *,
         explore: bool,
-    ) -> tuple[Array, Memory, Move]:
+    ) -> tuple[Array, PyTree, Move]:
         """The extras are what the search found."""
-        search_key, stray_key, action_key = random.split(key, 3)
+        search_key, stray_key = random.split(key)
         acting = Acting(
             forecast=partial(self._forecast, policy),
             read=partial(self._read, policy),
@@ -136,12 +138,15 @@ class Planner(NetworkAgent):
         )
         root, expand = self.model(acting, timestep)
         found = self._acting(policy, key, step).search(search_key, root, expand, explore)
-        epsilon = jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
-        # A trained policy is varied by the search's noise alone.
-        epsilon *= explore & (step.iteration < step.iterations)
-        any_legal = replace(root.prior, logits=jnp.zeros_like(found.probs)).sample(action_key)
-        strays = jax.random.uniform(random.fused(stray_key), any_legal.shape) < epsilon
-        action = jnp.where(strays, any_legal, found.action)
+        action = found.action
+        if explore:
+            epsilon = jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
+            epsilon *= (
+                step.iteration < step.iterations
+            )  # A trained one has only the search's noise.
+            chosen = jax.nn.one_hot(found.action, self.num_actions)
+            choice = EpsilonGreedy(chosen, epsilon, timestep.action_mask)
+            action, _, memory = self.persistence(stray_key, choice, memory, timestep.first)
         strayed = (action != found.action).astype(jnp.float32)
         return action, memory, Move(found.probs, policy.in_task_units(found.value), strayed)
 

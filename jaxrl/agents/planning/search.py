@@ -65,7 +65,7 @@ class GumbelSearch:
     """Sequential halving among actions drawn with Gumbel noise (Danihelka et al., 2022), by mctx.
 
     The improved policy is `softmax(logits + value_scale * (50 + most visits) * q)`, where the
-    values q of a node's actions are scaled to span [0, 1].
+    values q of a node's actions are divided by their range, or by `least_value_range` if more.
     """
 
     simulations: Annotated[
@@ -76,6 +76,9 @@ class GumbelSearch:
         float,
         About("How much the values that the search finds outweigh the network's policy.", above=0),
     ] = 0.1
+    least_value_range: Annotated[
+        float, About("A range of values below this is scaled up only as much as this is.", above=0)
+    ] = 1e-8
 
     def __call__(self, key: Array, root: Node, expand: Expand, explore: bool) -> Searched:
         if not self.simulations:
@@ -98,7 +101,9 @@ class GumbelSearch:
             self.simulations,
             invalid_actions=jax.tree.map(jnp.logical_not, root.prior.mask),
             qtransform=partial(
-                mctx.qtransform_completed_by_mix_value, value_scale=self.value_scale
+                mctx.qtransform_completed_by_mix_value,
+                value_scale=self.value_scale,
+                epsilon=self.least_value_range,
             ),
             max_num_considered_actions=self.considered_actions,
             gumbel_scale=float(explore),

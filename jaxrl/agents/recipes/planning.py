@@ -56,6 +56,7 @@ def _planner(model: Node, head: type, widths: tuple[int, ...]) -> Node:
         search=_OWN_SEARCH.or_else(part(GumbelSearch)),
         loop=common.REPLAY_LOOP.but(reader=reader, hindsight=None),
         epsilon=common.EPSILON,
+        persistence=common.PERSISTENCE,
         num_actions=actions,
     )
 
@@ -69,20 +70,25 @@ def alphazero() -> Node:
     return _planner(TaskModel(), PolicyValueHead, ())
 
 
-# A young model's values are mostly noise, so they count for less, and it learns more from a step.
+# Small differences between a model's values are noise, which the search must not magnify.
 @recipe(
     _DEFAULTS,
     addons=_ADDONS,
-    simulations=16,
-    value_scale=0.03,
+    simulations=8,
+    least_value_range=0.3,
     value_weight=10.0,
-    n_step=30,
-    td_lambda=1.0,
+    td_lambda=0.9,
+    unroll_steps=3,
     hidden=(64,),
-    num_envs=16,
+    num_envs=32,
     batch_size=128,
+    updates_per_rollout=8,
+    learning_rate=3e-3,
     replay_capacity=100_000,
-    epsilon_end=0.01,
+    epsilon_start=0.6,
+    epsilon_end=0.15,
+    epsilon_repeat=8,
+    epsilon_repeat_power=1.0,
 )
 def muzero() -> Node:
     """Gumbel MuZero (Danihelka et al., 2022), which searches a model that it learns."""
