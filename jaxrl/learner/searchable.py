@@ -7,6 +7,7 @@ import jax
 import jax.extend
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.spaces import Discrete
 from jax import Array
 from jax.interpreters.partial_eval import dce_jaxpr
 
@@ -29,6 +30,8 @@ def check_fit(agent: Any, env: Any) -> None:
             f"{spec.name} is a game of turns, and {agent.name} cannot take turns: it would count "
             "the other side's rewards as its own; use alphazero or muzero"
         )
+    if spec.turns and (isinstance(env, HostEnv) or not isinstance(spec.action_space, Discrete)):
+        raise UsageError("a game of turns must be written in JAX, and have Discrete actions")
     if spec.turns and (taken := RESULTS.keys() & {*spec.info}):
         raise UsageError(f"a game's info cannot have the name {min(taken)!r}; choose another")
     if getattr(agent, "reads_simulator", False) and (isinstance(env, HostEnv) or spec.players):
