@@ -12,6 +12,8 @@ from jaxrl.names import AGENTS, SEARCH_AGENTS
 from jaxrl.runs.store.folder import read_config, read_metrics
 from tests.agents.small import RAW, small
 
+pytestmark = pytest.mark.extended
+
 KEY = jax.random.key(0)
 
 
@@ -45,7 +47,6 @@ def test_the_flags_train_resume_and_load(command):
     assert "rnd_scale: 1.0 -> 2.0" in command("train", "--out", "whole", "--rnd-scale", 2)[2]
 
 
-@pytest.mark.extended
 def test_the_bonus_finds_the_treasure_and_a_scale_of_0_is_the_plain_agent():
     env = jaxrl.make_env("DeepSea-v0", size=10)
     options = {"steps": 40_000, "eval_episodes": 1, "progress": False, **RAW}

@@ -17,6 +17,8 @@ from jaxrl.networks.latent import augmented
 from tests.agents.small import RAW, small
 from tests.agents.test_algorithms import DISCRETE, KEY, build, learn, the_target
 
+pytestmark = pytest.mark.extended
+
 approx = pytest.approx
 
 

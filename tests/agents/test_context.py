@@ -19,6 +19,8 @@ from tests.agents.small import RAW, small
 from tests.agents.test_algorithms import ONLINE, build, learn, other_target, the_target
 from tests.tiny import assert_same_runs
 
+pytestmark = pytest.mark.extended
+
 KEY = jax.random.key(0)
 QUIET = {"eval_episodes": 0, "progress": False}
 

@@ -16,6 +16,8 @@ from jaxrl.networks.normalized import BatchNorms, NormalizedMLP
 from tests.agents.small import RAW, small
 from tests.agents.test_algorithms import KEY, Noise, build, learn, the_target
 
+pytestmark = pytest.mark.extended
+
 
 class Level(nn.Module):
     @nn.compact

@@ -7,7 +7,8 @@ import pytest
 from gymnasium import spaces
 
 import jaxrl
-from tests.sample import others_extended
+
+pytestmark = pytest.mark.extended
 
 QUIET = {"progress": False, "hidden": [16], "learning_rate": 5e-3}
 
@@ -64,9 +65,7 @@ class TwoLaws:
         return is_normal, jaxrl.TimeStep.arrive(is_normal, reward=reward, terminated=True)
 
 
-@pytest.mark.parametrize(
-    "agent", others_extended(["c51", "rainbow", "qrdqn", "iqn", "miqn", "fqf", "tqc"])
-)
+@pytest.mark.parametrize("agent", ["c51", "rainbow", "qrdqn", "iqn", "miqn", "fqf", "tqc"])
 def test_each_distributional_agent_learns_known_distributions(agent):
     sizes = {"num_envs": 32, "rollout_length": 1, "updates_per_rollout": 1, "batch_size": 64}
     own = {"kappa": 0.0}

@@ -12,6 +12,8 @@ from jaxrl import UsageError
 from jaxrl.networks import NoisyDense
 from tests import tiny
 
+pytestmark = pytest.mark.extended
+
 REPLAY = {"warmup_steps": 0, "replay_capacity": 64, "batch_size": 4, "updates_per_rollout": 1}
 SMALL = {
     "dqn": REPLAY | {"polyak_rate": 0.1},

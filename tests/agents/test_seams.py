@@ -29,6 +29,8 @@ from tests.agents.test_algorithms import (
 )
 from tests.tiny import assert_same_runs, linear
 
+pytestmark = pytest.mark.extended
+
 KEY = jax.random.key(0)
 
 

@@ -12,6 +12,8 @@ from jaxrl.networks import GRUCore
 from jaxrl.runs.spec.builders import find_builder
 from tests.tiny import Corridor, linear
 
+pytestmark = pytest.mark.extended
+
 
 @pytest.mark.parametrize("host", [False, True])
 def test_a_sound_agent_passes_in_both_loops(host):
@@ -56,7 +58,6 @@ class Faulty(nn.Module):
 
 
 @pytest.mark.parametrize(("resets", "message"), [(True, "guessing"), (False, "outlives")])
-@pytest.mark.extended
 def test_memory_that_always_or_never_resets_is_named(resets, message):
     def faulty(spec, **settings):
         return jaxrl.agents.a2c(spec, core=Faulty(resets), shared_torso=True, **settings)
@@ -66,7 +67,6 @@ def test_memory_that_always_or_never_resets_is_named(resets, message):
     assert message in str(findings)
 
 
-@pytest.mark.extended
 def test_a_soft_agent_is_held_to_its_soft_values():
     findings = jaxrl.check("sac", temperature=0.5)
     assert findings, findings

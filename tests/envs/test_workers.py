@@ -20,6 +20,8 @@ from tests import tiny
 from tests.envs import simulators
 from tests.envs.simulators import Careless, Dice
 
+pytestmark = pytest.mark.extended
+
 SMALL = {"num_envs": 5, "rollout_length": 4, "hidden": (4,), "progress": False, "eval_episodes": 7}
 
 

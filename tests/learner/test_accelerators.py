@@ -19,6 +19,8 @@ from tests import tiny
 from tests.agents.small import TASKS, for_agent, small
 from tests.datasets.logs import random_play
 
+pytestmark = pytest.mark.extended
+
 _BRANCHES = "stablehlo.case", "stablehlo.if"
 _OUTSIDE_GRAPHS = {"stablehlo.while", "stablehlo.convolution", "stablehlo.custom_call"}
 

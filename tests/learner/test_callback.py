@@ -15,6 +15,8 @@ from jaxrl.learner.trainer import Trainer
 from tests.agents.small import plan_of, small
 from tests.envs.simulators import Dice
 
+pytestmark = pytest.mark.extended
+
 
 def trainer_of(loop, plan, monkeypatch):
     monkeypatch.setattr("jaxrl.learner.trainer._stepper_for", lambda *_: loop)

@@ -30,6 +30,7 @@ SETTINGS = {
 @pytest.mark.sampled
 # bc has no gamma, and the data of a search changes with it.
 @pytest.mark.parametrize("name", [x for x in AGENTS if x not in ("bc", *SEARCH_AGENTS)])
+@pytest.mark.extended
 def test_a_step_has_the_true_gradient_under_vmap_and_shard_map(name):
     def size_of_update(key, gamma, gravity):
         task = "Pendulum-v1" if name in CONTINUOUS_AGENTS else None

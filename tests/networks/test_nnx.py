@@ -17,6 +17,8 @@ from jaxrl.networks.nnx import redrawn
 from tests.agents.small import small
 from tests.agents.test_seams import layers_of
 
+pytestmark = pytest.mark.extended
+
 KEY, OTHER = jax.random.key(0), jax.random.key(1)
 X = jax.random.normal(KEY, (6, 4))
 
@@ -163,7 +165,6 @@ def built(spec, **settings):
     return jaxrl.agents.a2c(spec, torso=Torso(), **settings)
 
 
-@pytest.mark.extended
 def test_a_run_with_one_sweeps_resumes_in_another_process_and_exports(tmp_path):
     def command(*words):
         line = [

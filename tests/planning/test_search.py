@@ -116,6 +116,7 @@ def test_the_scripted_opponents_play_as_they_claim():
     assert not shallow.info["losses"].any()
 
 
+@pytest.mark.extended
 def test_a_game_from_the_command_line(command, tmp_path):
     sizes = "--hidden 8 --num-envs 4 --batch-size 8 --simulations 2 --warmup-steps 0 --n-step 2"
     line = f"train alphazero pgx/tic_tac_toe --steps 320 --eval-episodes 7 --out a {sizes}"
@@ -144,6 +145,7 @@ def test_a_game_from_the_command_line(command, tmp_path):
     assert action == exported.call(board, mask) == policy.distribution(board, None, mask).mode() > 5
 
 
+@pytest.mark.extended
 def test_a_search_of_ones_own_is_a_part():
     def worst(key, root, expand, explore):
         action = jnp.zeros_like(root.value, jnp.int32)

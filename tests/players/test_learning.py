@@ -17,6 +17,8 @@ from jaxrl.networks import QMixer, SumMixer
 from tests.agents.small import TASKS, small
 from tests.players.games import LIVES, Relay, RelayInPettingZoo, seen
 
+pytestmark = pytest.mark.extended
+
 KEY = jax.random.key(0)
 QUICK = {"gamma": 0.5, "hidden": (32,), "learning_rate": 5e-3, "progress": False}
 extended = pytest.mark.extended

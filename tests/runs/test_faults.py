@@ -19,6 +19,8 @@ from tests.agents.small import RAW, small
 from tests.fixtures.write import FIXTURES
 from tests.tiny import Corridor, linear
 
+pytestmark = pytest.mark.extended
+
 KEY = jax.random.key(0)
 train = partial(jaxrl.train, steps=64, eval_episodes=0, progress=False)
 
@@ -124,7 +126,6 @@ def test_diagnostics_change_no_result_and_can_begin_on_a_resume(tmp_path):
     assert not [name for name in metrics if ":" in name or name == "actor_updates"]
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize(
     ("agent", "task", "options"),
     [

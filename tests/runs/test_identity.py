@@ -32,6 +32,8 @@ from jaxrl.runs.spec.resolve import resolve
 from jaxrl.runs.store.folder import read_config
 from tests import tiny
 
+pytestmark = pytest.mark.extended
+
 QUICK = {"steps": 32, "eval_episodes": 2, "progress": False}
 
 

@@ -14,7 +14,7 @@ from jaxrl.runs.spec.search import Range, Search
 from jaxrl.runs.store.lineage import ancestry, winners
 from tests import tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [pytest.mark.extended, pytest.mark.filterwarnings("ignore::UserWarning")]
 
 RATES = Search(grid={}, random={"learning_rate": Range("log", 1e-4, 1.0, False)})
 pbt = partial(jaxrl.sweep, tiny.linear, sampler="pbt", eval_episodes=2, progress=False)

@@ -37,6 +37,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("number", "error"), [(signal.SIGINT, KeyboardInterrupt), (signal.SIGTERM, SystemExit)]
 )
+@pytest.mark.extended
 def test_a_signal_saves_and_the_same_call_resumes_exactly(tmp_path, unbroken, number, error):
     with pytest.raises(error):
         train(out=tmp_path, callback=signal_at(800, number))
@@ -49,6 +50,7 @@ def test_a_signal_saves_and_the_same_call_resumes_exactly(tmp_path, unbroken, nu
     assert_same_runs(tmp_path, unbroken)
 
 
+@pytest.mark.extended
 def test_sigkill_at_any_moment_changes_no_bit(tmp_path, command):
     words = ["train", "dqn", "CartPole-v1", "--steps", "8k", "--prioritized", "--memory", "gru"]
     words += ["--hidden", "4", "--memory-size", "4", "--batch-size", "4", "--eval-episodes", "0"]

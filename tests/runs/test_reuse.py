@@ -14,6 +14,8 @@ import jaxrl
 from jaxrl import UsageError
 from tests.tiny import linear
 
+pytestmark = pytest.mark.extended
+
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
 # With these, training changes no weight, and one iteration hardly changes a normaliser.
 STILL = {"learning_rate": 0.0, "steps": 2, "num_envs": 2, "rollout_length": 1, "hidden": [3]}

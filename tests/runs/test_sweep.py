@@ -14,6 +14,8 @@ from jaxrl.runs.store.folder import read_summary
 from tests import tiny
 from tests.tiny import assert_same_runs, linear, start, wait_for
 
+pytestmark = pytest.mark.extended
+
 SMALL = {"steps": 160, "eval_episodes": 4, "progress": False}
 sweep = partial(jaxrl.sweep, linear, "CartPole-v1", **SMALL)
 
@@ -133,7 +135,6 @@ def test_a_setting_may_matter_at_some_points_only():
     assert "prioritized" not in experiment.config
 
 
-@pytest.mark.extended
 def test_gymnasium_workers_and_submitit_jobs_equal_one_process(tmp_path, monkeypatch):
     run = partial(jaxrl.sweep, linear, "gymnasium:CartPole-v1", grid={"gamma": [0.5, 0.9]}, **SMALL)
     alone, rows = run(workers=1, confirm_seeds=0), []
@@ -146,7 +147,6 @@ def test_gymnasium_workers_and_submitit_jobs_equal_one_process(tmp_path, monkeyp
 
 
 @pytest.mark.parametrize("victim", [0, 1])
-@pytest.mark.extended
 def test_killing_one_host_stops_the_other_and_a_restart_resumes(tmp_path, victim):
     words = [
         "sweep",
