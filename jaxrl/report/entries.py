@@ -29,6 +29,11 @@ def as_places(places: Place | Sequence[Place]) -> Sequence[Place]:
     return [places] if isinstance(places, str | os.PathLike) else places
 
 
+def are_unequal(budgets: Sequence[int]) -> bool:
+    """Whether budgets differ by more than rounding."""
+    return max(budgets) > _EQUAL_BUDGETS * min(budgets)
+
+
 def gather(
     paths: Sequence[Place],
     view: View | None = None,
@@ -163,7 +168,7 @@ def _unlike_footing(entries: Sequence[Entry], view: View) -> list[str]:
         task: [entry.steps for entry in own.values() if entry.count("finished")] or [0]
         for task, own in leaders(entries).items()
     }
-    if uneven := [task for task, own in budgets.items() if max(own) > _EQUAL_BUDGETS * min(own)]:
+    if uneven := [task for task, own in budgets.items() if are_unequal(own)]:
         notes.append(f"The runs took unequal numbers of steps on {', '.join(uneven)}.")
     if not view.is_return:
         if silent := dict.fromkeys(one.source for one in entries if one.column is None):

@@ -10,6 +10,7 @@ from jaxrl import analysis
 from jaxrl.analysis import plots
 from jaxrl.report import curves
 from jaxrl.report.aggregates import CURVE, HEADINGS, Aggregate
+from jaxrl.report.entries import are_unequal
 from jaxrl.report.entry import View
 from jaxrl.report.figures import MOST_LINES, Drawing, chances
 
@@ -63,7 +64,7 @@ def _aggregate_curve(
         colors=colors,
     )
     caption = curves.caption(entries, view, over="all tasks and seeds")
-    if any(len({own[x].steps for own in aggregate.tasks.values()}) > 1 for x in names):
+    if any(are_unequal([own[x].steps for own in aggregate.tasks.values()]) for x in names):
         caption += " A task with a smaller budget keeps its last level."
     caption += _only(MOST_LINES, names)
     return Drawing(SECTION, CURVE, caption, figure, numbers=f"{CURVE}.csv")
