@@ -84,7 +84,7 @@ def alphazero() -> Node:
     batch_size=128,
     updates_per_rollout=8,
     learning_rate=3e-3,
-    replay_capacity=100_000,
+    replay_capacity=10_000,  # Targets rest on stored searches, so old ones hold learning back.
     epsilon_start=0.6,
     epsilon_end=0.15,
     epsilon_repeat=8,
