@@ -58,7 +58,7 @@ def _more_help(line: Arguments) -> Sections:
     with suppress(UsageError):  # Some defaults depend on others.
         if spec:
             built = builder.build(spec, {})
-            name, tuned = built.name, tuned | built.settings
+            name, tuned = built.name, {**tuned, **built.settings}
     topics = find_builder(name).function.topics() if name in AGENTS else {}  # type: ignore[attr-defined]
     for topic in TOPICS:
         if own := {k: x for k, x in declared.items() if topics.get(k, TOPICS[0]) == topic}:

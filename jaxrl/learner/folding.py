@@ -96,7 +96,9 @@ class Folded:
             return jnp.repeat(jnp.expand_dims(x, joint.first.ndim), count, joint.first.ndim)
 
         obs, is_over = self.lineup.shown(own["obs"]), for_each(joint.last)
-        flags = {name: for_each(getattr(joint, name)) for name in ("reward", "discount", "first")}
+        flags: Any = {
+            name: for_each(getattr(joint, name)) for name in ("reward", "discount", "first")
+        }
         if is_team(self.inner):
             # At a time limit, those who were still playing count in the value of what follows.
             team = {PRESENT: ((own["discount"] > 0) & (~own["last"] | is_over))[..., None]}

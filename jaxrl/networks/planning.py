@@ -1,7 +1,7 @@
 """The heads of agents that search: a policy and a value, and a model that looks ahead."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import flax.linen as nn
 import jax
@@ -23,6 +23,8 @@ _ZERO = nn.initializers.zeros
 class Forecast:
     """What a head expects of R positions, and of those after each of K actions.
 
+    A head without a model gives None for the last three.
+
     Attributes:
         logits: The policy, `[K + 1, R, A]`.
         value: For the side to move, `[K + 1, R]`.
@@ -33,9 +35,9 @@ class Forecast:
 
     logits: Array
     value: Array
-    reward: Array | None = None
-    moves_again: Array | None = None
-    latent: Array | None = None
+    reward: Any = None
+    moves_again: Any = None
+    latent: Any = None
 
 
 class PolicyValueHead(Head):
@@ -66,7 +68,7 @@ class ModelHead(Head):
         dynamics = MLP(self.hidden, self.activation, name="dynamics", **self.inits)
         change = Dense(self.latent_size, name="change", **self.inits)
         outcome = Dense(2, kernel_init=_ZERO, name="outcome")
-        layers = {"hidden": self.hidden, "activation": self.activation}
+        layers: Any = {"hidden": self.hidden, "activation": self.activation}
         predict = PolicyValueHead(self.num_actions, name="prediction", **layers, **self.inits)
 
         encode = Dense(self.latent_size, name="encoding", **self.inits)

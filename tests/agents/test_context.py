@@ -100,9 +100,9 @@ def vector_stairs():
     [
         (Stairs(), {}),
         (HostStairs, {}),
-        pytest.param(vector_stairs, {}, marks=pytest.mark.extended),
-        pytest.param(HostStairs, {"env_workers": 2}, marks=pytest.mark.extended),
-        pytest.param(HostStairs, {"policy_lag": 1}, marks=pytest.mark.extended),
+        (vector_stairs, {}),
+        (HostStairs, {"env_workers": 2}),
+        (HostStairs, {"policy_lag": 1}),
     ],
     ids=["jax", "gymnasium", "vector", "workers", "lag"],
 )

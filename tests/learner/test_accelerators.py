@@ -111,11 +111,7 @@ def test_nor_do_pictures_add_ons_or_data_sets(name, task, settings):
         ("dqn", {"prioritized": True, "warmup_steps": 20}),
         ("td3", {"warmup_steps": 20}),
         ("ppo", {}),
-        pytest.param(
-            "sac",
-            {"num_critics": 3, "layer_norm": True, "memory": "gru"},
-            marks=pytest.mark.extended,
-        ),
+        ("sac", {"num_critics": 3, "layer_norm": True, "memory": "gru"}),
         ("pqn", {"memory": "lstm"}),
     ],
 )

@@ -129,9 +129,7 @@ class Critic(Torso):
             },
         ),
         ("sac", {"critic_network": Critic(), "num_critics": 3}),
-        pytest.param(
-            "ppo", {"torso": Torso(), "compute_dtype": "bfloat16"}, marks=pytest.mark.extended
-        ),
+        ("ppo", {"torso": Torso(), "compute_dtype": "bfloat16"}),
     ],
 )
 def test_every_place_takes_one_and_each_seed_has_its_own_weights(name, parts):

@@ -21,7 +21,6 @@ pytestmark = pytest.mark.extended
 
 KEY = jax.random.key(0)
 QUICK = {"gamma": 0.5, "hidden": (32,), "learning_rate": 5e-3, "progress": False}
-extended = pytest.mark.extended
 
 
 def obs_at(time):
@@ -33,9 +32,9 @@ def obs_at(time):
     [
         ("mappo", {}),
         ("qmix", {"spr_scale": 1.0}),
-        pytest.param("ppo", {}, marks=extended),
-        pytest.param("vdn", {"memory": "gru"}, marks=extended),
-        pytest.param("sac", {"separate_weights": True}, marks=extended),
+        ("ppo", {}),
+        ("vdn", {"memory": "gru"}),
+        ("sac", {"separate_weights": True}),
     ],
 )
 def test_the_action_of_a_player_that_is_absent_changes_no_gradient(name, settings):
@@ -62,8 +61,8 @@ def test_the_action_of_a_player_that_is_absent_changes_no_gradient(name, setting
     ("name", "task"),
     [
         ("vdn", Relay()),
-        pytest.param("mappo", RelayInPettingZoo, marks=extended),
-        pytest.param("qmix", Relay(), marks=extended),
+        ("mappo", RelayInPettingZoo),
+        ("qmix", Relay()),
     ],
 )
 def test_a_reward_after_a_players_death_reaches_the_teams_value(name, task):
@@ -78,7 +77,7 @@ def test_a_reward_after_a_players_death_reaches_the_teams_value(name, task):
         policy.values(obs_at(0), action=actions)
 
 
-@pytest.mark.parametrize("is_apart", [pytest.param(False, marks=extended), True])
+@pytest.mark.parametrize("is_apart", [False, True])
 def test_independent_learners_each_learn_their_own_return(is_apart, command):
     settings = QUICK | {"separate_weights": is_apart, "n_step": 1, "out": "run"}
     jaxrl.train("dqn", RelayInPettingZoo, steps=6000, **settings)
@@ -108,7 +107,6 @@ def test_independent_learners_each_learn_their_own_return(is_apart, command):
     assert actions == {"early": 6, "late": 2, "steady": 0}
 
 
-@extended
 @pytest.mark.parametrize(("name", "score", "last"), [("vdn", 7, 6.5), ("qmix", 8, 8)])
 def test_only_qmix_represents_the_two_step_game(name, score, last):
     result = two_step_game.train(name, progress=False)
@@ -117,14 +115,12 @@ def test_only_qmix_represents_the_two_step_game(name, score, last):
     assert result.policy().values(both[0], action=both[1]) == pytest.approx(last, abs=0.3)
 
 
-@extended
 @pytest.mark.parametrize("name", ["mappo", "qmix"])
 def test_a_team_passes_the_probes_and_so_bootstraps_at_a_time_limit(name):
     findings = jaxrl.check(name)
     assert [one.status for one in findings.findings[:4]] == ["ok"] * 4, findings
 
 
-@extended
 def test_a_team_with_memory_is_exported_to_onnx(command):
     sizes = {"memory": "gru", "memory_size": 4, "steps": 16, "eval_episodes": 0}
     jaxrl.train("mappo", Relay(), out="run", **QUICK | sizes)

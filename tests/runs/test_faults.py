@@ -154,7 +154,7 @@ def test_the_actors_loss_is_a_mean_over_the_updates_in_which_it_moved():
 
 @pytest.mark.parametrize(
     ("name", "task"),
-    [("rainbow", "CartPole-v1"), pytest.param("ppo", Corridor, marks=pytest.mark.extended)],
+    [("rainbow", "CartPole-v1"), ("ppo", Corridor)],
 )
 def test_a_healthy_run_holds_no_nan(name, task):
     agent, env = small(name, jaxrl.make_env(task))

@@ -251,8 +251,8 @@ def passes_on(spec, **settings):
         ("a2c", "CartPole-v1", {"hidden": (2,)}, True),
         (takes_nothing, "gymnasium:CartPole-v1", {}, False),
         (passes_on, "CartPole-v1", {"gamma": 0.5}, True),
-        pytest.param(passes_on, Prizes, {"gamma": 0.5}, True, marks=pytest.mark.extended),
-        pytest.param("a2c", "gymnasium:CartPole-v1", {}, False, marks=pytest.mark.extended),
+        (passes_on, Prizes, {"gamma": 0.5}, True),
+        ("a2c", "gymnasium:CartPole-v1", {}, False),
     ],
 )
 def test_train_builds_the_agent_at_most_three_times(

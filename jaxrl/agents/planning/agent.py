@@ -208,9 +208,9 @@ class Planner(NetworkAgent):
 
     def _drift(self, policy: PolicyState, expected: Forecast, window: Rollout) -> Array:
         """How far the model's states are from those of the rows that followed each sample."""
-        guessed = expected.latent[1:]  # type: ignore[index]
+        guessed = expected.latent[1:]
         rows = merge_time(jax.tree.map(lambda x: x[1 : len(guessed) + 1], window.timestep))
-        seen = self._forecast(policy, _unstacked(rows)).latent.reshape(guessed.shape)  # type: ignore[union-attr]
+        seen = self._forecast(policy, _unstacked(rows)).latent.reshape(guessed.shape)
         return jnp.where(window.valid[: len(guessed)], ((guessed - seen) ** 2).sum(-1), 0).mean(0)
 
     def _losses(self, expected: Forecast, targets: Targets, mask: Array | None) -> Metrics:

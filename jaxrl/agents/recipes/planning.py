@@ -43,9 +43,9 @@ def _num_actions(spec: EnvSpec) -> int:
     return int(spec.action_space.n)
 
 
-def _planner(model: Node, head: type, widths: tuple[int, ...]) -> Node:
+def _planner(model: Node, kind: type, widths: tuple[int, ...]) -> Node:
     actions, encoder = part(_num_actions), networks.ENCODER.but(frame_stack=1)
-    head = networks.head(head, widths, num_actions=actions)
+    head = networks.head(kind, widths, num_actions=actions)
     network = networks.network(head, networks.torso_for(encoder), encoder)
     reader = common.TRANSITIONS.but(frame_stack=1, n_step=1)
     return part(
