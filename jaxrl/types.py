@@ -345,7 +345,7 @@ class Agent(Protocol):
     One that learns from the rewards and episodes of a whole team has `is_team = True`.
     One that can play both sides of a game of turns has `takes_turns = True`.
     One that tries actions in the task has `reads_simulator = True`, and gets `timestep.simulator`.
-    One that acts by a search has `searches = True`. A `Policy` then acts by its `distribution`.
+    One that acts by a search has `searches = True`. A `Policy` then gives `act` `search=False`.
     """
 
     @property
@@ -407,6 +407,11 @@ def has_memory(agent: Agent) -> bool:
 def is_stochastic(agent: Agent) -> bool:
     """Whether the policy that an agent learns is a distribution, and so has a sampled score."""
     return bool(getattr(agent, "is_stochastic", hasattr(agent, "distribution")))
+
+
+def searches(agent: Agent) -> bool:
+    """Whether an agent acts by a search, unless it is told to use its network alone."""
+    return bool(getattr(agent, "searches", False))
 
 
 def is_team(agent: Agent) -> bool:

@@ -15,7 +15,7 @@ from jaxrl.envs.host.masks import flat_mask
 from jaxrl.envs.host.outputs import convert_observation
 from jaxrl.errors import UsageError
 from jaxrl.spaces import array_dtype, mask_size, space_tree, to_env_action, zero_timestep
-from jaxrl.types import Agent, EnvSpec, PyTree, Step, TimeStep
+from jaxrl.types import Agent, EnvSpec, PyTree, Step, TimeStep, searches
 
 
 def _one(batched: PyTree) -> PyTree:
@@ -206,10 +206,8 @@ class Policy:
     def _act(self) -> Callable[..., Any]:
         def act(parameters: PyTree, memory: PyTree, row: TimeStep, key: Array | None) -> Any:
             explore, key = key is not None, jax.random.key(0) if key is None else key
-            if getattr(self.agent, "searches", False):
-                choice = self.agent.distribution(parameters, memory, row)  # type: ignore[attr-defined]
-                return choice.sample(key) if explore else choice.mode(), memory
-            chosen = self.agent.act(key, parameters, memory, row, Step.final(), explore=explore)
+            how = {"explore": explore} | ({"search": False} if searches(self.agent) else {})
+            chosen = self.agent.act(key, parameters, memory, row, Step.final(), **how)
             return chosen[:2]
 
         return jax.jit(act)

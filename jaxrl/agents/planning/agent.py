@@ -127,8 +127,12 @@ class Planner(NetworkAgent):
         step: Step,
         *,
         explore: bool,
-    ) -> tuple[Array, PyTree, Move]:
-        """The extras are what the search found."""
+        search: bool = True,
+    ) -> tuple[Array, PyTree, Move | None]:
+        """The extras are what the search found. Without `search` the network acts alone."""
+        if not search:
+            prior = self.distribution(policy, memory, timestep)
+            return prior.sample(key) if explore else prior.mode(), memory, None
         search_key, stray_key = random.split(key)
         acting = Acting(
             forecast=partial(self._forecast, policy),
