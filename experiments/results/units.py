@@ -20,7 +20,7 @@ NORMAL_QUANTILES = {0.1: -1.2816, 0.9: 1.2816}
 ROWS: list[tuple[str, str, dict[str, Any]]] = [
     *((name, "CartPole-v1", {}) for name in ("ppo", "pqn", "dqn", "c51", "qrdqn", "iqn")),
     ("ppo", "Pendulum-v1", {}),
-    ("sac", "Pendulum-v1", {"steps": 8000}),
+    ("sac", "Pendulum-v1", {"steps": 14_000}),
 ]
 
 
