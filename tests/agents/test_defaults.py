@@ -186,3 +186,10 @@ def test_an_agent_without_a_distribution_has_no_sampled_score(command):
     code, _, error = command("eval", FIXTURES / "format-1" / "dqn-long", "--sample")
     assert code != 0
     assert "no distribution" in error
+
+
+@pytest.mark.extended
+def test_crossq_learns_from_normalised_rewards():
+    sizes = {"hidden": (64, 64), "critic_hidden": (64, 64), "steps": 14_000, "eval_episodes": 20}
+    result = jaxrl.train("crossq", "Pendulum-v1", tuned=False, progress=False, **sizes)
+    assert result.eval_returns[0] > -500  # With no critic_scale it scores about -1,500.

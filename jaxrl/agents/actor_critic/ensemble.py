@@ -22,6 +22,7 @@ class Ensemble(nn.Module):
 
     With `num_actions`, they read no action, and give the outputs of every one: `[R, A, C, N]`.
     With `together` they run as one batched product, whose layers cannot be watched from outside.
+    A `scale` multiplies their outputs.
     """
 
     layers: nn.Module
@@ -29,6 +30,7 @@ class Ensemble(nn.Module):
     outputs: int
     num_actions: int | None = None
     together: bool = False
+    scale: float | None = None
 
     @nn.compact
     def __call__(
@@ -67,7 +69,8 @@ class Ensemble(nn.Module):
     @nn.nowrap
     def run(self, inputs: Any, train: bool, *modules: Any) -> Any:
         """The outputs of the critic with these modules."""
-        return modules[1](modules[0](inputs, train))
+        outputs = modules[1](modules[0](inputs, train))
+        return outputs if self.scale is None else self.scale * outputs
 
     @nn.nowrap
     def _together(self, inputs: Any, subset: Array | None, train: bool) -> list[Array]:

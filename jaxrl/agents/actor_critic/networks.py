@@ -80,6 +80,9 @@ def ensemble(
         float | None, About("The share of the critics' units that is dropped.", at_least=0, below=1)
     ] = None,
     critic_layer_norm: Annotated[bool, About("Put layer norm in the critics alone.")] = False,
+    critic_scale: Annotated[
+        float | None, About("Multiply the outputs of the critics by this.", above=0)
+    ] = None,
 ) -> Ensemble:
     """The critics' head, in which each gives `outputs` numbers for an action."""
     each = layers(
@@ -87,7 +90,7 @@ def ensemble(
     )
     each_action = actions.code_size if isinstance(actions, DiscreteActions) else None
     together = isinstance(each, MLP) or num_critics > 2
-    return Ensemble(each, num_critics, outputs, each_action, together=together)
+    return Ensemble(each, num_critics, outputs, each_action, together=together, scale=critic_scale)
 
 
 def own_ensemble(

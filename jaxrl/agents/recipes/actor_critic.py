@@ -141,6 +141,8 @@ def _actor_critic(kind: type, actions: Node, head: Node, critic: Node, outputs: 
     )
     normalized = replace(given("layer_norm"), harmless=True)
     ensemble = _ENSEMBLE.but(outputs=outputs).unless(normalized, "critic_layer_norm")
+    if getattr(outputs, "name", None) == "num_atoms":  # Logits are not in the unit of reward.
+        ensemble = ensemble.but(critic_scale=None)
     undelayed = Condition(lambda x: x.policy_delay == 1, "without policy_delay", harmless=True)
     turns = part(Turns).unless(undelayed, "delay_targets")
     return part(kind, **_networks(actions, head, ensemble)).but(
@@ -222,6 +224,8 @@ def sac() -> Node:
     polyak_rate=None,
     policy_delay=3,
     adam_beta1=0.5,
+    # With no target network, the jitter of batch norm would drown a normalised reward.
+    normalized={"temperature": 0.01, "critic_scale": 0.01},
 )
 def crossq() -> Node:
     """CrossQ (Bhatt et al., 2024): `sac` with batch renormalisation in place of target networks."""

@@ -20,7 +20,14 @@ READ_BY = {
     "core": ("memory", "memory_window"),
     "head": ("activation", "squash_log_std"),
     "actor": (),
-    "values": ("support_min", "support_max", "rescale_values", "hl_gauss", "normalize_rewards"),
+    "values": (
+        "support_min",
+        "support_max",
+        "rescale_values",
+        "hl_gauss",
+        "normalize_rewards",
+        "critic_scale",
+    ),
 }
 
 
