@@ -23,7 +23,7 @@ from experiments import publishing
 from experiments.results.random_scores import random_returns
 from jaxrl import analysis
 
-PAGES = dict.fromkeys(["benchmark-tasks", "newer-agents", "suites", "abilities"], "results.md")
+PAGES = dict.fromkeys(["benchmark-tasks", "few-steps", "suites", "abilities"], "results.md")
 PAGES |= {"deictic": "deictic.md", "untuned": "defaults.md", "players": "players.md"}
 PAGES |= {"search": "search.md"}
 
