@@ -112,8 +112,11 @@ assert "jax" not in sys.modules
 
 def test_an_agents_help_shows_its_settings_as_tuned(command):
     out = command("train", "dqn", "CartPole-v1", "--help")[1]
-    assert "--[no-]prioritized" in out
-    assert "How many rewards a target sums [5]" in out
+    sections = {x.partition(":")[0]: " ".join(x.split()) for x in out.split("\n\n")}
+    own = [title for title in sections if title.startswith("Settings of dqn")]
+    assert "--learning-rate FLOAT" in sections[own[0]]
+    assert "--[no-]prioritized" in sections["Settings of dqn, replay"]
+    assert "a target sums. The default is 5." in sections["Settings of dqn, replay"]
     assert "--env.gravity FLOAT" in out
 
 

@@ -67,6 +67,7 @@ CONFIGURATIONS = [
     ("cnn-policy-small", ATARI, "logits", SMALL + dense(2592, 256, A)),
     ("board-policy", array(B, 8, 8, 1), "logits", BOARD + dense(32, A)),
     ("board-policy", array(B, 8, 8, 1), "gaussian", BOARD + dense(32, A) + A),
+    ("board-lines", array(B, 6, 7, 2), "logits", conv(4, 2, 96) + dense(3 * 4 * 96, 96, A)),
     ("dropout-mlp", VECTOR, "logits", dense(7, 100, 100, A)),
     ("window-lstm-q", array(B, 3, 7), "q", WINDOW + dense(128, 100, A)),
     ("minatar", array(B, 10, 10, 4, dtype=bool), "q", conv(3, 4, 16) + dense(1024, 128, A)),
