@@ -40,9 +40,10 @@ def _settings_as_they_were(config: Mapping[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {"epsilon_repeat": 1} if "epsilon_end" in had else {}
     if "normalize_rewards" in had and config.get("normalize_rewards", True):
         found |= {"return_bound": None, "continue_returns": False}
-        found |= {"critic_scale": None} if config.get("agent") == "crossq" else {}
     if "num_critics" in had and "expectile" not in had:
         found["critic_layer_norm"] = False
+    if "joint_pass" in had and config.get("num_atoms") is None:
+        found["critic_scale"] = None
     return {name: value for name, value in found.items() if name not in had}
 
 
