@@ -190,6 +190,8 @@ def trainer(case):
         del settings["steps"]
         if case["agent"] == "sac":  # A faster softmax can settle before the critics know anything.
             settings["learning_rate"] = 3e-3
+    if (case["agent"], case["search"]) == ("sac", "pbt"):  # The same holds for a drawn rate.
+        settings["random"] = {"learning_rate": [2e-3, 3e-3]}
     train = jaxrl.train if case["search"] == "none" else jaxrl.sweep
     return partial(train, case["agent"], task, **settings), fork.InGymnasium(**form)
 
