@@ -74,8 +74,6 @@ def test_pgx_gives_rewards_and_masks():
             break
     assert row.discount == 0
     assert score > 0
-    with pytest.raises(UsageError, match="one player"):
-        from_pgx(pgx.make("tic_tac_toe"))
 
 
 def test_playground_repeats_actions_and_truncates():

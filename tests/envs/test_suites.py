@@ -130,7 +130,7 @@ def test_any_text_entry_is_left_out():
 @pytest.mark.parametrize("suite", SUITES)
 def test_a_missing_package_gives_the_line_that_installs_it(suite, monkeypatch):
     monkeypatch.setitem(sys.modules, SUITES[suite].module, None)
-    (name,) = (name for name in SUITE_EXAMPLES if name.startswith(f"{suite}/"))
+    name = next(name for name in SUITE_EXAMPLES if name.startswith(f"{suite}/"))
     with pytest.raises(UsageError, match=rf"pip install '\.\[{suite.lower()}\]'"):
         jaxrl.make_env(name)
 
@@ -142,7 +142,7 @@ def test_a_missing_package_gives_the_line_that_installs_it(suite, monkeypatch):
         ("Jumanji/Snake-v1", {"colour": 3}, "cannot be made with.*colour"),
         ("Jumanji/Snake-v1", {"max_episode_steps": 10**6}, "raise its own limit"),
         ("Jumanji/LevelBasedForaging-v0", {}, "several agents"),
-        ("Pgx/tic_tac_toe", {}, "one player"),
+        ("Pgx/sparrow_mahjong", {}, "one or two players"),
         ("EnvPool/CartPole-v1", {"num_envs": 3}, "sets EnvPool's num_envs itself"),
     ],
 )

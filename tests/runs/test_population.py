@@ -120,7 +120,7 @@ def test_a_population_copies_weights_revives_the_diverged_and_resumes_exactly(tm
         whole.best["eval_returns"],
     )
     files = write_report([whole.folder], tmp_path / "report.html")
-    assert list(files.glob("*-schedule.pdf"))
+    assert list(files.glob("*-schedule-of-learning*rate.pdf"))
 
 
 def test_on_a_gymnasium_task_a_copy_takes_the_weights_of_its_source():
