@@ -65,10 +65,15 @@ def step_envs(env: Env, keys: Array, states: PyTree, actions: Array) -> tuple[Py
     return jax.vmap(lambda *one: _conformed(env, *env.step(*one)))(keys, states, actions)
 
 
+def row_with_simulator(env: Env, row: TimeStep, states: PyTree) -> TimeStep:
+    """A row in which moves can be tried from the instances' `states`."""
+    return replace(row, simulator=Simulator(states, partial(step_envs, env)))
+
+
 def with_simulator(agent: Agent, env: Env, row: TimeStep, states: PyTree = None) -> TimeStep:
     """A row as `act` takes it. Without `states`, new episodes stand in, which give the shapes."""
     if not getattr(agent, "reads_simulator", False):
         return row
     if states is None:
         states = reset_envs(env, random.split(random.seed_key(0), len(row.first)))[0]
-    return replace(row, simulator=Simulator(states, partial(step_envs, env)))
+    return row_with_simulator(env, row, states)

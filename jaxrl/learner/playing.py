@@ -13,7 +13,13 @@ from jaxrl.cpu import random
 from jaxrl.distributions import Categorical
 from jaxrl.errors import UsageError
 from jaxrl.learner.episodes import add_exactly
-from jaxrl.learner.instances import loop_ready, reset_envs, step_envs, with_simulator
+from jaxrl.learner.instances import (
+    loop_ready,
+    reset_envs,
+    row_with_simulator,
+    step_envs,
+    with_simulator,
+)
 from jaxrl.learner.keys import Stream
 from jaxrl.spaces import mask_size
 from jaxrl.types import (
@@ -22,7 +28,6 @@ from jaxrl.types import (
     EnvSpec,
     HostBatch,
     PyTree,
-    Simulator,
     Step,
     TimeStep,
     is_stochastic,
@@ -81,6 +86,12 @@ def final_choice(
     return jax.lax.cond(sample, partial(act, True), partial(act, False))
 
 
+def check_opponent(spec: EnvSpec, opponent: Opponent | None) -> None:
+    """Refuse an opponent where there is no other side to play."""
+    if opponent is not None and not spec.turns:
+        raise UsageError(f"an opponent needs a game of turns, which {spec.name} is not")
+
+
 def random_opponent(spec: EnvSpec) -> Opponent:
     """The player for whom every legal move is as likely."""
 
@@ -117,8 +128,7 @@ def play_in_jax(
         opponent: Plays the other side in a game of turns, by default at random. The agent starts
             every other game. A return is then the agent's, and the info has the `RESULTS`.
     """
-    if opponent is not None and not env.spec.turns:
-        raise UsageError(f"an opponent needs a game of turns, which {env.spec.name} is not")
+    check_opponent(env.spec, opponent)
     reset_key, play_key = random.split(
         random.fold_in(random.fold_in(key, Stream.EVALUATION), number)
     )
@@ -135,7 +145,7 @@ def play_in_jax(
         sign: Array | float = 1.0
         if env.spec.turns:
             is_own = (row.to_move == first_mover) == starts
-            seen = replace(row, simulator=Simulator(envs, partial(step_envs, env)))
+            seen = row_with_simulator(env, row, envs)
             reply = (opponent or random_opponent(env.spec))(random.fold_in(keys[0], 1), seen)
             action, sign = jnp.where(is_own, action, reply), jnp.where(is_own, 1.0, -1.0)
         envs, row = step_envs(env, keys[1:], envs, action)

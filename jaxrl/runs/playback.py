@@ -17,7 +17,14 @@ from jaxrl.errors import UsageError
 from jaxrl.learner.evaluator import Evaluator
 from jaxrl.learner.keys import without_keys
 from jaxrl.learner.plan import Plan
-from jaxrl.learner.playing import Opponent, Scores, final_choice, most_steps, play_on_host
+from jaxrl.learner.playing import (
+    Opponent,
+    Scores,
+    check_opponent,
+    final_choice,
+    most_steps,
+    play_on_host,
+)
 from jaxrl.learner.pure import MOST_ITERATIONS
 from jaxrl.learner.searchable import check_searchable
 from jaxrl.runs.policy import Policy
@@ -43,8 +50,7 @@ def evaluate(
 
     In a game of turns it plays the `opponent`, as in `play_in_jax`.
     """
-    if opponent is not None and not env.spec.turns:
-        raise UsageError(f"an opponent needs a game of turns, which {env.spec.name} is not")
+    check_opponent(env.spec, opponent)
     check_searchable(policy.agent, env)
     if sample and not (is_stochastic(policy.agent) or env.spec.turns):
         raise UsageError(

@@ -76,3 +76,40 @@ class Cards:
         card = state[1] if key is None else jax.random.bernoulli(key)
         how = {"terminated": True, "to_move": 1 if self.turns else None}
         return state, jaxrl.TimeStep.arrive(1, card == action, **how)
+
+
+@dataclass(frozen=True)
+class Hands:
+    """Each side is dealt one of many hands, and sees only its own. The higher one wins."""
+
+    spec = jaxrl.EnvSpec(
+        observation_space=spaces.Box(0, 10**5, (1,)), action_space=spaces.Discrete(2), turns=True
+    )
+
+    def reset(self, key):
+        hands = jax.random.randint(key, (2, 1), 0, 10**5)
+        return hands, jaxrl.TimeStep.start(hands[0], to_move=0)
+
+    def step(self, key, hands, action):
+        reward = jnp.sign(hands[0, 0] - hands[1, 0])
+        return hands, jaxrl.TimeStep.arrive(hands[1], reward, terminated=True, to_move=1)
+
+
+@dataclass(frozen=True)
+class Pennies:
+    """One side lays a coin, which may be `shown`. The other wins the `stake` by matching it."""
+
+    shown: bool = False
+    stake: float = 1.0
+    spec = jaxrl.EnvSpec(
+        observation_space=spaces.Discrete(3), action_space=spaces.Discrete(2), turns=True
+    )
+
+    def reset(self, key):
+        return jnp.int32(-1), jaxrl.TimeStep.start(0, to_move=0)
+
+    def step(self, key, coin, action):
+        is_over = coin >= 0
+        reward = self.stake * is_over * jnp.where(action == coin, 1, -1)
+        obs = 1 + action * self.shown
+        return action, jaxrl.TimeStep.arrive(obs, reward, terminated=is_over, to_move=1 - is_over)

@@ -173,6 +173,7 @@ REFUSALS = [
     *(("muzero", games.Cards(x), "random numbers") for x in ("step", "kept")),
     *(("alphazero", games.Cards(x, False), "random numbers") for x in ("step", "kept")),
     *(("alphazero", games.Cards("dealt", turns), "hidden cards") for turns in (True, False)),
+    *(("alphazero", game, "hidden cards") for game in (games.Hands(), games.Pennies())),
     ("alphazero", jaxrl.make_env("CartPole-v1", hide=(1,)), "holds more than"),
     ("muzero", replace(TREE, nodes=((2, (games.END, 0), (games.END, 1)),)), "0 or 1"),
 ]
@@ -195,6 +196,34 @@ def test_the_pure_learner_refuses_the_same_under_jit_and_training_needs_a_search
         jax.eval_shape(partial(run, env=games.Cards("dealt")), jax.random.key(0))
     with pytest.raises(jaxrl.UsageError, match="simulations must be above 0"):
         jax.eval_shape(partial(run, simulations=0), jax.random.key(0))
+
+
+def test_a_task_with_traced_settings_is_held_to_the_same():
+    def build(env):
+        jaxrl.make_learner(jaxrl.agents.alphazero(env.spec, **SMALL), env, steps=64)
+
+    jax.eval_shape(lambda stake: build(games.Pennies(True, stake)), 1.0)
+    with pytest.raises(jaxrl.UsageError, match="holds more than"):
+        jax.eval_shape(lambda stake: build(games.Pennies(False, stake)), 1.0)
+    with pytest.raises(jaxrl.UsageError, match="holds more than"):
+        jax.eval_shape(lambda g: build(jaxrl.make_env("CartPole-v1", gravity=g, hide=(1,))), 9.8)
+
+
+@pytest.mark.parametrize("field", ["reward", "discount"])
+def test_a_hook_cannot_change_what_a_search_reads_from_the_task(field):
+    def run(name, field):
+        def on_batch(key, own, batch):
+            changed = {field: 1 * getattr(batch.timestep, field)}
+            return replace(batch, timestep=replace(batch.timestep, **changed))
+
+        agent = getattr(jaxrl.agents, name)(TREE.spec, **SMALL)
+        learner = jaxrl.make_learner(jaxrl.wrap(agent, "hook", on_batch=on_batch), TREE, steps=64)
+        return jax.eval_shape(learner.run, jax.random.key(0))[1]
+
+    assert "value_loss" in run("alphazero", "obs")
+    assert "value_loss" in run("muzero", field)
+    with pytest.raises(jaxrl.UsageError, match="on_batch must leave rewards"):
+        run("alphazero", field)
 
 
 @pytest.mark.extended

@@ -23,9 +23,9 @@ def targets(sides, rewards, end=None, unroll=0, strayed=(), td_lambda=1.0):
     rows = TimeStep(
         obs=time,
         reward=column([0.0, *rewards], 99.0),
-        discount=jnp.where((time == length) & (end == "terminal"), 0.0, 1.0),
-        first=time == length + 1,
-        last=time == length,
+        discount=jnp.where((time == length) & (end in ("terminal", "life")), 0.0, 1.0),
+        first=(time == length + 1) & (end != "life"),
+        last=(time == length) & (end != "life"),
         to_move=sides and column(sides, 0),
     )
     strays = column([float(i in strayed) for i in range(length)], 1.0, STEPS)
@@ -74,7 +74,14 @@ def test_unrolled_targets_are_absorbing_after_a_termination():
         "has_reward": [True] * 4,
         "moves_again": 0,
         "has_next_move": [True, False, False, False],
+        "has_next_row": [True, True, False, False],
     }
+
+
+def test_after_a_lost_life_the_model_is_absorbing_and_no_longer_follows_the_game():
+    found = targets(None, [2, 4], "life", unroll=4)
+    assert (found["value"], found["reward"]) == ([4, 4, 0, 0, 0], [2, 4, 0, 0])
+    assert found["has_next_row"] == [True, False, False, False]
 
 
 def test_unrolled_targets_are_masked_after_a_time_limit():

@@ -7,7 +7,6 @@ from typing import Annotated, Any, ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from jaxrl import losses
@@ -27,15 +26,20 @@ from jaxrl.distributions import Categorical, EpsilonGreedy
 from jaxrl.errors import UsageError
 from jaxrl.networks.activations import Layer
 from jaxrl.networks.modes import Mode
-from jaxrl.networks.network import Network, Weights, merge_time
+from jaxrl.networks.network import Network, Weights
 from jaxrl.networks.planning import Forecast
 from jaxrl.settings import About, count, share
 from jaxrl.types import Metrics, PyTree, Rollout, Step, TimeStep
 
 
 def _unstacked(rows: TimeStep) -> TimeStep:
-    """Replay gives each observation as a stack, which here holds one frame."""
-    return replace(rows, obs=jax.tree.map(lambda stack: stack[:, 0], rows.obs))
+    """Replay gives each observation of `[T, R]` rows as a stack, which here holds one frame."""
+    return replace(rows, obs=jax.tree.map(lambda stack: stack[:, :, 0], rows.obs))
+
+
+def _changes_rewards(given: TimeStep, returned: TimeStep) -> bool:
+    """Values are unknown under a trace, so any array but the one that was given is a change."""
+    return returned.reward is not given.reward or returned.discount is not given.discount
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,20 +138,13 @@ class Planner(NetworkAgent):
             prior = self.distribution(policy, memory, timestep)
             return prior.sample(key) if explore else prior.mode(), memory, None
         search_key, stray_key = random.split(key)
-        acting = Acting(
-            forecast=partial(self._forecast, policy),
-            read=partial(self._read, policy),
-            rewards_of=partial(self.rewards.scaled, policy.reward_scale),
-            gamma=self.rewards.gamma,
-        )
-        root, expand = self.model(acting, timestep)
+        root, expand = self.model(self._lent(policy), timestep)
         found = self._acting(policy, key, step).search(search_key, root, expand, explore)
         action = found.action
         if explore:
             epsilon = jnp.where(self.loop.warming_up(step), 1.0, self.epsilon.at(step))
-            epsilon *= (
-                step.iteration < step.iterations
-            )  # A trained one has only the search's noise.
+            # A trained agent has only the noise of its search.
+            epsilon *= step.iteration < step.iterations
             chosen = jax.nn.one_hot(found.action, self.num_actions)
             choice = EpsilonGreedy(chosen, epsilon, timestep.action_mask)
             action, _, memory = self.persistence(stray_key, choice, memory, timestep.first)
@@ -159,11 +156,17 @@ class Planner(NetworkAgent):
     ) -> tuple[ReplayingState, Metrics]:
         if getattr(self.search, "simulations", None) == 0:
             raise UsageError(f"{self.name} learns from its search, so simulations must be above 0")
+        shown = step.on_batch(key, rollout)
+        if self.reads_simulator and _changes_rewards(rollout.timestep, shown.timestep):
+            raise UsageError(
+                f"{self.name} takes rewards from the task as it searches, so on_batch must leave "
+                "rewards and discounts alone; change them in the task, or use muzero"
+            )
         state = replace(
             state,
             replay=self.loop.add(state.replay, rollout, step),
             weights=self.network.observe(state.weights, rollout),
-            returns=self.rewards.observe(state.returns, step.on_batch(key, rollout)),
+            returns=self.rewards.observe(state.returns, shown),
         )
         rewards_of = partial(self.rewards.of, state.returns)
         state, metrics = self.loop.run(self._update, key, state, step, rewards_of)
@@ -176,14 +179,13 @@ class Planner(NetworkAgent):
         encoders = self._encoders(self.network, state.weights, None, key)
         parts, policy = self._updating(state, encoders, batch, step)[1], self.policy(state)
         window = batch.steps(self._steps)
+        window = replace(window, timestep=_unstacked(window.timestep))
         targets = self._targets(policy, window, target_key)
 
         def loss_of(read: Any) -> tuple[Array, PyTree]:
             expected = read(*self.model.head_arguments(targets.action))
             terms = self._losses(expected, targets, batch.mask)
-            if isinstance(self.model, LearnedModel):
-                drift = self._drift(policy, expected, window)
-                terms["consistency_loss"] = self.model.consistency_weight * drift
+            terms |= self.model.losses(self._lent(policy), expected, targets, window.timestep)
             weights = dict.fromkeys(("value_loss", "reward_loss"), self.value_weight)
             total: Any = sum(weights.get(name, 1.0) * each for name, each in terms.items())
             metrics = {name: batch.mean(each) for name, each in terms.items()}
@@ -198,7 +200,7 @@ class Planner(NetworkAgent):
 
     def _targets(self, policy: PolicyState, window: Rollout, key: Array) -> Targets:
         reached, samples = window.valid.sum(0), jnp.arange(window.valid.shape[1])
-        last = _unstacked(jax.tree.map(lambda x: x[reached, samples], window.timestep))
+        last = jax.tree.map(lambda x: x[reached, samples], window.timestep)
         moves = window.extras
         moves = replace(moves, value=moves.value / policy.in_task_units(jnp.ones(())))
         shape = self.model.unroll_steps, len(samples)
@@ -210,35 +212,23 @@ class Planner(NetworkAgent):
             td_lambda=self.td_lambda,
         )
 
-    def _drift(self, policy: PolicyState, expected: Forecast, window: Rollout) -> Array:
-        """How far the model's states are from those of the rows that followed each sample."""
-        guessed = expected.latent[1:]
-        rows = merge_time(jax.tree.map(lambda x: x[1 : len(guessed) + 1], window.timestep))
-        seen = self._forecast(policy, _unstacked(rows)).latent.reshape(guessed.shape)
-        return jnp.where(window.valid[: len(guessed)], ((guessed - seen) ** 2).sum(-1), 0).mean(0)
-
     def _losses(self, expected: Forecast, targets: Targets, mask: Array | None) -> Metrics:
-        """Each sample's losses. The K steps that are unrolled weigh as much as the first row."""
-        steps = max(self.model.unroll_steps, 1)
-
-        def total(each: Array, counts: Array) -> Array:
-            each = jnp.where(counts, each, 0)
-            return each[:-steps].sum(0) + each[-steps:].mean(0)
-
+        """Each sample's losses on the policy and the value."""
         # Only the first row's mask is known in a search, so the model must learn the others.
         logits = expected.logits.at[0].set(Categorical(expected.logits[0], mask).log_probs)
         policy = losses.categorical_cross_entropy(logits, targets.probs)
-        terms = {
-            "policy_loss": total(policy, targets.has_probs),
-            "value_loss": total((expected.value - targets.value) ** 2, targets.has_value),
+        return {
+            "policy_loss": targets.total(policy, targets.has_probs),
+            "value_loss": targets.total((expected.value - targets.value) ** 2, targets.has_value),
         }
-        if expected.reward is not None:
-            errors = expected.reward - targets.reward
-            terms["reward_loss"] = total(errors**2, targets.has_reward)
-        if getattr(self.model, "turns", False):
-            turn = optax.sigmoid_binary_cross_entropy(expected.moves_again, targets.moves_again)
-            terms["turn_loss"] = total(turn, targets.has_next_move)
-        return terms
+
+    def _lent(self, policy: PolicyState) -> Acting:
+        return Acting(
+            forecast=partial(self._forecast, policy),
+            read=partial(self._read, policy),
+            rewards_of=partial(self.rewards.scaled, policy.reward_scale),
+            gamma=self.rewards.gamma,
+        )
 
     def _acting_weights(self, state: ReplayingState) -> dict[str, Weights]:
         return self.weights(state)

@@ -6,23 +6,25 @@ from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array
 
 from jaxrl.agents.parts.rewards import RewardsOf
 from jaxrl.agents.parts.updates import or_zero
 from jaxrl.agents.planning.search import Expand, Node
-from jaxrl.agents.planning.targets import turn_signs
+from jaxrl.agents.planning.targets import Targets, turn_signs
 from jaxrl.cpu import random
 from jaxrl.distributions import Categorical
 from jaxrl.errors import UsageError
+from jaxrl.networks.network import merge_time
 from jaxrl.networks.planning import Forecast
 from jaxrl.settings import About, count
-from jaxrl.types import PyTree, TimeStep
+from jaxrl.types import Metrics, PyTree, TimeStep
 
 
 @dataclass(frozen=True)
 class Acting:
-    """What an agent lends its model for one search.
+    """What an agent lends its model for one search or update.
 
     Attributes:
         forecast: Runs the network on a row, `[B]`.
@@ -47,6 +49,12 @@ class TaskModel:
     def head_arguments(self, actions: Array) -> tuple[Array, ...]:
         """What the head takes besides features, in order to follow actions `[K, R]`."""
         return ()
+
+    def losses(
+        self, acting: Acting, expected: Forecast, targets: Targets, rows: TimeStep
+    ) -> Metrics:
+        """What the model itself must learn of R samples, `[R]`, given their rows, `[T, R]`."""
+        return {}
 
     def __call__(self, acting: Acting, row: TimeStep) -> tuple[Node, Expand]:
         """The root of a search from a row, and the way on from any node."""
@@ -94,6 +102,21 @@ class LearnedModel:
     def head_arguments(self, actions: Array) -> tuple[Array, ...]:
         """As in `TaskModel`."""
         return (actions,)
+
+    def losses(
+        self, acting: Acting, expected: Forecast, targets: Targets, rows: TimeStep
+    ) -> Metrics:
+        """As in `TaskModel`."""
+        errors = expected.reward - targets.reward
+        terms = {"reward_loss": targets.total(errors**2, targets.has_reward)}
+        if self.turns:
+            turn = optax.sigmoid_binary_cross_entropy(expected.moves_again, targets.moves_again)
+            terms["turn_loss"] = targets.total(turn, targets.has_next_move)
+        guessed = expected.latent[1:]
+        following = merge_time(jax.tree.map(lambda x: x[1 : len(guessed) + 1], rows))
+        seen = acting.forecast(following).latent.reshape(guessed.shape)
+        drift = targets.total(((guessed - seen) ** 2).sum(-1), targets.has_next_row)
+        return terms | {"consistency_loss": self.consistency_weight * drift}
 
     def __call__(self, acting: Acting, row: TimeStep) -> tuple[Node, Expand]:
         """As in `TaskModel`."""

@@ -37,6 +37,8 @@ class Targets:
         value: For the side to move, `[K + 1, R]`.
         reward: For the side that took the action, `[K, R]`.
         moves_again: Whether that side takes the next action too, `[K, R]`.
+        has_next_row: Whether the model's next state stands for the next row, `[K, R]`. After a
+            lost life it does not, since the model is absorbing there and the game goes on.
     """
 
     action: Array
@@ -48,6 +50,12 @@ class Targets:
     has_reward: Array
     moves_again: Array
     has_next_move: Array
+    has_next_row: Array
+
+    def total(self, each: Array, counts: Array) -> Array:
+        """Each sample's sum of a loss. The K steps that are unrolled weigh as much as row 0."""
+        each, steps = jnp.where(counts, each, 0), max(len(self.action), 1)
+        return each[:-steps].sum(0) + each[-steps:].mean(0)
 
 
 def turn_signs(mover: Array | None, next_mover: Array | None) -> Array | float:
@@ -105,4 +113,5 @@ def targets_of(
         has_reward=(is_played | is_over)[:-1],
         moves_again=signs[:steps] > 0,
         has_next_move=is_played[:-1] & ~is_over[1:],
+        has_next_row=is_played[:-1] & (~is_over[1:] | rows.last[1 : steps + 1]),
     )

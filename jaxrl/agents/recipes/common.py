@@ -183,3 +183,12 @@ RND = _addon(addons.rnd, "rnd_", "scale", float, _RND)
 _APART = given("separate_weights", About("Give each of several players weights of its own."))
 _ALONE = Condition(lambda chosen: not chosen.spec.players, "on a task with one player")
 SEPARATE = Unless(_APART.choose(part(addons.separate_weights)), _ALONE)
+
+
+def num_actions(spec: EnvSpec) -> int:
+    """The size of a Discrete action space; any other is refused."""
+    if not isinstance(spec.action_space, spaces.Discrete):
+        others = "sac, tqc, td3 or ppo" if isinstance(spec.action_space, spaces.Box) else "ppo"
+        kind = type(spec.action_space).__name__
+        raise UsageError(f"it needs Discrete actions, but the task's are {kind}; use {others}")
+    return int(spec.action_space.n)

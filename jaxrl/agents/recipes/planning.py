@@ -2,18 +2,14 @@
 
 from typing import Any
 
-from gymnasium import spaces
-
 from jaxrl.agents.planning.agent import Planner
 from jaxrl.agents.planning.models import LearnedModel, TaskModel
 from jaxrl.agents.planning.search import GumbelSearch, Search
 from jaxrl.agents.recipes import common, networks
 from jaxrl.agents.recipes.blueprint import Node, own, part
 from jaxrl.agents.recipes.recipe import recipe
-from jaxrl.errors import UsageError
 from jaxrl.networks.cores import IdentityCore
 from jaxrl.networks.planning import ModelHead, PolicyValueHead
-from jaxrl.types import EnvSpec
 
 _DEFAULTS: dict[str, Any] = common.NORMALIZING | {
     "example": "Pgx/tic_tac_toe",
@@ -37,14 +33,8 @@ _ADDONS = common.RESETS, common.SEPARATE
 _OWN_SEARCH = own("search", Search, "A `jaxrl.parts.Search` of your own.")
 
 
-def _num_actions(spec: EnvSpec) -> int:
-    if not isinstance(spec.action_space, spaces.Discrete):
-        raise UsageError(f"a search needs Discrete actions, not {spec.action_space}; use ppo")
-    return int(spec.action_space.n)
-
-
 def _planner(model: Node, kind: type, widths: tuple[int, ...]) -> Node:
-    actions, encoder = part(_num_actions), networks.ENCODER.but(frame_stack=1)
+    actions, encoder = part(common.num_actions), networks.ENCODER.but(frame_stack=1)
     head = networks.head(kind, widths, num_actions=actions)
     network = networks.network(head, networks.torso_for(encoder), encoder)
     reader = common.TRANSITIONS.but(frame_stack=1, n_step=1)

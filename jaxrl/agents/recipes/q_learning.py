@@ -3,8 +3,6 @@
 from functools import partial
 from typing import Any
 
-from gymnasium import spaces
-
 from jaxrl import losses
 from jaxrl.agents.parts.exploration import ExponentialEpsilon, TimedEpsilon
 from jaxrl.agents.q_learning import annealing, targets
@@ -23,7 +21,6 @@ from jaxrl.networks.latent import latent_torso
 from jaxrl.networks.observations import Encoder
 from jaxrl.networks.torsos import CNN, SpectralImpalaCNN, default_torso
 from jaxrl.settings import About
-from jaxrl.types import EnvSpec
 
 _ROBUST: dict[str, Any] = common.NORMALIZING | {
     "layer_norm": True,
@@ -48,18 +45,9 @@ DEFAULTS = _ROBUST | {
 _IMPLICIT = DEFAULTS | {"num_quantiles": 8, "embedding_size": 8}
 
 
-def _num_actions(spec: EnvSpec) -> int:
-    """The size of a Discrete action space; any other is refused."""
-    if not isinstance(spec.action_space, spaces.Discrete):
-        others = "sac, tqc, td3 or ppo" if isinstance(spec.action_space, spaces.Box) else "ppo"
-        kind = type(spec.action_space).__name__
-        raise UsageError(f"it needs Discrete actions, but the task's are {kind}; use {others}")
-    return int(spec.action_space.n)
-
-
 def _head(kind: type, **nodes: Node) -> Node:
     """The user's head, or else one of this kind. Either needs Discrete actions."""
-    default = head(kind, num_actions=part(_num_actions), **nodes)
+    default = head(kind, num_actions=part(common.num_actions), **nodes)
     return OWN_HEAD.choose(part(lambda head, _: head, _=default["num_actions"]), default)
 
 
