@@ -26,7 +26,7 @@ class _OnePolicy(_Loading):
         str | None,
         About("Act with this attitude to risk: cvar:0.25, wang:-0.75, cpw:0.71 or neutral."),
     ] = None
-    overwrite: Annotated[bool, About("Replace the file if it exists.")] = False
+    overwrite: Annotated[bool, About("Replace the output file if it exists.")] = False
 
 
 @dataclass(frozen=True)

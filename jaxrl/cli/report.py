@@ -20,7 +20,9 @@ class _Flags:
         str | None,
         About("Normalise scores by this suite, or by this CSV file of env, random and expert."),
     ] = None
-    metric: Annotated[str, About("Compare this logged column, such as success.")] = "episode_return"
+    metric: Annotated[str, About("Compare this measure, such as success or sampled_return.")] = (
+        "episode_return"
+    )
     window: Annotated[
         int | None,
         About(
@@ -40,7 +42,7 @@ _REPORT = Command("report DIR... [FLAGS]", settings_of(_Flags), _OTHERS, repeata
 
 @_REPORT
 def report(line: Arguments) -> int:
-    """Write the page for some run folders."""
+    """Write an HTML report on run folders."""
     labels: dict[str, list[str]] = {}
     for name, folder in map(_label, line.lists.get("label", ())):
         labels.setdefault(name, []).append(folder)

@@ -29,7 +29,7 @@ from jaxrl.runs.store.lineage import winners
 
 _MOST_LINES = 12
 _OTHERS = {
-    "--NAME VALUE": "Give the agent a setting. To list them, put AGENT and ENV before --help.",
+    "--NAME VALUE": "Give the agent a setting. To list them, put AGENT before --help.",
     **TASK_FLAG,
     **IMPORT_FLAG,
 }

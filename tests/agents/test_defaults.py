@@ -1,6 +1,7 @@
 """What the defaults promise on a task whose units they do not know."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -86,6 +87,23 @@ def test_a_value_in_the_unit_of_reward_is_in_the_tasks_own():
     assert not settings(support_max=500)["normalize_rewards"]
     assert settings(support_max=20, normalize_rewards=True)["support_min"] == -10
     assert settings(normalize_rewards=False)["support_max"] == 100
+
+
+_SOFT_AGENTS = "sac", "droq", "crossq", "rlpd"
+IN_UNITS = [
+    *((name, {"support_max": 500.0}) for name in ("c51", "rainbow", "bbf")),
+    *((name, {"support_min": -500.0, "num_atoms": 51}) for name in _SOFT_AGENTS),
+    *((name, {"temperature": 0.2}) for name in (*_SOFT_AGENTS, "tqc")),
+    *((name, {"munchausen": True, "munchausen_clip": -1.0}) for name in ("dqn", "iqn", "bbf")),
+]
+
+
+@pytest.mark.parametrize(("name", "given"), IN_UNITS)
+def test_every_such_value_turns_off_the_normalising_of_rewards(name, given):
+    build = partial(getattr(jaxrl.agents, name), spec_for(name), tuned=False)
+    assert build().settings["normalize_rewards"]
+    assert not build(**given).settings["normalize_rewards"]
+    assert build(**given, normalize_rewards=True).settings["normalize_rewards"]
 
 
 def test_a_support_that_saturates_says_so():

@@ -18,8 +18,8 @@ from jaxrl.types import Step
 class Epsilon:
     """The chance of a random action. It goes linearly from `start` to `end`, then stays."""
 
-    start: Annotated[float, share("The chance of a random action at the start.")] = 1.0
-    end: Annotated[float, share("The chance of a random action after the decay.")] = 0.05
+    start: Annotated[float, share("The share of steps that are random at the start.")] = 1.0
+    end: Annotated[float, share("The share of steps that are random after the decay.")] = 0.05
     fraction: Annotated[float, share("The share of the run over which epsilon decays.")] = 0.2
 
     def at(self, step: Step) -> Array:

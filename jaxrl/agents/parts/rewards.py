@@ -62,7 +62,7 @@ class Rewards:
         float | None, About("Scale rewards so that no return so far exceeds this bound.", above=0)
     ] = None
     continue_returns: Annotated[
-        bool, About("Measure returns across time limits, as bootstrapped values run.")
+        bool, About("Carry the running return that scales rewards across time limits.")
     ] = False
     return_span: Annotated[
         float | None,

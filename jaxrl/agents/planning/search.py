@@ -69,7 +69,7 @@ class GumbelSearch:
     """
 
     simulations: Annotated[
-        int, About("How many moves are tried before each one is made.", at_least=0, at_most=10**4)
+        int, About("How many moves are tried before each real one.", at_least=0, at_most=10**4)
     ] = 32
     considered_actions: Annotated[int, count("The most actions that are tried at the root.")] = 16
     value_scale: Annotated[
@@ -77,7 +77,7 @@ class GumbelSearch:
         About("How much the values that the search finds outweigh the network's policy.", above=0),
     ] = 0.1
     least_value_range: Annotated[
-        float, About("A range of values below this is scaled up only as much as this is.", above=0)
+        float, About("The search divides values by their range, or by this if it is more.", above=0)
     ] = 1e-8
 
     def __call__(self, key: Array, root: Node, expand: Expand, explore: bool) -> Searched:

@@ -35,7 +35,8 @@ _SIZES: dict[str, Any] = {"hidden": layers.HIDDEN, "batch_size": 256, "learning_
 _OFFLINE = _SIZES | {"warmup_steps": 0}
 _ONLINE = _SIZES | {"replay_capacity": 10**6, "example": "Pendulum-v1"}
 _SHARED = _ONLINE | common.NORMALIZING | {"critic_layer_norm": True}
-_SOFT = _SHARED | {"normalized": {"temperature": 0.01}}
+_IN_UNITS = {"temperature": 0.01, "support_min": -5.0, "support_max": 5.0}
+_SOFT = _SHARED | {"normalized": _IN_UNITS}
 _RECENT = _SOFT | {"warmup_steps": 5000, "delay_targets": False}
 _BATCH_NORMED = _RECENT | {"critic_layer_norm": False, "normalize_observations": False}
 # What keeps the critics of XQC and FlashSAC well conditioned.
@@ -157,8 +158,10 @@ def _actor_critic(kind: type, actions: Node, head: Node, critic: Node, outputs: 
         ),
         critic=_OWN_CRITIC.or_else(critic),
         turns=turns.unless(~given("polyak_rate"), "delay_targets", "target_delay"),
-        critic_passes=_passes("joint_pass", "Run the critics on both states as one batch."),
-        actor_passes=_passes("joint_actor_pass", "Train the actor on both states as one batch."),
+        critic_passes=_passes("joint_pass", "Run the critics on states and next states together."),
+        actor_passes=_passes(
+            "joint_actor_pass", "Train the actor on states and next states together."
+        ),
     )
 
 
@@ -225,7 +228,7 @@ def sac() -> Node:
     policy_delay=3,
     adam_beta1=0.5,
     # With no target network, the jitter of batch norm would drown a normalised reward.
-    normalized={"temperature": 0.01, "critic_scale": 0.01},
+    normalized=_IN_UNITS | {"critic_scale": 0.01},
 )
 def crossq() -> Node:
     """CrossQ (Bhatt et al., 2024): `sac` with batch renormalisation in place of target networks."""

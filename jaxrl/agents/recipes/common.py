@@ -145,7 +145,7 @@ SEQUENCES = part(SequenceReader, **TRANSITIONS.arguments).named(length="sequence
 _PRIORITIES = part(Prioritized).named(exponent="priority_exponent", anneal="anneal_importance")
 _PRIORITIZED = given("prioritized", About("Replay transitions in proportion to their errors."))
 _OWN_REPLAY = own("replay", Replay, "A built `Replay`, in place of the capacity and priorities.")
-_GOALS = About("Also learn from goals that were achieved, at this place in the episode.")
+_GOALS = About("Also replay with the goal that was achieved at a later, the last or any step.")
 _HINDSIGHT = given("hindsight", _GOALS, Strategy)
 _STORAGE = _OWN_REPLAY.or_else(
     part(Replay, "replay_", sampler=_PRIORITIZED.choose(_PRIORITIES, Uniform()))

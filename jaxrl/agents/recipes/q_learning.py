@@ -71,7 +71,7 @@ _MUNCHAUSEN = given("munchausen", About("Add the scaled log-policy to the reward
 _SOFT_OR_GREEDY = _MUNCHAUSEN.choose(part(targets.Munchausen, "munchausen_"), targets.Greedy())
 _EXPONENTIAL = given(
     "exponential_epsilon",
-    About("Shrink what is left of epsilon's decay by a factor e in each epsilon_fraction."),
+    About("Decay epsilon exponentially, with epsilon_fraction as the time constant."),
 )
 _NO_TARGET = Condition(
     lambda chosen: chosen.polyak_rate is None and not chosen.target_period_steps,
@@ -266,6 +266,7 @@ def btr() -> Node:
 
 @recipe(
     common.NORMALIZING,
+    normalized=_ROBUST["normalized"],
     reads_step=True,
     epsilon_repeat=50,
     epsilon_repeat_power=1.0,

@@ -24,7 +24,10 @@ from jaxrl.networks.observations import can_normalize
 from jaxrl.settings import CUSTOM, About, Setting, agent_settings_of, check_settings, is_schedule
 from jaxrl.types import EnvSpec, Step
 
-_SIZES = About("Start from the paper's settings, or from sizes for an accelerator or a CPU.")
+_SIZES = About(
+    "Start from the paper's settings, or from sizes for an accelerator or a CPU. "
+    "Not every agent has all three."
+)
 _PRESET = blueprint.keyword("preset", None, _SIZES, Literal["paper", "accelerator", "cpu"] | None)
 _SHAPES = (
     "In shapes, R counts samples, F features, A actions, and N and M atoms of the return.\n"

@@ -73,7 +73,7 @@ class RunOptions:
     ] = None
     max_memory_gb: Annotated[
         float | None,
-        About("The gigabytes of memory to plan for. By default it is all that is free.", above=0),
+        About("The gigabytes of memory to plan for. The default is 85% of what is free.", above=0),
     ] = None
     diagnostics: Annotated[
         bool,
@@ -100,7 +100,8 @@ class RunOptions:
     env_timeout: Annotated[
         float | None,
         About(
-            "The seconds until such a process has hung. The default is 60, or 100 slow steps.",
+            "Give up on a step of such a process after this many seconds. By default it has "
+            "60, or 100 times as long as the slowest step so far.",
             above=0,
             at_most=10**7,
         ),
