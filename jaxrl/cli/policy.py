@@ -209,10 +209,12 @@ def _policy(line: Arguments, env: Any) -> Any:
 
 def _opponent(line: Arguments, env: Any) -> Any:
     from jaxrl.runs import load_policy, playback
+    from jaxrl.runs.stored_runs import describe_task
 
     if not (folder := line.flags["opponent"]):
         return None
-    if (theirs := read_config(folder)["env"]) != (ours := read_config(line.words[0])["env"]):
+    ours = describe_task(line.words[0], line.flags["run"])
+    if (theirs := describe_task(folder, line.flags["opponent_run"])) != ours:
         raise UsageError(f"{folder} learned {theirs}, and not {ours}; choose a run of that game")
     policy = load_policy(folder, line.flags["opponent_run"], env=env, imports=line.imports())
     return playback.as_opponent(policy)

@@ -43,6 +43,8 @@ def _conformed(env: Env, state: PyTree, row: TimeStep) -> tuple[PyTree, TimeStep
     spec, (state, row) = env.spec, loop_ready((state, row))
     if (row.to_move is not None) != spec.turns:
         raise UsageError("a game of turns needs turns=True in its spec, and to_move in every row")
+    if row.reward.shape:
+        raise UsageError(f"a row's reward must be one number, not of shape {row.reward.shape}")
     spaces = space_tree(spec.observation_space)
     obs = jax.tree.map(lambda x, space: x.astype(array_dtype(space)), row.obs, spaces)
     info = {name: jnp.float32((row.info or {}).get(name, 0)).reshape(()) for name in spec.info}

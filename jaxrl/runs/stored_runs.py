@@ -12,6 +12,7 @@ import jax.numpy as jnp
 
 from jaxrl.envs import make_env
 from jaxrl.errors import UsageError
+from jaxrl.fingerprints import split
 from jaxrl.learner.folding import paired
 from jaxrl.learner.keys import with_keys, without_keys
 from jaxrl.learner.pure import LearnerState, PureLearner
@@ -180,7 +181,18 @@ def load_task(
     imports: Collection[str] = (),
 ) -> Any:
     """The task that a run trained on, with any of its `settings` changed."""
-    config = read_config(folder)
+    name, stored = stored_task(read_config(folder), imports), _task_settings(folder, run)
+    return read_task(name, stored | respell(settings or {}, stored))
+
+
+def describe_task(folder: str | os.PathLike[str], run: int | None) -> str:
+    """The name and the settings of a run's task, and the class of one that is a user's own."""
+    config, settings = read_config(folder), _task_settings(folder, run)
+    label = split(config.get("fingerprints", {}).get("env", ""))[0]
+    details = [label] * bool(label) + [f"{name}={x}" for name, x in sorted(settings.items())]
+    return str(config["env"]) + f" ({', '.join(details)})" * bool(details)
+
+
+def _task_settings(folder: str | os.PathLike[str], run: int | None) -> dict[str, Any]:
     point = read_summary(folder)["runs"][chosen_run(folder, run)]["settings"]
-    stored = config["env_settings"] | of_task(point)
-    return read_task(stored_task(config, imports), stored | respell(settings or {}, stored))
+    return {**read_config(folder)["env_settings"], **of_task(point)}

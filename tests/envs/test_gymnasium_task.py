@@ -221,6 +221,15 @@ def test_a_failure_names_the_task_and_the_fault(fault, message, monkeypatch):
         rows(make_env("Faulty-v0"), 1)
 
 
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_mask_that_reset_does_not_give_is_not_ignored(is_vector):
+    def make():
+        return Counter(lambda: {"info": {"action_mask": np.array([1, 0])}})
+
+    with pytest.raises(EnvFailure, match="which reset must then give too"):
+        rows(make_env(lambda: gymnasium.vector.SyncVectorEnv([make]) if is_vector else make()), 1)
+
+
 def test_pictures():
     pytest.importorskip("pygame")
     env = make_env("gymnasium:CartPole-v1", hide=1)

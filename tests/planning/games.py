@@ -113,3 +113,27 @@ class Pennies:
         reward = self.stake * is_over * jnp.where(action == coin, 1, -1)
         obs = 1 + action * self.shown
         return action, jaxrl.TimeStep.arrive(obs, reward, terminated=is_over, to_move=1 - is_over)
+
+
+@dataclass(frozen=True)
+class Parity:
+    """Each side guesses whether the other's ten cards, which may be `shown`, have an odd sum."""
+
+    shown: bool = False
+    spec = jaxrl.EnvSpec(
+        observation_space=spaces.Box(0, 52, (2, 10)), action_space=spaces.Discrete(2), turns=True
+    )
+
+    def reset(self, key):
+        deck = jax.random.permutation(key, 52)
+        return (deck, jnp.int32(0), key), jaxrl.TimeStep.start(self._seen(deck, 0), to_move=0)
+
+    def step(self, key, state, action):
+        deck, side, kept = state
+        is_right = action == deck[:20].reshape(2, 10)[1 - side].sum() % 2
+        how = {"terminated": side == 1, "to_move": 1 - side}
+        row = jaxrl.TimeStep.arrive(self._seen(deck, 1 - side), 2.0 * is_right - 1, **how)
+        return (deck, 1 - side, kept), row
+
+    def _seen(self, deck, side):
+        return jnp.roll(deck[:20].reshape(2, 10), side, 0) * jnp.array([[1], [self.shown]])

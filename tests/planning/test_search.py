@@ -134,6 +134,8 @@ def test_a_game_from_the_command_line(command, tmp_path):
     code, out, _ = command("eval", "a", "--opponent", "a", "--simulations", 0)
     assert code == 0
     assert sum(int(x.split("(")[1].split()[0]) for x in out.splitlines()[1:]) == 100
+    assert command(*line.replace("--out a", "--out b --env.max-episode-steps 7").split())[0] == 0
+    assert "(max_episode_steps=7), and not" in command("eval", "a", "--opponent", "b")[2]
     line = "sweep muzero pgx/tic_tac_toe --sampler pbt --random gamma=uniform:0.5:1 --samples 2"
     assert "pbt ranks" in command(*line.split())[2]
     assert "can hold only one" in command("collect", "a", "--steps", 9, "--out", "./d-v0")[2]
@@ -159,6 +161,7 @@ def test_a_search_of_ones_own_is_a_part():
 
 
 TREE = games.WIN_AT_ONCE[0]
+HIDING = games.Hands(), games.Pennies(), games.Parity()
 REFUSALS = [
     ("ppo", "Pgx/tic_tac_toe", "cannot take turns"),
     ("dqn", TREE, "cannot take turns"),
@@ -173,7 +176,7 @@ REFUSALS = [
     *(("muzero", games.Cards(x), "random numbers") for x in ("step", "kept")),
     *(("alphazero", games.Cards(x, False), "random numbers") for x in ("step", "kept")),
     *(("alphazero", games.Cards("dealt", turns), "hidden cards") for turns in (True, False)),
-    *(("alphazero", game, "hidden cards") for game in (games.Hands(), games.Pennies())),
+    *(("alphazero", game, "hidden cards") for game in HIDING),
     ("alphazero", jaxrl.make_env("CartPole-v1", hide=(1,)), "holds more than"),
     ("muzero", replace(TREE, nodes=((2, (games.END, 0), (games.END, 1)),)), "0 or 1"),
 ]
@@ -196,6 +199,12 @@ def test_the_pure_learner_refuses_the_same_under_jit_and_training_needs_a_search
         jax.eval_shape(partial(run, env=games.Cards("dealt")), jax.random.key(0))
     with pytest.raises(jaxrl.UsageError, match="simulations must be above 0"):
         jax.eval_shape(partial(run, simulations=0), jax.random.key(0))
+
+
+@pytest.mark.parametrize("env", [games.Parity(shown=True), "Acrobot-v1", "Pgx/connect_four"])
+def test_a_task_that_shows_everything_is_let_in_however_it_starts(env):
+    env = jaxrl.make_env(env)
+    assert jaxrl.make_learner(jaxrl.agents.alphazero(env.spec), env, steps=64).env is env
 
 
 def test_a_task_with_traced_settings_is_held_to_the_same():

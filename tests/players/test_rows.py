@@ -14,10 +14,12 @@ from pettingzoo.utils import conversions
 import jaxrl
 from jaxrl import UsageError
 from jaxrl.envs.players.lineup import Lineup, joint_task
+from jaxrl.errors import EnvFailure
 from jaxrl.learner.folding import Folded
 from jaxrl.runs.playback import one_instance
 from tests.players.games import Relay, RelayInPettingZoo
 
+SPACES = "observation_space", "action_space"
 ROUTES = {
     "jax": Relay,
     "instance": RelayInPettingZoo,
@@ -121,3 +123,99 @@ def test_smax_ends_when_a_side_is_dead_and_is_cut_when_neither_is():
     assert (rows.last[2], rows.discount[2]) == (True, 1)
     with pytest.raises(UsageError, match="take turns"):
         jaxrl.make_env("JaxMARL/hanabi")
+
+
+class Altered(RelayInPettingZoo):
+    """The relay, whose five results go through a function that is also given the time."""
+
+    def __init__(self, change=lambda time, *results: results, **attributes):
+        super().__init__()
+        vars(self).update(attributes, change=change)
+
+    def _results(self, actions):
+        return self.change(self.time, *super()._results(actions))
+
+
+def with_infos(info_of):
+    return lambda time, obs, *rest: (obs, *rest[:3], {x: info_of(time, x) for x in obs})
+
+
+def test_the_last_info_counts_those_who_left_but_not_their_cost_again():
+    def info_of(time, name):
+        return {"kills": 4, "success": True, "cost": 3} if name == "early" else {"kills": 1}
+
+    env = jaxrl.make_env(partial(Altered, with_infos(info_of)), log_info=("kills",))
+    info = played(env, [1, 1, 0], 3).info
+    assert (info["kills"][3], info["success"][3]) == (2, pytest.approx(1 / 3))
+    assert info["cost"][1:, 0].tolist() == [1, 0, 0]
+
+
+def test_a_mask_that_only_a_late_players_space_declares_is_read():
+    class Declared(Altered):
+        def observation_space(self, agent):
+            masks = spaces.Dict(action_mask=spaces.MultiBinary(3))
+            return masks if agent == "late" else super().observation_space(agent)
+
+    def change(time, obs, *rest):
+        late = {"late": {"action_mask": np.int8([0, 0, 1])}} if "late" in obs else {}
+        return obs | late, *rest[:3], {}
+
+    rows = played(jaxrl.make_env(partial(Declared, change)), [1, 2, 0], 2)
+    assert rows.action_mask[1].reshape(3, 3)[1].tolist() == [0, 0, 1]
+
+
+def renamed(place):
+    def change(time, *results):
+        other = {name.upper(): x for name, x in results[place].items()}
+        return *results[:place], other, *results[place + 1 :]
+
+    return change
+
+
+class Shrinking(Altered):
+    def state(self):
+        return np.zeros(3 if self.time else 4)
+
+
+@pytest.mark.parametrize(
+    ("task", "words"),
+    [
+        *((partial(Altered, renamed(place)), "not in possible_agents") for place in (1, 2, 3)),
+        (partial(Altered, with_infos(lambda t, x: {"action_mask": [1, 1]} if t else {})), "reset"),
+        (Shrinking, r"state\(\) of 3 numbers"),
+    ],
+)
+def test_what_would_be_lost_without_a_word_stops_the_run(task, words):
+    with pytest.raises(EnvFailure, match=words):
+        played(jaxrl.make_env(task), [1, 1, 0], 3)
+
+
+@pytest.mark.parametrize("state", [{"early": 1}, lambda: (np.zeros(2), 1), lambda: None])
+def test_a_state_that_is_no_vector_and_a_flag_for_all_are_left_alone(state):
+    def change(time, obs, rewards, ends, *rest):
+        return obs, rewards, ends | {"__all__": time == 3}, *rest
+
+    env = jaxrl.make_env(partial(Altered, change, state=state))
+    assert env.spec.lineup.state_size == 0
+    assert played(env, [1, 1, 0], 3).last.ravel().tolist() == [0, 0, 0, 1]
+
+
+def test_the_fault_of_a_jax_task_is_the_one_that_is_reported():
+    class Forgetful(Relay):
+        def step(self, key, time, actions):
+            return time, {"early": self._rows(time, actions)["early"]}
+
+    class Numbered(Relay):
+        spec = replace(Relay.spec, players=(0, 1), **dict.fromkeys(SPACES, spaces.Discrete(2)))
+
+    for task, words in (Forgetful, "a TimeStep for each"), (Numbered, "named by text"):
+        with pytest.raises(UsageError, match=words):
+            jaxrl.train("ppo", task(), steps=10)
+
+
+def test_an_absent_player_looks_as_one_whose_observation_is_zeros():
+    lineup = Lineup(("a", "b"), (spaces.Discrete(2),) * 2, (spaces.Discrete(2),) * 2)
+    row, nobody = jaxrl.TimeStep.start(0), np.zeros(2, bool)
+    absent = replace(jaxrl.TimeStep.start(1), first=False)
+    for rows in {"a": row}, {"a": row, "b": absent}:
+        assert lineup.joint_row(rows, nobody).obs["obs"].tolist() == [[1, 0], [1, 0]]

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from jaxrl.envs.host.gate import spec_of
 from jaxrl.envs.host.goals import goals_of
 from jaxrl.envs.host.layers import GymnasiumEnv, fingerprint_of, is_thread_free, longest_limit
-from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
+from jaxrl.envs.host.masks import MASK, find_mask, mask_method, refuse_late_mask, stack_masks
 from jaxrl.envs.host.outputs import Batch, failure, stack_rewards
 from jaxrl.envs.host.task import HostTask
 from jaxrl.errors import UsageError
@@ -65,6 +65,8 @@ class GymnasiumBatch(Batch):
                 infos.append(info)
             resetting = resetting and all(restarts)
             masks = self._masks(observations, infos, discount) if self._spec.masked else None
+            if masks is None:
+                refuse_late_mask(self._spec.action_space, infos)
             return cast(Any, TimeStep)(  # Its fields hold NumPy arrays here.
                 obs=self._stack(observations),
                 reward=stack_rewards(rewards),

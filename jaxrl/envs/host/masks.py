@@ -1,7 +1,7 @@
 """Action masks: where a Gymnasium task gives them, and in which forms."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,12 @@ def find_mask(obs: Any, info: Mapping[str, Any], ask: Callable[[], Any] | None =
     if isinstance(obs, Mapping) and MASK in obs:
         return obs[MASK]
     return ask() if ask else None
+
+
+def refuse_late_mask(space: Space[Any], infos: Iterable[Mapping[str, Any]]) -> None:
+    """For a task whose first row had no mask, and so whose agent would ignore one."""
+    if any(MASK in info for info in infos) and not isinstance(space, spaces.Box):
+        raise BadOutput("an action_mask, which reset must then give too,")
 
 
 def flat_mask(space: Space[Any], mask: Any) -> np.ndarray:

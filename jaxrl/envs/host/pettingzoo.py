@@ -1,7 +1,9 @@
 """A PettingZoo parallel task as a Gymnasium environment of joint rows."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from itertools import compress
 from typing import Any
 
 import gymnasium
@@ -9,12 +11,12 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
-from jaxrl.envs.host.masks import find_mask, stack_masks
-from jaxrl.envs.host.outputs import BadOutput, observation_stacker, stack_rewards
+from jaxrl.envs.host.masks import MASK, find_mask, refuse_late_mask, stack_masks
+from jaxrl.envs.host.outputs import USUAL_INFO, BadOutput, observation_stacker, stack_rewards
 from jaxrl.envs.players.lineup import Lineup
 from jaxrl.errors import UsageError
 from jaxrl.spaces import space_tree
-from jaxrl.types import EnvSpec, TimeStep
+from jaxrl.types import COST, EnvSpec, TimeStep
 
 _TURNS = "its players take turns, and the agents need players that move at once"
 
@@ -47,10 +49,15 @@ def _check_parallel(env: Any) -> None:
 def _state_size(env: Any) -> int:
     """That of a global state which is a vector. An image would be too dear to draw at each step."""
     try:
-        state = env.state()
+        state: Any = env.state() if callable(env.unwrapped.state) else None
     except NotImplementedError:
         return 0
-    return np.size(state) if np.ndim(state) == 1 else 0
+    is_listed = isinstance(state, list | tuple) and all(map(np.isscalar, state))
+    return len(state) if is_listed or getattr(state, "ndim", None) == 1 else 0
+
+
+def _declares_mask(space: spaces.Space[Any]) -> bool:
+    return isinstance(space, spaces.Dict) and MASK in space.spaces
 
 
 class ParallelAsGymnasium(gymnasium.Env[Any, Any]):
@@ -61,11 +68,12 @@ class ParallelAsGymnasium(gymnasium.Env[Any, Any]):
         self._env, self._ids = env, {str(one): one for one in env.possible_agents}
         obs, infos = env.reset(seed=0)
         masks = [find_mask(obs[one], infos.get(one, {})) for one in env.agents]
+        seen = tuple(map(env.observation_space, env.possible_agents))
         self._lineup = lineup = Lineup(
             tuple(map(str, env.possible_agents)),
-            tuple(map(env.observation_space, env.possible_agents)),
+            seen,
             tuple(map(env.action_space, env.possible_agents)),
-            gives_masks=any(mask is not None for mask in masks),
+            gives_masks=any(mask is not None for mask in masks) or any(map(_declares_mask, seen)),
             state_size=_state_size(env),
         )
         spec = lineup.joint_spec(
@@ -91,37 +99,68 @@ class ParallelAsGymnasium(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, infos = self._env.reset(seed=seed)
         self._playing, self._returns = np.zeros(len(self._ids), bool), np.zeros(len(self._ids))
+        self._latest: dict[Any, Mapping[str, Any]] = {}
         row, info = self._joined(obs, {}, {}, {}, infos)
         return row.obs, info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        own = zip(self._lineup.own_actions(action).items(), self._playing, strict=True)
-        actions = {self._ids[name]: x[()] for (name, x), is_playing in own if is_playing}
+        own = zip(self._ids.values(), self._lineup.own_actions(action).values(), strict=True)
+        actions = {one: x[()] for one, x in own if one in self._env.agents}
         row, info = self._joined(*self._env.step(actions))
         is_over, is_cut = bool(row.last), bool(row.discount)
         return row.obs, float(row.reward), is_over and not is_cut, is_over and is_cut, info
 
     def _joined(self, *results: Mapping[Any, Any]) -> tuple[TimeStep, dict[str, Any]]:
         lineup, infos, staying = self._lineup, results[-1], {*self._env.agents}
-        if strangers := staying - {*self._ids.values()}:
-            raise BadOutput(f"the player {min(strangers)!r}, who is not in possible_agents,")
+        self._check_players(staying, *results[1:4])
         rows = {
             name: self._row(index, one, one in staying, *results)
             for index, (name, one) in enumerate(self._ids.items())
         }
-        state = self._env.state() if lineup.state_size else None
+        # A state that ends everything is never read, and may have lost its players' numbers.
+        is_read = lineup.state_size and any(row.discount for row in rows.values())
+        state = self._state() if is_read else np.zeros(lineup.state_size)
         row = lineup.joint_row(rows, self._playing, state, np)
         self._playing, self._returns = ~row.obs["last"], self._returns + row.obs["reward"]
-        each = [own for one in self._ids.values() if (own := infos.get(one))]
-        if any("active_agent" in own for own in each):
+        info = self._info(infos, bool(row.last)) | lineup.returns_as_info(self._returns)
+        return row, info | ({MASK: row.action_mask} if lineup.masked else {})
+
+    def _check_players(self, staying: set[Any], *by_player: Mapping[Any, Any]) -> None:
+        """A further key, such as `__all__`, is harmless unless it stands in for a player's own."""
+        known, played = {*self._ids.values()}, {*compress(self._ids.values(), self._playing)}
+        for keys in staying, *(own.keys() for own in by_player if played - own.keys()):
+            if strangers := keys - known:
+                raise BadOutput(
+                    f"the player {min(strangers, key=str)!r}, who is not in possible_agents,"
+                )
+
+    def _state(self) -> Any:
+        state, size = self._env.state(), self._lineup.state_size
+        if np.size(state) != size:
+            raise BadOutput(
+                f"a state() of {np.size(state)} numbers, which must always have {size},"
+            )
+        return state
+
+    def _info(self, infos: Mapping[Any, Any], is_last: bool) -> dict[str, Any]:
+        """The players' means. The last row also counts what each who left had last reported."""
+        now = {one: own for one in self._ids.values() if (own := infos.get(one))}
+        if any("active_agent" in own for own in now.values()):
             raise UsageError(f"this task cannot be trained on: {_TURNS}")
-        numbers: dict[str, list[Any]] = {}
-        for name, value in (item for own in each for item in own.items()):
+        # A cost is summed over the steps, so it must not count again.
+        self._latest |= {
+            one: {name: x for name, x in (infos[one] or {}).items() if name != COST}
+            for one in self._ids.values()
+            if one in infos
+        }
+        each, numbers = self._latest | now if is_last else now, defaultdict(list)
+        for name, value in (item for own in each.values() for item in own.items()):
             if isinstance(value, int | float | np.number | np.bool_):
-                numbers.setdefault(name, []).append(value)
-        info = {name: np.mean(values) for name, values in numbers.items()}
-        info |= lineup.returns_as_info(self._returns)
-        return row, info | ({"action_mask": row.action_mask} if lineup.masked else {})
+                numbers[name].append(value)
+        return {
+            name: sum(map(float, values)) / len(self._ids if name in USUAL_INFO else values)
+            for name, values in numbers.items()
+        }
 
     def _row(self, index: int, one: Any, stays: bool, *results: Mapping[Any, Any]) -> Any:
         """A player's row. One who leaves `agents` with neither flag has ended for good."""
@@ -138,6 +177,8 @@ class ParallelAsGymnasium(gymnasium.Env[Any, Any]):
             given = find_mask(raw, infos.get(one) or {})
             if given is not None:
                 mask = stack_masks(lineup.action_spaces[index], [given], [is_last])[0]
+        elif bootstraps:
+            refuse_late_mask(lineup.action_space, [infos.get(one) or {}])
         fields: dict[str, Any] = {
             "obs": jax.tree.map(lambda x: x[0], self._stackers[index]([raw])),
             "reward": stack_rewards([rewards.get(one, 0.0)])[0],

@@ -18,7 +18,7 @@ from jaxrl.envs.host.layers import (
     check_wrappers,
     longest_limit,
 )
-from jaxrl.envs.host.masks import MASK, find_mask, mask_method, stack_masks
+from jaxrl.envs.host.masks import MASK, find_mask, mask_method, refuse_late_mask, stack_masks
 from jaxrl.envs.host.outputs import Batch, blamed, stack_rewards
 from jaxrl.envs.host.task import HostTask
 from jaxrl.types import EnvSpec, TimeStep
@@ -81,6 +81,9 @@ class VectorBatch(Batch):
             if asked := [one for ask in self._asks for one in ask()]:
                 masks = [asked[index] if x is None else x for index, x in enumerate(masks)]
             mask = stack_masks(self._spec.action_space, masks, row.last.tolist())
+        else:
+            members = (own[0] if isinstance(own, list) else own for own in info)
+            refuse_late_mask(self._spec.action_space, members)
         last, names = row.last.tolist(), self._spec.info
         reports = any(isinstance(own, list) or not own.keys().isdisjoint(names) for own in info)
         infos = [info_of(index) if reports or ended else {} for index, ended in enumerate(last)]

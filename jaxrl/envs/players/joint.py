@@ -43,7 +43,7 @@ class Joint:
         return Joint(env, lineup.player_spec(spec))
 
     def reset(self, key: Array) -> tuple[PyTree, TimeStep]:
-        nobody = jnp.zeros(len(self.spec.players), bool)
+        nobody = jnp.zeros(len(self.spec.lineup.names), bool)
         return self._joined(self.env.reset(key), nobody, jnp.zeros(len(nobody)))
 
     def step(self, key: Array, state: PyTree, action: Array) -> tuple[PyTree, TimeStep]:

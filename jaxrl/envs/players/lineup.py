@@ -58,6 +58,8 @@ class Lineup:
     def __post_init__(self) -> None:
         if not self.names or len({*self.names}) < len(self.names):
             raise UsageError(f"a task's players each need a name of their own, not {self.names}")
+        if not all(isinstance(name, str) for name in self.names):
+            raise UsageError(f"a task's players must be named by text, not {self.names}")
         if self.is_vector and any(map(privileged_entries, self.observation_spaces)):
             raise UsageError("privileged_state needs the same observation space for every player")
 
@@ -164,7 +166,7 @@ class Lineup:
         own = [self._padded(index, rows.get(name), xp) for index, name in enumerate(self.names)]
         obs, mask, reward, discount, first, last = jax.tree.map(lambda *x: xp.stack(x), *own)
         is_there = playing | first
-        obs = jax.tree.map(lambda x: xp.where(is_there, x.T, xp.zeros((), x.dtype)).T, obs)
+        obs = jax.tree.map(lambda x, blank: xp.where(is_there, x.T, blank.T).T, obs, self._absent)
         discount, last = xp.where(is_there, discount, xp.float32(0)), last | ~is_there
         seen = {"obs": obs, "reward": reward, "discount": discount, "first": first, "last": last}
         if self.state_size:
@@ -178,6 +180,12 @@ class Lineup:
             action_mask=None if mask is None else self._or_any(mask, discount == 0, xp).ravel(),
         )
 
+    @cached_property
+    def _absent(self) -> PyTree:
+        """What is seen of players who are not there: zeros, which an exported policy is given."""
+        own = [self._padded(index, None, np)[0] for index in range(len(self.names))]
+        return jax.tree.map(lambda *x: np.stack(x), *own)
+
     def _or_any(self, mask: Any, is_gone: Any, xp: Any) -> Any:
         """A player that is gone may have no legal action, and a network needs some."""
         legal = [self._all_legal(index) for index in range(len(self.names))]
@@ -190,8 +198,10 @@ class Lineup:
         """A player's row in the shapes that all have."""
         leaves, mask = space_tree(self._seen), self._all_legal(index) if self.masked else None
         if row is None:
-            obs = jax.tree.map(lambda leaf: np.zeros(leaf.shape, array_dtype(leaf)), leaves)
-            return obs, mask, np.float32(0), np.float32(0), False, True
+            own = space_tree(self.observation_spaces[index])
+            zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, array_dtype(leaf)), own)
+            gone: dict[str, Any] = {"reward": 0, "discount": 0, "first": False, "last": True}
+            row = TimeStep(obs=zeros, **gone)
         obs = row.obs
         if self.is_vector:
             obs = _flat(self.observation_spaces[index], obs, xp)
