@@ -140,14 +140,16 @@ def with_infos(info_of):
     return lambda time, obs, *rest: (obs, *rest[:3], {x: info_of(time, x) for x in obs})
 
 
-def test_the_last_info_counts_those_who_left_but_not_their_cost_again():
+@pytest.mark.parametrize("length", [2, 3])
+def test_the_last_info_counts_those_who_left_but_not_their_cost_again(length):
     def info_of(time, name):
         return {"kills": 4, "success": True, "cost": 3} if name == "early" else {"kills": 1}
 
-    env = jaxrl.make_env(partial(Altered, with_infos(info_of)), log_info=("kills",))
-    info = played(env, [1, 1, 0], 3).info
-    assert (info["kills"][3], info["success"][3]) == (2, pytest.approx(1 / 3))
-    assert info["cost"][1:, 0].tolist() == [1, 0, 0]
+    task = partial(Altered, with_infos(info_of))
+    env = jaxrl.make_env(task, log_info=("kills",), max_episode_steps=length)
+    info = played(env, [1, 1, 0], length).info
+    assert (info["kills"][-1], info["success"][-1]) == (2, pytest.approx(1 / 3))
+    assert info["cost"][1:3, 0].tolist() == [1, 0]
 
 
 def test_a_mask_that_only_a_late_players_space_declares_is_read():

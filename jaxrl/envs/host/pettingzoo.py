@@ -99,7 +99,7 @@ class ParallelAsGymnasium(gymnasium.Env[Any, Any]):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         obs, infos = self._env.reset(seed=seed)
         self._playing, self._returns = np.zeros(len(self._ids), bool), np.zeros(len(self._ids))
-        self._latest: dict[Any, Mapping[str, Any]] = {}
+        self._latest: dict[Any, dict[str, Any]] = {}
         row, info = self._joined(obs, {}, {}, {}, infos)
         return row.obs, info
 
@@ -122,7 +122,7 @@ class ParallelAsGymnasium(gymnasium.Env[Any, Any]):
         state = self._state() if is_read else np.zeros(lineup.state_size)
         row = lineup.joint_row(rows, self._playing, state, np)
         self._playing, self._returns = ~row.obs["last"], self._returns + row.obs["reward"]
-        info = self._info(infos, bool(row.last)) | lineup.returns_as_info(self._returns)
+        info = self._info(infos) | lineup.returns_as_info(self._returns)
         return row, info | ({MASK: row.action_mask} if lineup.masked else {})
 
     def _check_players(self, staying: set[Any], *by_player: Mapping[Any, Any]) -> None:
@@ -142,19 +142,15 @@ class ParallelAsGymnasium(gymnasium.Env[Any, Any]):
             )
         return state
 
-    def _info(self, infos: Mapping[Any, Any], is_last: bool) -> dict[str, Any]:
-        """The players' means. The last row also counts what each who left had last reported."""
-        now = {one: own for one in self._ids.values() if (own := infos.get(one))}
-        if any("active_agent" in own for own in now.values()):
+    def _info(self, infos: Mapping[Any, Any]) -> dict[str, Any]:
+        """The mean of what each player last reported, so that those who have left still count."""
+        for own in self._latest.values():
+            own.pop(COST, None)  # It is summed over the steps, so it must not count again.
+        self._latest |= {one: dict(infos[one] or {}) for one in self._ids.values() if one in infos}
+        if any("active_agent" in own for own in self._latest.values()):
             raise UsageError(f"this task cannot be trained on: {_TURNS}")
-        # A cost is summed over the steps, so it must not count again.
-        self._latest |= {
-            one: {name: x for name, x in (infos[one] or {}).items() if name != COST}
-            for one in self._ids.values()
-            if one in infos
-        }
-        each, numbers = self._latest | now if is_last else now, defaultdict(list)
-        for name, value in (item for own in each.values() for item in own.items()):
+        numbers = defaultdict(list)
+        for name, value in (item for own in self._latest.values() for item in own.items()):
             if isinstance(value, int | float | np.number | np.bool_):
                 numbers[name].append(value)
         return {
