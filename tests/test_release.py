@@ -19,7 +19,7 @@ QUICK = {
     "format-1": {"r2d2", "a2c", "sac"},
     "format-2": {"interrupted", "gymnasium-ppo", "iql", "script"},
 }
-FROM_A_SEED = "dqn", "ppo", "sac", "gymnasium-dqn", "gymnasium-ppo"
+FROM_A_SEED = "dqn", "ppo", "sac", "gymnasium-dqn"
 WITHOUT_A_CONFIG = "interrupted", "script", "benchmark"
 
 
@@ -79,7 +79,7 @@ def test_a_released_folder_answers_scores_and_trains_on_as_it_did(version, name,
     [case for case in cases("format-2", FROM_A_SEED) if case.values[1] not in WITHOUT_A_CONFIG],
 )
 def test_training_from_a_seed_ends_on_the_weights_of_the_release(version, name):
-    """Tuned settings give the same run. Other defaults have changed, so it takes the config."""
+    """Where the tuned settings are as they were, so is the run. Elsewhere it takes the config."""
     case = FOLDERS[version][name]
     if name in FROM_A_SEED:
         case.train(Path("run"))
